@@ -1,0 +1,48 @@
+"""Open, inspect, build, edit, run and convert TensorFlow model files without TensorFlow."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tfthaw.errors import (
+    ExecutionError,
+    FormatError,
+    InputError,
+    LimitError,
+    MissingExtraError,
+    MissingKeyError,
+    NotFoundError,
+    TfthawError,
+    UnsupportedError,
+    WriteError,
+)
+
+if TYPE_CHECKING:
+    pass
+
+# Each name loads on first use, so that a job pays only for the libraries that it needs.
+_HOMES: dict[str, str] = {
+}
+
+__all__ = [
+    "ExecutionError",
+    "FormatError",
+    "InputError",
+    "LimitError",
+    "MissingExtraError",
+    "MissingKeyError",
+    "NotFoundError",
+    "TfthawError",
+    "UnsupportedError",
+    "WriteError",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tfthaw' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(_HOMES[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from tfthaw.cli import main
+
+main()

@@ -1,0 +1,50 @@
+"""Every error that tfthaw raises on purpose."""
+
+
+class TfthawError(Exception):
+    """The base of every error. Its message names the file or node, the cause, and what to do next."""
+
+
+class FormatError(TfthawError):
+    """A file is damaged, or is not of the kind that was asked for."""
+
+
+class NotFoundError(TfthawError):
+    """A file, tag set, signature or tensor does not exist."""
+
+
+class MissingKeyError(NotFoundError, KeyError):
+    """A mapping, such as a checkpoint, has no such key."""
+
+    __str__ = Exception.__str__  # KeyError would put the message in quotes
+
+
+class LimitError(TfthawError):
+    """A file goes past a stated limit of size or nesting."""
+
+
+class UnsupportedError(TfthawError):
+    """tfthaw cannot give TensorFlow's result, so it gives none."""
+
+
+class InputError(TfthawError):
+    """The caller's arguments or data do not fit."""
+
+
+class ExecutionError(TfthawError):
+    """An op rejected its inputs, as it would in TensorFlow."""
+
+
+class WriteError(TfthawError):
+    """A result cannot be stored. The source and any earlier target are as they were."""
+
+
+class MissingExtraError(TfthawError):
+    """An optional dependency is not installed."""
+
+    def __init__(self, extra: str, purpose: str) -> None:
+        super().__init__(extra, purpose)
+
+    def __str__(self) -> str:
+        extra, purpose = self.args
+        return f"{purpose} needs the '{extra}' extra. In tfthaw's folder, run: pip install \".[{extra}]\""

@@ -1,0 +1,1 @@
+"""What a graph means: its nodes, functions, control flow, variables and assets."""

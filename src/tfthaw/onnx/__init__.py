@@ -1,0 +1,1 @@
+"""A typed form of ONNX graphs, with the passes that work on it."""

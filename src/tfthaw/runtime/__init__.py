@@ -1,0 +1,1 @@
+"""Runs a lowered graph: ONNX Runtime sessions with host steps between them."""
