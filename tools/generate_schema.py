@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor
-from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 PACKAGE = Path(__file__).resolve().parent.parent / "src" / "tfthaw" / "proto"
 SCHEMA = PACKAGE / "schema"
@@ -47,13 +47,10 @@ def compile_descriptors() -> bytes:
         sources = sorted(path.name for path in SCHEMA.glob("*.proto"))
         protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I.", "--include_imports", f"-o{target}"]
         subprocess.run([*protoc, *sources], cwd=SCHEMA, check=True)
-        files = FileDescriptorSet.FromString(target.read_bytes()).file
-    return b"".join(map(framed, files))
-
-
-def framed(file: FileDescriptorProto) -> bytes:
-    file.ClearField("options")  # they concern other languages, and vary with protoc's release
-    return file.ByteSize().to_bytes(4, "little") + file.SerializeToString()
+        schema = FileDescriptorSet.FromString(target.read_bytes())
+    for file in schema.file:
+        file.ClearField("options")  # they concern other languages, and vary with protoc's release
+    return schema.SerializeToString()
 
 
 def class_name(message: Descriptor) -> str:

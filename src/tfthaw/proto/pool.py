@@ -2,22 +2,13 @@
 
 import os
 
-from google.protobuf import descriptor_pool
-from google.protobuf.descriptor import FileDescriptor
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
+from google.protobuf.descriptor_pool import DescriptorPool
 
-# tools/generate_schema.py writes this file: FileDescriptorProtos, each after its 4-byte length.
-# A FileDescriptorSet would need descriptor_pb2, which takes longer to import than all of this.
-_DESCRIPTORS = os.path.join(os.path.dirname(__file__), "schema", "descriptors.bin")
+POOL = DescriptorPool()
 
-POOL = descriptor_pool.DescriptorPool()
+# tools/generate_schema.py compiles this file from the .proto files beside it.
+with open(os.path.join(os.path.dirname(__file__), "schema", "descriptors.bin"), "rb") as _stream:
+    _SCHEMA = FileDescriptorSet.FromString(_stream.read())
 
-
-def _add_files() -> list[FileDescriptor]:
-    files = []
-    with open(_DESCRIPTORS, "rb") as stream:
-        while size := int.from_bytes(stream.read(4), "little"):
-            files.append(POOL.AddSerializedFile(stream.read(size)))
-    return files
-
-
-FILES = _add_files()
+FILES = [POOL.AddSerializedFile(file.SerializeToString()) for file in _SCHEMA.file]

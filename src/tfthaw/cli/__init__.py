@@ -1,0 +1,5 @@
+"""The `tfthaw` command."""
+
+from tfthaw.cli.app import main
+
+__all__ = ["main"]

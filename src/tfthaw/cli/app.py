@@ -1,0 +1,104 @@
+"""The frame around the commands: their list, their help, and how each of them can end."""
+
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from importlib import import_module
+from io import TextIOWrapper
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from tfthaw.cli.terminal import printable
+from tfthaw.errors import TfthawError
+
+# tfthaw.cli.NAME holds the function NAME. Its docstring is its help, and ends with "Examples:".
+# It imports what it needs inside the function, so that `tfthaw --help` stays quick.
+COMMANDS: list[str] = [
+    # in the order of the help
+]
+
+_FAILURE_STATUS = {"diff": 2}  # as in diff(1), where 1 means "they differ"
+_INTERRUPTED_STATUS = 130  # 128 + SIGINT, as a shell reports it
+_CLOSED_PIPE_STATUS = 141  # 128 + SIGPIPE
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"tfthaw {version('tfthaw')}")
+        raise typer.Exit
+
+
+def _tfthaw(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Open, inspect, edit, run and convert TensorFlow model files without TensorFlow.
+
+    Examples:
+      tfthaw show model
+      tfthaw show --help
+    """
+
+
+def _help(function: Callable[..., None]) -> str:
+    """The docstring, marked so that paragraphs with indented lines are not wrapped again."""
+    paragraphs = (inspect.getdoc(function) or "").split("\n\n")
+    return "\n\n".join(f"\b\n{text}" if "\n " in f"\n{text}" else text for text in paragraphs)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print("tfthaw:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    raise typer.Exit(status)
+
+
+def _with_clean_errors(command: Callable[..., None], status: int) -> Callable[..., None]:
+    @functools.wraps(command)
+    def guarded(**arguments: Any) -> None:
+        try:
+            try:
+                command(**arguments)
+            finally:
+                sys.stdout.flush()  # a closed pipe or a full disk must show here, not at exit
+        except TfthawError as error:
+            _fail(str(error), status)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit
+            raise typer.Exit(_CLOSED_PIPE_STATUS) from None
+        except OSError as error:
+            _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.", status)
+        except MemoryError:
+            _fail("ran out of memory. Try smaller inputs, or a machine with more memory.", status)
+        except KeyboardInterrupt:
+            _fail("interrupted.", _INTERRUPTED_STATUS)
+
+    return guarded
+
+
+def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    app.callback(help=_help(_tfthaw))(_tfthaw)
+    for name in names:
+        command = getattr(import_module(f"tfthaw.cli.{name}"), name)
+        app.command(name, help=_help(command))(_with_clean_errors(command, _FAILURE_STATUS.get(name, 1)))
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command line, and exit with its status."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
+    named = [name for name in arguments[:1] if name in COMMANDS]
+    build_app(named or COMMANDS)(arguments, prog_name="tfthaw")
