@@ -17,13 +17,16 @@ from tfthaw.errors import (
 )
 
 if TYPE_CHECKING:
-    pass
+    from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
 
 # Each name loads on first use, so that a job pays only for the libraries that it needs.
 _HOMES: dict[str, str] = {
+    "load_checkpoint": "tfthaw.formats.checkpoint",
+    "Checkpoint": "tfthaw.formats.checkpoint",
 }
 
 __all__ = [
+    "Checkpoint",
     "ExecutionError",
     "FormatError",
     "InputError",
@@ -34,6 +37,7 @@ __all__ = [
     "TfthawError",
     "UnsupportedError",
     "WriteError",
+    "load_checkpoint",
 ]
 
 

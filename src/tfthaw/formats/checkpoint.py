@@ -1,0 +1,108 @@
+"""A checkpoint of any release, as a read-only mapping from keys to arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tfthaw import dtypes
+from tfthaw.dtypes import Array, DType
+from tfthaw.errors import MissingKeyError
+from tfthaw.formats import storage
+from tfthaw.formats.ckpt.bundle import BundleReader
+from tfthaw.formats.ckpt.locate import locate
+from tfthaw.formats.ckpt.reader import Reader, StoredTensor
+
+__all__ = ["Checkpoint", "StoredTensor", "load_checkpoint"]
+
+
+def load_checkpoint(path: storage.PathLike, *, verify: bool = True, mmap: bool = False) -> Checkpoint:
+    """Open a checkpoint. This reads its index; each tensor is read when it is asked for.
+
+    `path` is a prefix, any of the checkpoint's files, a folder, a SavedModel or a .meta file, local or a URL.
+    With `verify=False`, a V2 tensor that fails its checksum is returned as it is. With `mmap=True`,
+    `checkpoint[key]` is `checkpoint.view(key)`.
+    """
+    given = storage.as_path(path)
+    # Files are opened on use, when the working directory may be another.
+    prefix, v1_files = locate(given.absolute() if storage.is_local(given) else given)
+    if not v1_files:
+        return Checkpoint(prefix, BundleReader(prefix, verify), mmap)
+    from tfthaw.formats.ckpt.v1 import V1Reader
+
+    return Checkpoint(prefix, V1Reader(v1_files), mmap)
+
+
+class Checkpoint(Mapping[str, Array]):
+    """Tensors by key, in key order. It keeps no file open, and can be pickled and shared by threads."""
+
+    def __init__(self, prefix: Path, reader: Reader, mmap: bool = False) -> None:
+        self.prefix = prefix
+        self._reader = reader
+        self._keys = reader.keys
+        self._mmap = mmap
+
+    @property
+    def version(self) -> int:
+        """1 for the single-table format, 2 for an index with data files."""
+        return self._reader.version
+
+    @property
+    def files(self) -> list[Path]:
+        return self._reader.files
+
+    def __getitem__(self, key: str) -> Array:
+        if key not in self._keys:
+            raise self._missing(key)
+        return self._reader.view(key) if self._mmap else self._reader.read(key)
+
+    def view(self, key: str) -> Array:
+        """A read-only, verified array that points into the mapped file if it can, and is a copy if not.
+
+        If another program shortens the file while the array is in use, the system ends this process.
+        """
+        if key not in self._keys:
+            raise self._missing(key)
+        return self._reader.view(key)
+
+    def info(self, key: str) -> StoredTensor:
+        """A tensor's dtype, shape, size and slices. This reads no data."""
+        if key not in self._keys:
+            raise self._missing(key)
+        return self._reader.info(key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys
+
+    # Mapping would compare by reading every tensor, and then fail on the arrays.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        return f"<Checkpoint {str(self.prefix)!r}: V{self.version}, {len(self):,} tensors>"
+
+    # The methods of TensorFlow's CheckpointReader.
+
+    def get_tensor(self, key: str | bytes) -> Any:
+        """As `checkpoint[key]`, but a scalar comes as a NumPy number or as `bytes`."""
+        array = self[key.decode() if isinstance(key, bytes) else key]
+        return array if array.ndim else array[()]
+
+    def has_tensor(self, key: str | bytes) -> bool:
+        return (key.decode() if isinstance(key, bytes) else key) in self
+
+    def get_variable_to_shape_map(self) -> dict[str, list[int]]:
+        return {key: list(self.info(key).shape) for key in self}
+
+    def get_variable_to_dtype_map(self) -> dict[str, DType]:
+        return {key: dtypes.from_name(self.info(key).dtype) for key in self}
+
+    def _missing(self, key: object) -> MissingKeyError:
+        return MissingKeyError(f"{self.prefix} has no tensor {key!r}. `tfthaw show` lists its keys.")

@@ -1,0 +1,1 @@
+"""The parts of a checkpoint. `tfthaw.formats.checkpoint` puts them together."""

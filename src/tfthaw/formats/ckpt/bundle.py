@@ -1,0 +1,167 @@
+"""V2 checkpoints ("tensor bundles"): an index that locates each tensor in one of the data files.
+
+This module reads the index, without NumPy. `shards` reads the data.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from tfthaw import dtypes
+from tfthaw.dtypes import Array, DType
+from tfthaw.errors import FormatError, TfthawError, UnsupportedError
+from tfthaw.formats import storage
+from tfthaw.formats.ckpt import slices
+from tfthaw.formats.ckpt.reader import StoredTensor
+from tfthaw.formats.ckpt.table import Table
+from tfthaw.formats.shapes import checked_shape
+from tfthaw.formats.wire import Damage, crc32c, parse
+from tfthaw.proto import BundleEntryProto, BundleHeaderProto, TensorSliceProto
+
+if TYPE_CHECKING:
+    from tfthaw.formats.ckpt.shards import Shards
+
+FORMAT_VERSION = 1
+HEADER_KEY = b""
+MAX_SHARDS = 99_999  # what five digits can number
+
+
+def index_path(prefix: Path) -> Path:
+    return storage.with_ending(prefix, ".index")
+
+
+def shard_path(prefix: Path, number: int, count: int) -> Path:
+    return storage.with_ending(prefix, f".data-{number:05}-of-{count:05}")
+
+
+class Entry(NamedTuple):
+    """One entry of the index. It has either bytes in a shard, or slices, which are entries of their own."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    shard: int
+    offset: int
+    size: int
+    checksum: int
+    slices: list[TensorSliceProto]
+
+
+class BundleReader:
+    version = 2
+
+    def __init__(self, prefix: Path, verify: bool) -> None:
+        self._prefix = prefix
+        self._verify = verify
+        self._index = index_path(prefix)
+        data = storage.read_file(self._index)
+        self._index_crc = crc32c(data)
+        try:
+            stored = Table(lambda offset, size: data[offset : offset + size], len(data)).items()
+            self._header = self._parse_header(stored.pop(HEADER_KEY, None))
+        except Damage as damage:
+            raise damage.within(self._index) from None
+        # Entries stay encoded until they are asked for.
+        self._entries: dict[str, bytes] = {}
+        self._slice_entries: dict[bytes, bytes] = {}
+        for key, value in stored.items():
+            if key.startswith(slices.SLICE_KEY_START):
+                self._slice_entries[key] = value
+            else:
+                self._entries[slices.decode_key(key)] = value
+
+    def _parse_header(self, data: bytes | None) -> BundleHeaderProto:
+        if data is None:
+            raise Damage("it has no header")
+        header = parse(BundleHeaderProto, data)
+        if not 0 <= header.num_shards <= MAX_SHARDS or header.endianness not in (0, 1):
+            raise Damage("its header is not that of a checkpoint index")
+        if header.version.min_consumer > FORMAT_VERSION:
+            raise UnsupportedError(f"{self._index} is in a newer format than tfthaw knows. Upgrade tfthaw.")
+        return header
+
+    @property
+    def keys(self) -> Collection[str]:
+        return self._entries
+
+    @property
+    def files(self) -> list[Path]:
+        count = self._header.num_shards
+        return [self._index, *(shard_path(self._prefix, number, count) for number in range(count))]
+
+    def info(self, key: str) -> StoredTensor:
+        entry = self._entry(key, self._entries[key])
+        if not entry.slices:
+            return StoredTensor(entry.dtype.name, entry.shape, entry.size)
+        pieces = self._pieces(key, entry)
+        size = sum(piece.size for _, piece in pieces)
+        return StoredTensor(entry.dtype.name, entry.shape, size, tuple(extents for extents, _ in pieces))
+
+    def read(self, key: str) -> Array:
+        entry = self._entry(key, self._entries[key])
+        try:
+            if entry.slices:
+                return self._shards.assemble(key, entry, self._pieces(key, entry))
+            return self._shards.read(key, entry)
+        except Damage as damage:
+            raise damage.within(self._index, repr(key)) from None
+        except TfthawError:
+            self._check_not_replaced()
+            raise
+
+    def view(self, key: str) -> Array:
+        array = self._shards.map(self._entry(key, self._entries[key]))
+        if array is None:
+            array = self.read(key)
+            array.flags.writeable = False
+        return array
+
+    def file_problems(self) -> Iterator[str]:
+        return self._shards.problems()
+
+    @cached_property
+    def _shards(self) -> Shards:
+        from tfthaw.formats.ckpt.shards import Shards
+
+        return Shards(self._prefix, self._header, self._verify, self._variants)
+
+    def _variants(self) -> list[Entry]:
+        entries = (self._entry(key, data) for key, data in self._entries.items())
+        return [entry for entry in entries if entry.dtype is dtypes.variant]
+
+    def _entry(self, key: str, data: bytes) -> Entry:
+        try:
+            message = parse(BundleEntryProto, data)
+            return Entry(
+                dtypes.from_number(message.dtype),
+                checked_shape(message.shape),
+                message.shard_id,
+                message.offset,
+                message.size,
+                message.crc32c,
+                message.slices[:],
+            )
+        except FormatError as error:
+            raise Damage(error).within(self._index, repr(key)) from None
+
+    def _pieces(self, key: str, entry: Entry) -> list[tuple[slices.Extents, Entry]]:
+        pieces = []
+        try:
+            for message in entry.slices:
+                extents = slices.to_extents(message, entry.shape)
+                data = self._slice_entries.get(slices.slice_key(key, message))
+                if data is None:
+                    raise Damage(f"the slice {list(extents)} is missing")
+                piece = self._entry(key, data)
+                if (piece.dtype, piece.shape) != (entry.dtype, slices.slice_shape(extents)):
+                    raise Damage(f"the slice {list(extents)} is stored as {piece.dtype}{list(piece.shape)}")
+                pieces.append((extents, piece))
+        except Damage as damage:
+            raise damage.within(self._index, repr(key)) from None
+        return pieces
+
+    def _check_not_replaced(self) -> None:
+        if storage.is_file(self._index) and crc32c(storage.read_file(self._index)) != self._index_crc:
+            raise FormatError(f"{self._prefix} was replaced after it was opened. Load it again.") from None

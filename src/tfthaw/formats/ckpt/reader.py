@@ -1,0 +1,46 @@
+"""What the readers of the two checkpoint formats have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from math import prod
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from tfthaw.dtypes import Array
+from tfthaw.formats.ckpt.slices import Extents
+
+
+class StoredTensor(NamedTuple):
+    """What a checkpoint's index says about a tensor."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    #: The bytes that its values take. A V1 index does not say for strings, which count as 0 there.
+    nbytes: int
+    #: For a partitioned variable, the start and length on each axis of each stored piece.
+    slices: tuple[Extents, ...] = ()
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return prod(self.shape)
+
+
+class Reader(Protocol):
+    version: int
+
+    @property
+    def keys(self) -> Collection[str]: ...
+
+    @property
+    def files(self) -> list[Path]: ...
+
+    def info(self, key: str) -> StoredTensor: ...
+
+    def read(self, key: str) -> Array: ...
+
+    def view(self, key: str) -> Array: ...
+
+    def file_problems(self) -> Iterator[str]:
+        """Faults that reading each tensor would not bring up."""

@@ -1,0 +1,219 @@
+"""The data files of a V2 checkpoint: index entries in, checked arrays out."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from math import prod
+from mmap import mmap
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from tfthaw import dtypes
+from tfthaw.dtypes import Array
+from tfthaw.errors import FormatError, LimitError, NotFoundError, TfthawError, UnsupportedError
+from tfthaw.formats import storage
+from tfthaw.formats.ckpt import elements, slices
+from tfthaw.formats.ckpt.bundle import Entry, shard_path
+from tfthaw.formats.tensors import raw_bytes
+from tfthaw.formats.wire import Damage, crc32c, masked
+from tfthaw.proto import BundleHeaderProto
+
+# Entries may share bytes, so the slices of a small file could add up to a huge tensor.
+MAX_SHARED_BYTES = 2**26
+
+_BYTES_PER_THREAD = 2**21
+_MAX_THREADS = min(4, os.cpu_count() or 1)
+_REMOTE_REQUEST_SIZE = 2**26
+
+
+class Shards:
+    def __init__(
+        self, prefix: Path, header: BundleHeaderProto, verify: bool, variants: Callable[[], list[Entry]]
+    ) -> None:
+        self._prefix = prefix
+        self._count = header.num_shards
+        self._big_endian = header.endianness == BundleHeaderProto.BIG
+        self._verify = verify
+        self._variants = variants
+        self._files: dict[int, tuple[Path, int]] = {}
+        self._mappings: WeakValueDictionary[int, mmap] = WeakValueDictionary()
+        self._miscounts: list[tuple[Entry, int]] | None = None
+        self._shifted: dict[str, int] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_mappings": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _mappings=WeakValueDictionary())
+
+    def read(self, key: str, entry: Entry, into: Array | None = None) -> Array:
+        """An array that owns its memory. If `into` is given, numbers are read straight into it."""
+        path, _ = self._file(entry.shard)
+        try:
+            try:
+                return self._decode(entry, into, verify=True)
+            except Damage:
+                if shift := self._shift(entry):
+                    self._shifted[key] = shift
+                elif self._verify:
+                    raise
+                return self._decode(entry._replace(offset=entry.offset - shift), into, self._verify)
+        except Damage as damage:
+            raise damage.within(path, repr(key)) from None
+
+    def assemble(self, key: str, entry: Entry, pieces: list[tuple[slices.Extents, Entry]]) -> Array:
+        """A partitioned variable, put back together."""
+        available = sum(self._file(shard)[1] for shard in {piece.shard for _, piece in pieces})
+        if prod(entry.shape) * max(entry.dtype.itemsize, 1) > available:
+            for _, piece in pieces:
+                if piece.offset + piece.size > self._file(piece.shard)[1]:
+                    self.read(key, piece)  # says which file is cut short
+        claimed = max(
+            sum(abs(piece.size) for _, piece in pieces), prod(entry.shape) * (entry.dtype.itemsize or 1)
+        )
+        if claimed > available + MAX_SHARED_BYTES // 8:
+            raise LimitError(
+                f"{key!r} in {self._prefix} claims {claimed:,} bytes, but its files have {available:,}"
+            )
+        slices.check_tiling([extents for extents, _ in pieces], entry.shape)
+        whole = np.empty(entry.shape, entry.dtype.numpy)
+        for extents, piece in pieces:
+            part = whole[slices.slice_index(extents)]
+            if entry.dtype.itemsize and part.flags.c_contiguous:
+                self.read(key, piece, part)
+            else:
+                part[...] = self.read(key, piece)
+        return whole
+
+    def map(self, entry: Entry) -> Array | None:
+        """A view into the mapped shard, or None if the tensor needs `read`, be it to say what is wrong."""
+        itemsize, end = entry.dtype.itemsize, entry.offset + entry.size
+        if entry.slices or self._big_endian or not 0 < entry.size == itemsize * prod(entry.shape):
+            return None
+        if entry.offset < 0 or entry.offset % itemsize:  # kernels may assume aligned elements
+            return None
+        mapping = self._mappings.get(entry.shard)
+        if mapping is None:
+            try:
+                mapping = storage.map_file(self._file(entry.shard)[0])
+            except TfthawError:
+                return None
+            if mapping is None:
+                return None
+            self._mappings[entry.shard] = mapping
+        if end > min(
+            len(mapping), mapping.size()
+        ):  # touching a page that the file has lost kills the process
+            return None
+        data = memoryview(mapping)[entry.offset : end]
+        if masked(crc32c(data)) != entry.checksum:
+            return None
+        return np.frombuffer(data, entry.dtype.numpy).reshape(entry.shape)
+
+    def problems(self) -> Iterator[str]:
+        """Faults that `read` got around."""
+        for key, shift in self._shifted.items():
+            yield (
+                f"{self._prefix}: the offset of {key!r} is {shift} bytes too large, a bug of TensorFlow 1.5. "
+                "No TensorFlow can read it, but tfthaw can: `tfthaw convert` writes a sound copy."
+            )
+
+    def _file(self, shard: int) -> tuple[Path, int]:
+        """A shard's path and size."""
+        if shard not in self._files:
+            if not 0 <= shard < self._count:
+                raise Damage(f"it points to data file {shard}, of {self._count}")
+            path = shard_path(self._prefix, shard, self._count)
+            try:
+                size = storage.file_size(path)
+            except NotFoundError:
+                raise NotFoundError(
+                    f"The shard {path} is missing. A checkpoint needs its .data files beside its .index file."
+                ) from None
+            if storage.is_local(path):
+                storage.refuse_lfs_pointer(path)
+            self._files[shard] = path, size
+        return self._files[shard]
+
+    def _decode(self, entry: Entry, into: Array | None, verify: bool) -> Array:
+        dtype, shape, shard, offset, size, checksum, _ = entry
+        path, file_size = self._files[shard]
+        if offset < 0 or size < 0:
+            raise Damage("its place in the file is negative")
+        if dtype is dtypes.variant:
+            array, crc, _ = self._read_variants(entry)
+        elif offset + size > file_size:
+            storage.refuse_lfs_pointer(path)
+            raise Damage(f"the file is cut short, at {file_size:,} of at least {offset + size:,} bytes")
+        elif dtype.itemsize:
+            if size != dtype.itemsize * prod(shape):
+                raise Damage(f"{dtype}{list(shape)} cannot take {size:,} bytes")
+            array = np.empty(shape, dtype.numpy) if into is None else into
+            crc = _fill(path, offset, raw_bytes(array))
+            if self._big_endian:
+                array.reshape(-1).view(f"u{dtype.itemsize // (1 + dtype.is_complex)}").byteswap(inplace=True)
+        elif dtype is dtypes.string:
+            array, crc = elements.decode_strings(
+                storage.read_range(path, offset, size), prod(shape), self._big_endian
+            )
+        else:
+            raise UnsupportedError(
+                f"{path} holds a {dtype}, which has a value only inside a running TensorFlow"
+            )
+        if verify and masked(crc) != checksum:
+            storage.refuse_lfs_pointer(path)
+            raise Damage("its bytes fail their checksum")
+        return array if dtype.itemsize else array.reshape(shape)
+
+    def _read_variants(self, entry: Entry) -> tuple[Array, int, int]:
+        if self._big_endian:
+            raise UnsupportedError(f"{self._prefix} is big-endian, and variants have no such form")
+        path, file_size = self._file(entry.shard)
+        size = min(entry.size, file_size - entry.offset)
+        data = storage.read_range(path, entry.offset, size) if size > 0 <= entry.offset else b""
+        return elements.decode_variants(data, prod(entry.shape), entry.size)
+
+    def _shift(self, entry: Entry) -> int:
+        """By how much TensorFlow 1.5 overstated the entry's offset: by as much as the variants before it."""
+        if self._miscounts is None:
+            miscounts: list[tuple[Entry, int]] = []
+            shifts: dict[int, int] = {}
+            with suppress(FormatError, NotFoundError):  # then the caller's own error stands
+                for variant in sorted(self._variants(), key=lambda variant: variant.offset):
+                    shift = shifts.get(variant.shard, 0)
+                    _, _, excess = self._read_variants(variant._replace(offset=variant.offset - shift))
+                    if not excess:
+                        break
+                    shifts[variant.shard] = shift + excess
+                    miscounts.append((variant, excess))
+            self._miscounts = miscounts
+        return sum(
+            excess
+            for variant, excess in self._miscounts
+            if variant.shard == entry.shard and variant.offset < entry.offset
+        )
+
+
+def _fill(path: Path, offset: int, buffer: memoryview) -> int:
+    """Read into the buffer and return its CRC. Copying is the slow part, so threads share it."""
+    size = len(buffer)
+    if size < 2 * _BYTES_PER_THREAD:
+        storage.read_into(path, offset, buffer)
+        return crc32c(buffer)
+    threads = min(_MAX_THREADS, size // _BYTES_PER_THREAD)
+    step = -(-size // threads) if storage.is_local(path) else _REMOTE_REQUEST_SIZE
+    parts = [(offset + start, buffer[start : start + step]) for start in range(0, size, step)]
+    with ThreadPoolExecutor(max(threads - 1, 1)) as pool:
+        reads = [pool.submit(storage.read_into, path, *part) for part in parts[1:]]
+        storage.read_into(path, *parts[0])
+        crc = crc32c(parts[0][1])
+        for read, (_, part) in zip(reads, parts[1:], strict=True):
+            read.result()
+            crc = crc32c(part, crc)
+    return crc
