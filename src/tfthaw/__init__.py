@@ -17,10 +17,13 @@ from tfthaw.errors import (
 )
 
 if TYPE_CHECKING:
+    from tfthaw.api.model import Model, load
     from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
 
 # Each name loads on first use, so that a job pays only for the libraries that it needs.
 _HOMES: dict[str, str] = {
+    "Model": "tfthaw.api.model",
+    "load": "tfthaw.api.model",
     "load_checkpoint": "tfthaw.formats.checkpoint",
     "Checkpoint": "tfthaw.formats.checkpoint",
 }
@@ -33,10 +36,12 @@ __all__ = [
     "LimitError",
     "MissingExtraError",
     "MissingKeyError",
+    "Model",
     "NotFoundError",
     "TfthawError",
     "UnsupportedError",
     "WriteError",
+    "load",
     "load_checkpoint",
 ]
 

@@ -1,0 +1,46 @@
+"""Reading a MetaGraphDef's collections, and the spelling of tensor names."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from tfthaw.errors import FormatError
+from tfthaw.proto import MetaGraphDef, VariableDef
+
+M = TypeVar("M", bound=Message)
+
+
+def node_name(tensor: str) -> str:
+    """The node in `node`, `node:1`, `node:output:1` or `^node`."""
+    return tensor.removeprefix("^").partition(":")[0]
+
+
+def collection_names(meta_graph: MetaGraphDef, key: str) -> list[str]:
+    """The node or tensor names in a collection."""
+    # Looking up an absent key would add it to the message.
+    return list(meta_graph.collection_def[key].node_list.value) if key in meta_graph.collection_def else []
+
+
+def collection_messages(meta_graph: MetaGraphDef, key: str, message_type: type[M]) -> list[M]:
+    """The messages in a collection, whether it holds them as bytes or as Any."""
+    if key not in meta_graph.collection_def:
+        return []
+    collection = meta_graph.collection_def[key]
+    stored = [*collection.bytes_list.value, *(item.value for item in collection.any_list.value)]
+    try:
+        return [message_type.FromString(data) for data in stored]
+    except DecodeError as error:
+        raise FormatError(
+            f"The collection {key!r} holds a damaged {message_type.__name__}. Export the model again"
+        ) from error
+
+
+def variable_defs(meta_graph: MetaGraphDef, key: str) -> list[VariableDef]:
+    """A collection of variables. Early releases listed local variables by name alone."""
+    by_name = [
+        VariableDef(variable_name=name, initializer_name=f"{node_name(name)}/Assign")
+        for name in collection_names(meta_graph, key)
+    ]
+    return collection_messages(meta_graph, key, VariableDef) + by_name

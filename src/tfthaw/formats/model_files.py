@@ -1,0 +1,170 @@
+"""SavedModels, Hub modules, meta graphs and graphs, binary or text, to messages and back."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from google.protobuf.message import DecodeError
+
+from tfthaw.errors import FormatError, InputError, LimitError, NotFoundError
+from tfthaw.formats import storage
+from tfthaw.formats.model_paths import HUB_MARKER, SAVED_MODEL_FILES, locate_model
+from tfthaw.proto import POOL, GraphDef, MetaGraphDef, SavedModel
+
+Kind: TypeAlias = Literal["saved_model", "hub_module", "meta_graph", "graph"]
+Tags: TypeAlias = str | Iterable[str] | None
+Root: TypeAlias = SavedModel | MetaGraphDef | GraphDef
+
+MAX_MESSAGE_BYTES = 2**31 - 1  # protobuf's own limit
+
+_ROOTS: tuple[type[Root], ...] = (SavedModel, MetaGraphDef, GraphDef)
+_ROOT_BY_FIELD = {field.name.encode(): root for root in _ROOTS for field in root.DESCRIPTOR.fields}
+# Suffixes do not tell text from binary: write_graph puts text in a .pb unless it is told otherwise.
+_FIRST_TEXT_FIELD = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*+\n)*+(\w++)\s*+[:{<]")
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """A parsed model. A lone graph or meta graph is wrapped, so that there is always a SavedModel message."""
+
+    path: Path  # the file that holds the graph
+    kind: Kind
+    is_text: bool
+    saved_model: SavedModel
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    @property
+    def is_folder(self) -> bool:
+        """Whether the model is its whole folder, and not one file among others."""
+        return self.kind in ("saved_model", "hub_module")
+
+    @property
+    def message(self) -> Root:
+        """The message that the file holds."""
+        if self.is_folder:
+            return self.saved_model
+        meta_graph = self.saved_model.meta_graphs[0]
+        return meta_graph if self.kind == "meta_graph" else meta_graph.graph_def
+
+    @property
+    def tag_sets(self) -> list[tuple[str, ...]]:
+        return [tuple(graph.meta_info_def.tags) for graph in self.saved_model.meta_graphs]
+
+    def select(self, tags: Tags = None) -> MetaGraphDef:
+        """The meta graph with exactly these tags. Without any: the only one, or the one for serving."""
+        graphs = self.saved_model.meta_graphs
+        available = [set(tags) for tags in self.tag_sets]
+        if tags is None:
+            if len(graphs) == 1:
+                return graphs[0]
+            wanted = set() if self.kind == "hub_module" else {"serve"}
+        else:
+            wanted = {tag.strip() for tag in (tags.split(",") if isinstance(tags, str) else tags)} - {""}
+        if wanted in available:
+            return graphs[available.index(wanted)]
+        choices = ", ".join(repr(",".join(tags)) for tags in self.tag_sets)
+        if tags is None:
+            raise InputError(
+                f"{self.folder} has {len(graphs)} meta graphs. Choose one by its tags: {choices}."
+            )
+        advice = f"Its tag sets are: {choices}" if any(available) else "It has no tags, so give none"
+        raise NotFoundError(f"{self.path} has no meta graph tagged {','.join(sorted(wanted))!r}. {advice}.")
+
+    def __repr__(self) -> str:
+        return f"<ModelFile {str(self.path)!r}: {self.kind}>"
+
+
+def read_model_file(path: storage.PathLike) -> ModelFile:
+    """Parse the model that a folder, any of its files, or a parent of numbered versions stands for."""
+    given = storage.as_path(path)
+    file = locate_model(given.absolute() if storage.is_local(given) else given)
+    if storage.is_local(file) and storage.file_size(file) > MAX_MESSAGE_BYTES and file.suffix != ".pbtxt":
+        raise LimitError(
+            f"{file} is over 2 GiB, so TensorFlow cannot have written it as a graph. Check the path."
+        )
+    data = storage.read_file(file)
+    if not data:
+        raise FormatError(f"{file} is empty. Copy or download it again.")
+    first_field = _FIRST_TEXT_FIELD.match(data)
+    text_root = _ROOT_BY_FIELD.get(first_field[1]) if first_field else None
+    root = text_root or _binary_root(file, data)
+    saved_model = SavedModel()
+    message: Root = saved_model
+    if root is not SavedModel:
+        meta_graph = saved_model.meta_graphs.add()
+        message = meta_graph if root is MetaGraphDef else meta_graph.graph_def
+    (_parse_text if text_root else _parse_binary)(file, data, message)
+    if not any(_has_graph(meta_graph) for meta_graph in saved_model.meta_graphs):
+        raise _not_a_model(file)
+    return ModelFile(file, _kind(file, root), text_root is not None, saved_model)
+
+
+def serialize(message: Root, *, text: bool) -> bytes:
+    if text:
+        from google.protobuf import text_format
+
+        # Any stays as escaped bytes: TensorFlow's C++ parser refuses the expanded form.
+        return text_format.MessageToString(message, descriptor_pool=type(POOL)()).encode()
+    return message.SerializeToString(deterministic=True)
+
+
+def _binary_root(file: Path, data: bytes) -> type[Root]:
+    if data[0] == 0x08:  # field 1 is a number only in a SavedModel
+        return SavedModel
+    if file.suffix == ".meta" or _starts_with_meta_info(data):
+        return MetaGraphDef
+    return SavedModel if file.name in SAVED_MODEL_FILES and data[0] != 0x0A else GraphDef
+
+
+def _starts_with_meta_info(data: bytes) -> bool:
+    """Field 1 of a graph is a node, which starts with its name. A MetaInfoDef leaves that field empty."""
+    return re.match(rb"\x0a[\x80-\xff]*[\x01-\x7f][\x12\x22\x2a]", data) is not None
+
+
+def _parse_binary(file: Path, data: bytes, message: Root) -> None:
+    try:
+        message.MergeFromString(data)
+    except DecodeError:
+        raise _not_a_model(file) from None
+
+
+def _parse_text(file: Path, data: bytes, message: Root) -> None:
+    from google.protobuf import text_format
+
+    try:
+        text_format.Parse(data.decode("utf-8-sig"), message, descriptor_pool=POOL)
+    except UnicodeDecodeError:
+        raise FormatError(f"{file} is text, but not UTF-8. Save it as UTF-8.") from None
+    except (text_format.Error, ValueError) as error:
+        raise FormatError(
+            f"{file} has a mistake at {str(error)[:200]}. Mend it, or copy the file again."
+        ) from None
+    except RecursionError:
+        raise LimitError(
+            f"{file} nests its messages deeper than any graph does. Check where it came from."
+        ) from None
+
+
+def _has_graph(meta_graph: MetaGraphDef) -> bool:
+    graph = meta_graph.graph_def
+    return bool(graph.node[0].op if graph.node else graph.versions.producer or graph.library.function)
+
+
+def _kind(file: Path, root: type[Root]) -> Kind:
+    if root is SavedModel:
+        return "hub_module" if storage.is_file(file.parent / HUB_MARKER) else "saved_model"
+    return "meta_graph" if root is MetaGraphDef else "graph"
+
+
+def _not_a_model(file: Path) -> FormatError:
+    return FormatError(
+        f"{file} is not a TensorFlow graph, meta graph or SavedModel, or it is damaged or cut short. "
+        "Check the path, or copy the file again."
+    )

@@ -1,0 +1,125 @@
+"""One meta graph, tied to the values of its variables and to its assets."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tfthaw.formats import storage
+from tfthaw.formats.meta_graphs import collection_names, node_name, variable_defs
+from tfthaw.formats.model_files import ModelFile, Tags, read_model_file
+from tfthaw.graph.assets import ASSETS_FOLDER, Asset, folder_prefix, inside, read_assets, resolve_file
+from tfthaw.graph.signatures import INIT_OP_SIGNATURE, Signature, read_signatures
+from tfthaw.graph.variable_binding import VariableBinding
+from tfthaw.graph.variables import Revision, SavedValues, Variable, Variables
+
+if TYPE_CHECKING:
+    from tfthaw.formats.checkpoint import Checkpoint
+
+_INIT_OP_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "serving_init_op")
+
+
+class BoundModel:
+    """What TensorFlow has after loading a model, short of running its init ops. Each part is made on first use.
+
+    `checkpoint` names other values than the model's own, as a graph file needs.
+    """
+
+    def __init__(
+        self,
+        path: storage.PathLike | ModelFile,
+        tags: Tags = None,
+        checkpoint: storage.PathLike | None = None,
+    ) -> None:
+        self.file = path if isinstance(path, ModelFile) else read_model_file(path)
+        self.meta_graph = self.file.select(tags)
+        self.revision = Revision()
+        self.new_assets: dict[str, bytes | None] = {}  # by file name, until the model is saved; None removes
+        if checkpoint is None:
+            self.saved = SavedValues(None if self.file.kind == "graph" else self.file.path)
+        else:
+            from tfthaw.formats.checkpoint import load_checkpoint
+
+            given = load_checkpoint(checkpoint)
+            self.saved = SavedValues(given.prefix)
+            self.saved.checkpoint = given
+
+    @property
+    def path(self) -> Path:
+        """The folder of a SavedModel or Hub module; otherwise the file."""
+        return self.file.folder if self.file.is_folder else self.file.path
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        return self.saved.checkpoint
+
+    @cached_property
+    def signatures(self) -> Mapping[str, Signature]:
+        return read_signatures(self.meta_graph)
+
+    @cached_property
+    def binding(self) -> VariableBinding:
+        return VariableBinding(self.meta_graph, self.saved, self.revision)
+
+    @property
+    def variables(self) -> Variables:
+        """By a unique, readable name. A partitioned variable is listed once, as a whole."""
+        return self.binding.by_name
+
+    @property
+    def variable_by_node(self) -> Mapping[str, Variable]:
+        """For every top-level variable node. A part of a partitioned variable has its own."""
+        return self.binding.by_node
+
+    @property
+    def variable_by_object(self) -> Mapping[int, Variable]:
+        """By the id of a node of the object graph."""
+        return self.binding.by_object
+
+    @property
+    def restored_tables(self) -> Mapping[str, tuple[str, str]]:
+        """For each table node that the checkpoint fills, the checkpoint keys of its keys and its values."""
+        return self.binding.restored.tables
+
+    @cached_property
+    def assets(self) -> list[Asset]:
+        return read_assets(self.meta_graph, self.file.folder)
+
+    @cached_property
+    def asset_feeds(self) -> dict[str, bytes]:
+        """The path to feed to each asset's tensor."""
+        prefix = f"{folder_prefix(self.file.folder)}{ASSETS_FOLDER}/"
+        return {asset.tensor: os.fsencode(prefix + asset.filename) for asset in self.assets}
+
+    def read_asset(self, path: bytes) -> bytes:
+        """The only way for a graph to read a file. Nothing outside the model's folder is read."""
+        folder, name = self.file.folder, os.fsdecode(path)
+        new = {inside(folder / ASSETS_FOLDER, key): data for key, data in self.new_assets.items()}
+        data = new.get(inside(folder, name.removeprefix(folder_prefix(folder))))
+        if data is None:
+            file = resolve_file(folder, name, owns_folder=self.file.is_folder)
+            data = new.get(file)
+            return storage.read_file(file) if data is None else data
+        return data
+
+    @cached_property
+    def init_ops(self) -> list[str]:
+        """The nodes to run once, after the variables are restored and with the assets fed."""
+        meta_graph = self.meta_graph
+        if INIT_OP_SIGNATURE in meta_graph.signature_def:
+            outputs = meta_graph.signature_def[INIT_OP_SIGNATURE].outputs
+            return [node_name(info.name) for info in outputs.values()]
+        for key in _INIT_OP_COLLECTIONS:
+            if names := collection_names(meta_graph, key):
+                return [node_name(name) for name in names]
+        # What a training session or Hub runs after restoring.
+        names = [item.initializer_name for item in variable_defs(meta_graph, "local_variables")]
+        names += collection_names(meta_graph, "table_initializer")
+        present = {node.name for node in meta_graph.graph_def.node} if names else set()
+        return [name for name in dict.fromkeys(map(node_name, names)) if name in present]
+
+    def __repr__(self) -> str:
+        return f"<BoundModel {str(self.path)!r}>"

@@ -1,0 +1,137 @@
+"""Which checkpoint key a saver's restore op puts into which variable or table."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tfthaw.errors import FormatError, LimitError
+from tfthaw.formats.meta_graphs import node_name
+from tfthaw.formats.tensors import to_array
+from tfthaw.proto import FunctionDef, GraphDef, NodeDef
+
+CALL_OPS = ("StatefulPartitionedCall", "PartitionedCall")
+ASSIGN_OPS = ("Assign", "AssignVariableOp")
+IMPORT_OPS = ("LookupTableImportV2", "LookupTableImport")
+RESTORE_OPS = ("RestoreV2", "RestoreSlice", "Restore")
+# Nodes that may be visited a second time, because a function is called from several places.
+MAX_REPEATED_NODES = 200_000
+
+
+class Restored(NamedTuple):
+    """A tensor that a restore op reads."""
+
+    key: str
+    slice_spec: str = ""  # the full shape, then `start,length` or `-` for each axis
+    reshaped: bool = False
+
+
+@dataclass
+class RestoreTargets:
+    """Top-level nodes by name, with what they are filled from."""
+
+    variables: dict[str, Restored] = field(default_factory=dict)
+    tables: dict[str, tuple[str, str]] = field(default_factory=dict)
+
+
+@dataclass
+class _Body:
+    """The top-level graph, or one call of a function."""
+
+    nodes: Mapping[str, NodeDef]
+    arguments: dict[str, str | Restored | None] | None = None  # None at the top level
+    strings: dict[str, list[str]] = field(default_factory=dict)
+
+    def origin(self, tensor: str) -> str | Restored | None:
+        """The top-level node or the restored tensor that `tensor` passes on, if it is either."""
+        reshaped = False
+        for _ in range(len(self.nodes) + 1):
+            name = node_name(tensor)
+            if self.arguments and tensor in self.arguments:
+                return self.arguments[tensor]
+            if (node := self.nodes.get(name)) is None:
+                return None
+            op = node.op
+            if op in RESTORE_OPS:
+                return self._restored(node, tensor, reshaped)
+            if op not in ("Identity", "Reshape") or not node.input:
+                return name if self.arguments is None else None
+            reshaped |= op == "Reshape"
+            tensor = node.input[0]
+        raise FormatError(f"The restore op has a cycle through {tensor!r}. Export the model again")
+
+    def _restored(self, node: NodeDef, tensor: str, reshaped: bool) -> Restored | None:
+        suffix = tensor.rpartition(":")[2] if ":" in tensor else "0"
+        keys = self._strings(node, 1)
+        if not suffix.isdecimal() or len(suffix) > 9 or (index := int(suffix)) >= len(keys):
+            return None
+        if node.op == "Restore":
+            return Restored(keys[index], "", reshaped)
+        specs = self._strings(node, 2)
+        return Restored(keys[index], specs[index], reshaped) if index < len(specs) else None
+
+    def _strings(self, node: NodeDef, position: int) -> list[str]:
+        name = node_name(node.input[position]) if position < len(node.input) else ""
+        if name not in self.strings:
+            source = self.nodes.get(name)
+            self.strings[name] = [] if source is None else constant_strings(source)
+        return self.strings[name]
+
+
+def constant_strings(node: NodeDef) -> list[str]:
+    """The elements of a string constant. Any other node has none."""
+    if node.op != "Const" or "value" not in node.attr:
+        return []
+    value = to_array(node.attr["value"].tensor)
+    return [item.decode(errors="surrogateescape") for item in value.flat] if value.dtype == object else []
+
+
+def called_function(node: NodeDef) -> str:
+    return node.attr["f"].func.name if "f" in node.attr else ""
+
+
+def trace_restore_op(graph: GraphDef, nodes: Mapping[str, NodeDef], restore_op: str) -> RestoreTargets:
+    """Follow the restore op's inputs, and the functions that it calls, to each assignment."""
+    functions = {function.signature.name: function for function in graph.library.function}
+    targets, seen, repeated = RestoreTargets(), set[str](), 0
+    pending = [(_Body(nodes), _ancestors(nodes, node_name(restore_op)))]
+    while pending:
+        body, members = pending.pop()
+        for node in members:
+            op = node.op
+            if op in ASSIGN_OPS or op in IMPORT_OPS:
+                match [body.origin(tensor) for tensor in node.input[: 2 if op in ASSIGN_OPS else 3]]:
+                    case [str(variable), Restored() as value] if op in ASSIGN_OPS:
+                        targets.variables[variable] = value
+                    case [str(table), Restored() as keys, Restored() as values]:
+                        targets.tables[table] = keys.key, values.key
+            elif op in CALL_OPS and (name := called_function(node)) in functions:
+                if name in seen:
+                    repeated += len(functions[name].node_def) + len(node.input)
+                if repeated > MAX_REPEATED_NODES:
+                    raise LimitError(
+                        f"The restore op calls {name!r} recursively or too often: over "
+                        f"{MAX_REPEATED_NODES:,} repeated nodes. TensorFlow writes no such model"
+                    )
+                seen.add(name)
+                pending.append(_call(body, node, functions[name]))
+    return targets
+
+
+def _call(caller: _Body, node: NodeDef, function: FunctionDef) -> tuple[_Body, list[NodeDef]]:
+    pairs = zip(function.signature.input_arg, node.input, strict=False)
+    arguments = {argument.name: caller.origin(tensor) for argument, tensor in pairs}
+    members = list(function.node_def)
+    return _Body({member.name: member for member in members}, arguments), members
+
+
+def _ancestors(nodes: Mapping[str, NodeDef], name: str) -> list[NodeDef]:
+    found: dict[str, NodeDef] = {}
+    pending = [name]
+    while pending:
+        name = pending.pop()
+        if name not in found and name in nodes:
+            found[name] = nodes[name]
+            pending += map(node_name, nodes[name].input)
+    return list(found.values())
