@@ -19,9 +19,13 @@ from tfthaw.errors import (
 if TYPE_CHECKING:
     from tfthaw.api.model import Model, load
     from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
+    from tfthaw.formats.ckpt.object_builder import ObjectGraphBuilder
+    from tfthaw.formats.ckpt.writer import save_checkpoint
 
 # Each name loads on first use, so that a job pays only for the libraries that it needs.
 _HOMES: dict[str, str] = {
+    "ObjectGraphBuilder": "tfthaw.formats.ckpt.object_builder",
+    "save_checkpoint": "tfthaw.formats.ckpt.writer",
     "Model": "tfthaw.api.model",
     "load": "tfthaw.api.model",
     "load_checkpoint": "tfthaw.formats.checkpoint",
@@ -38,11 +42,13 @@ __all__ = [
     "MissingKeyError",
     "Model",
     "NotFoundError",
+    "ObjectGraphBuilder",
     "TfthawError",
     "UnsupportedError",
     "WriteError",
     "load",
     "load_checkpoint",
+    "save_checkpoint",
 ]
 
 

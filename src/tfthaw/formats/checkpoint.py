@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
-from tfthaw.errors import MissingKeyError
+from tfthaw.errors import MissingKeyError, TfthawError
 from tfthaw.formats import storage
 from tfthaw.formats.ckpt.bundle import BundleReader
 from tfthaw.formats.ckpt.locate import locate
-from tfthaw.formats.ckpt.reader import Reader, StoredTensor
+from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY, Progress, Reader, StoredTensor
 
-__all__ = ["Checkpoint", "StoredTensor", "load_checkpoint"]
+if TYPE_CHECKING:
+    from tfthaw.formats.ckpt.iterators import IteratorState
+    from tfthaw.formats.ckpt.objects import ObjectGraph
+    from tfthaw.formats.ckpt.overlay import Overlay
+
+__all__ = ["OBJECT_GRAPH_KEY", "Checkpoint", "StoredTensor", "load_checkpoint"]
 
 
 def load_checkpoint(path: storage.PathLike, *, verify: bool = True, mmap: bool = False) -> Checkpoint:
@@ -28,19 +35,20 @@ def load_checkpoint(path: storage.PathLike, *, verify: bool = True, mmap: bool =
     # Files are opened on use, when the working directory may be another.
     prefix, v1_files = locate(given.absolute() if storage.is_local(given) else given)
     if not v1_files:
-        return Checkpoint(prefix, BundleReader(prefix, verify), mmap)
+        return Checkpoint(prefix, BundleReader(prefix), verify, mmap)
     from tfthaw.formats.ckpt.v1 import V1Reader
 
-    return Checkpoint(prefix, V1Reader(v1_files), mmap)
+    return Checkpoint(prefix, V1Reader(v1_files), verify, mmap)
 
 
 class Checkpoint(Mapping[str, Array]):
     """Tensors by key, in key order. It keeps no file open, and can be pickled and shared by threads."""
 
-    def __init__(self, prefix: Path, reader: Reader, mmap: bool = False) -> None:
+    def __init__(self, prefix: Path, reader: Reader, verify: bool = True, mmap: bool = False) -> None:
         self.prefix = prefix
         self._reader = reader
         self._keys = reader.keys
+        self._verify = verify
         self._mmap = mmap
 
     @property
@@ -55,7 +63,7 @@ class Checkpoint(Mapping[str, Array]):
     def __getitem__(self, key: str) -> Array:
         if key not in self._keys:
             raise self._missing(key)
-        return self._reader.view(key) if self._mmap else self._reader.read(key)
+        return self._reader.view(key, self._verify) if self._mmap else self._reader.read(key, self._verify)
 
     def view(self, key: str) -> Array:
         """A read-only, verified array that points into the mapped file if it can, and is a copy if not.
@@ -64,13 +72,60 @@ class Checkpoint(Mapping[str, Array]):
         """
         if key not in self._keys:
             raise self._missing(key)
-        return self._reader.view(key)
+        return self._reader.view(key, self._verify)
 
     def info(self, key: str) -> StoredTensor:
         """A tensor's dtype, shape, size and slices. This reads no data."""
         if key not in self._keys:
             raise self._missing(key)
         return self._reader.info(key)
+
+    @cached_property
+    def objects(self) -> ObjectGraph | None:
+        """The object graph, or None for a checkpoint that goes by variable names."""
+        from tfthaw.formats.ckpt.objects import ObjectGraph
+
+        return ObjectGraph(self) if OBJECT_GRAPH_KEY in self else None
+
+    @cached_property
+    def iterators(self) -> Mapping[str, IteratorState]:
+        """The saved tf.data positions, by key."""
+        from tfthaw.formats.ckpt.iterators import read_iterators
+
+        return read_iterators(self)
+
+    def updated(self, *changes: Mapping[str, object] | IteratorState) -> Overlay:
+        """These tensors with some replaced or added, as a lazy mapping to give to `save_checkpoint`."""
+        from tfthaw.formats.ckpt.iterators import IteratorState
+        from tfthaw.formats.ckpt.overlay import Overlay
+
+        values: dict[str, object] = {}
+        for change in changes:
+            values.update(change.tensors() if isinstance(change, IteratorState) else change)
+        return Overlay(self, {key: key for key in self}, values)
+
+    def problems(self, progress: Progress | None = None) -> list[str]:
+        """Read everything, and return a message for each fault. `progress` gets tensors done and in all."""
+        found: list[str] = []
+
+        @contextmanager
+        def noted() -> Iterator[None]:
+            try:
+                yield
+            except TfthawError as error:
+                found.append(str(error))
+
+        for done, key in enumerate(self, 1):
+            with noted():
+                self._reader.read(key, True)
+            if progress:
+                progress(done, len(self))
+        found += self._reader.file_problems()
+        with noted():
+            found += self.objects.problems() if self.objects else ()
+        with noted():
+            self.iterators  # noqa: B018  # decoding them is the check
+        return list(dict.fromkeys(found))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._keys)

@@ -144,7 +144,7 @@ def _as_objects(value: object, array: Array, dtype: DType | None) -> tuple[Array
         return array, dtypes.variant
     if dtype is not None:
         raise InputError(f"Expected {dtype} values, not text or other objects")
-    # From `value`, because NumPy has dropped the zero bytes that strings end with, and turned numbers into text.
+    # From `value`: NumPy has dropped the zero bytes that strings end with, and turned numbers into text.
     return as_strings(value), dtypes.string
 
 

@@ -16,7 +16,7 @@ from tfthaw.errors import FormatError, TfthawError, UnsupportedError
 from tfthaw.formats import storage
 from tfthaw.formats.ckpt import slices
 from tfthaw.formats.ckpt.reader import StoredTensor
-from tfthaw.formats.ckpt.table import Table
+from tfthaw.formats.ckpt.table import Table, build_table
 from tfthaw.formats.shapes import checked_shape
 from tfthaw.formats.wire import Damage, crc32c, parse
 from tfthaw.proto import BundleEntryProto, BundleHeaderProto, TensorSliceProto
@@ -37,6 +37,18 @@ def shard_path(prefix: Path, number: int, count: int) -> Path:
     return storage.with_ending(prefix, f".data-{number:05}-of-{count:05}")
 
 
+def with_shard_count(index: bytes, count: int) -> bytes:
+    """The same index, for data files that are named after another count."""
+    entries = _table_items(index)
+    header = BundleHeaderProto.FromString(entries[HEADER_KEY])
+    header.num_shards = count
+    return build_table({**entries, HEADER_KEY: header.SerializeToString()}.items())
+
+
+def _table_items(data: bytes) -> dict[bytes, bytes]:
+    return Table(lambda offset, size: data[offset : offset + size], len(data)).items()
+
+
 class Entry(NamedTuple):
     """One entry of the index. It has either bytes in a shard, or slices, which are entries of their own."""
 
@@ -52,14 +64,13 @@ class Entry(NamedTuple):
 class BundleReader:
     version = 2
 
-    def __init__(self, prefix: Path, verify: bool) -> None:
+    def __init__(self, prefix: Path) -> None:
         self._prefix = prefix
-        self._verify = verify
         self._index = index_path(prefix)
         data = storage.read_file(self._index)
         self._index_crc = crc32c(data)
         try:
-            stored = Table(lambda offset, size: data[offset : offset + size], len(data)).items()
+            stored = _table_items(data)
             self._header = self._parse_header(stored.pop(HEADER_KEY, None))
         except Damage as damage:
             raise damage.within(self._index) from None
@@ -99,22 +110,22 @@ class BundleReader:
         size = sum(piece.size for _, piece in pieces)
         return StoredTensor(entry.dtype.name, entry.shape, size, tuple(extents for extents, _ in pieces))
 
-    def read(self, key: str) -> Array:
+    def read(self, key: str, verify: bool) -> Array:
         entry = self._entry(key, self._entries[key])
         try:
             if entry.slices:
-                return self._shards.assemble(key, entry, self._pieces(key, entry))
-            return self._shards.read(key, entry)
+                return self._shards.assemble(key, entry, self._pieces(key, entry), verify)
+            return self._shards.read(key, entry, verify)
         except Damage as damage:
             raise damage.within(self._index, repr(key)) from None
         except TfthawError:
             self._check_not_replaced()
             raise
 
-    def view(self, key: str) -> Array:
+    def view(self, key: str, verify: bool) -> Array:
         array = self._shards.map(self._entry(key, self._entries[key]))
         if array is None:
-            array = self.read(key)
+            array = self.read(key, verify)
             array.flags.writeable = False
         return array
 
@@ -125,7 +136,7 @@ class BundleReader:
     def _shards(self) -> Shards:
         from tfthaw.formats.ckpt.shards import Shards
 
-        return Shards(self._prefix, self._header, self._verify, self._variants)
+        return Shards(self._prefix, self._header, self._variants)
 
     def _variants(self) -> list[Entry]:
         entries = (self._entry(key, data) for key, data in self._entries.items())

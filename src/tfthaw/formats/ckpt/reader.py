@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from math import prod
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 from tfthaw.dtypes import Array
 from tfthaw.formats.ckpt.slices import Extents
+
+OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
+
+#: Called with the number of tensors that are done, and their total.
+Progress: TypeAlias = Callable[[int, int], object]
 
 
 class StoredTensor(NamedTuple):
@@ -38,9 +43,9 @@ class Reader(Protocol):
 
     def info(self, key: str) -> StoredTensor: ...
 
-    def read(self, key: str) -> Array: ...
+    def read(self, key: str, verify: bool) -> Array: ...
 
-    def view(self, key: str) -> Array: ...
+    def view(self, key: str, verify: bool) -> Array: ...
 
     def file_problems(self) -> Iterator[str]:
         """Faults that reading each tensor would not bring up."""

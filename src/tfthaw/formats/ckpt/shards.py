@@ -16,7 +16,7 @@ import numpy as np
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array
-from tfthaw.errors import FormatError, LimitError, NotFoundError, TfthawError, UnsupportedError
+from tfthaw.errors import FormatError, NotFoundError, TfthawError, UnsupportedError
 from tfthaw.formats import storage
 from tfthaw.formats.ckpt import elements, slices
 from tfthaw.formats.ckpt.bundle import Entry, shard_path
@@ -25,7 +25,7 @@ from tfthaw.formats.wire import Damage, crc32c, masked
 from tfthaw.proto import BundleHeaderProto
 
 # Entries may share bytes, so the slices of a small file could add up to a huge tensor.
-MAX_SHARED_BYTES = 2**26
+MAX_SHARED_BYTES = 2**22
 
 _BYTES_PER_THREAD = 2**21
 _MAX_THREADS = min(4, os.cpu_count() or 1)
@@ -33,13 +33,10 @@ _REMOTE_REQUEST_SIZE = 2**26
 
 
 class Shards:
-    def __init__(
-        self, prefix: Path, header: BundleHeaderProto, verify: bool, variants: Callable[[], list[Entry]]
-    ) -> None:
+    def __init__(self, prefix: Path, header: BundleHeaderProto, variants: Callable[[], list[Entry]]) -> None:
         self._prefix = prefix
         self._count = header.num_shards
         self._big_endian = header.endianness == BundleHeaderProto.BIG
-        self._verify = verify
         self._variants = variants
         self._files: dict[int, tuple[Path, int]] = {}
         self._mappings: WeakValueDictionary[int, mmap] = WeakValueDictionary()
@@ -52,7 +49,7 @@ class Shards:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _mappings=WeakValueDictionary())
 
-    def read(self, key: str, entry: Entry, into: Array | None = None) -> Array:
+    def read(self, key: str, entry: Entry, verify: bool, into: Array | None = None) -> Array:
         """An array that owns its memory. If `into` is given, numbers are read straight into it."""
         path, _ = self._file(entry.shard)
         try:
@@ -61,34 +58,29 @@ class Shards:
             except Damage:
                 if shift := self._shift(entry):
                     self._shifted[key] = shift
-                elif self._verify:
+                elif verify:
                     raise
-                return self._decode(entry._replace(offset=entry.offset - shift), into, self._verify)
+                return self._decode(entry._replace(offset=entry.offset - shift), into, verify)
         except Damage as damage:
             raise damage.within(path, repr(key)) from None
 
-    def assemble(self, key: str, entry: Entry, pieces: list[tuple[slices.Extents, Entry]]) -> Array:
+    def assemble(
+        self, key: str, entry: Entry, pieces: list[tuple[slices.Extents, Entry]], verify: bool
+    ) -> Array:
         """A partitioned variable, put back together."""
         available = sum(self._file(shard)[1] for shard in {piece.shard for _, piece in pieces})
-        if prod(entry.shape) * max(entry.dtype.itemsize, 1) > available:
-            for _, piece in pieces:
-                if piece.offset + piece.size > self._file(piece.shard)[1]:
-                    self.read(key, piece)  # says which file is cut short
-        claimed = max(
-            sum(abs(piece.size) for _, piece in pieces), prod(entry.shape) * (entry.dtype.itemsize or 1)
-        )
-        if claimed > available + MAX_SHARED_BYTES // 8:
-            raise LimitError(
-                f"{key!r} in {self._prefix} claims {claimed:,} bytes, but its files have {available:,}"
-            )
+        least_size = prod(entry.shape) * (entry.dtype.itemsize or 1)
+        claimed = max(least_size, sum(abs(piece.size) for _, piece in pieces))
+        if claimed > available + MAX_SHARED_BYTES:
+            raise Damage(f"it claims {claimed:,} bytes, but its data files have only {available:,}")
         slices.check_tiling([extents for extents, _ in pieces], entry.shape)
         whole = np.empty(entry.shape, entry.dtype.numpy)
         for extents, piece in pieces:
             part = whole[slices.slice_index(extents)]
             if entry.dtype.itemsize and part.flags.c_contiguous:
-                self.read(key, piece, part)
+                self.read(key, piece, verify, part)
             else:
-                part[...] = self.read(key, piece)
+                part[...] = self.read(key, piece, verify)
         return whole
 
     def map(self, entry: Entry) -> Array | None:
@@ -117,7 +109,12 @@ class Shards:
         return np.frombuffer(data, entry.dtype.numpy).reshape(entry.shape)
 
     def problems(self) -> Iterator[str]:
-        """Faults that `read` got around."""
+        """Missing files, even those that hold no tensor, and faults that `read` got around."""
+        for shard in range(self._count):
+            try:
+                self._file(shard)
+            except TfthawError as error:
+                yield str(error)
         for key, shift in self._shifted.items():
             yield (
                 f"{self._prefix}: the offset of {key!r} is {shift} bytes too large, a bug of TensorFlow 1.5. "

@@ -81,7 +81,7 @@ def check_tiling(pieces: Sequence[Extents], shape: tuple[int, ...]) -> None:
         raise Damage(f"its slices hold {covered:,} of {prod(shape):,} elements")
     if len(pieces) < 2 or not covered:
         return
-    # With the right total, they overlap only if they leave a gap. Look for one on the grid of all their edges.
+    # With the right total, they overlap only if they leave a gap. Look for one on the grid of their edges.
     edges = [
         sorted({0, size, *(edge for start, length in axis for edge in (start, start + length))})
         for size, axis in zip(shape, zip(*pieces, strict=True), strict=True)

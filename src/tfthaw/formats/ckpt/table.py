@@ -142,7 +142,7 @@ def _append_block(file: bytearray, entries: list[tuple[bytes, bytes]], interval:
         restarts.append(len(file) - offset)
         run = entries[first : first + interval]
         # One prefix for the whole run saves nearly as much as one for each key, at a fraction of the work.
-        common = len(commonprefix([run[0][0], run[-1][0]]))
+        common = len(commonprefix([run[0][0], run[-1][0]]))  # noqa: RUF071  # these are not paths
         shared = 0
         for key, value in run:
             sizes = (shared, len(key) - shared, len(value))

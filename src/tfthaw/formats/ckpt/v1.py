@@ -78,7 +78,7 @@ class V1Reader:
             listing = None
         if listing is None or not listing.HasField("meta"):
             raise FormatError(
-                f"{file.path} is not a V1 checkpoint. If it is the index of a V2 one, end its name with .index."
+                f"{file.path} is not a V1 checkpoint. If it is a V2 index, end its name with .index."
             )
         for meta in listing.meta.tensor:
             dtype, shape = dtypes.from_number(meta.type), checked_shape(meta.shape)
@@ -104,7 +104,8 @@ class V1Reader:
         extents = () if whole else tuple(piece.extents for piece in pieces)
         return StoredTensor(dtype.name, shape, dtype.itemsize * prod(shape), extents)
 
-    def read(self, key: str) -> Array:
+    def read(self, key: str, verify: bool) -> Array:
+        """The checksums belong to the table, which always verifies them."""
         import numpy as np
 
         dtype, shape, pieces = self._tensors[key]
@@ -126,8 +127,8 @@ class V1Reader:
             whole[slices.slice_index(piece.extents)] = parts.pop()
         return whole
 
-    def view(self, key: str) -> Array:
-        array = self.read(key)
+    def view(self, key: str, verify: bool) -> Array:
+        array = self.read(key, verify)
         array.flags.writeable = False
         return array
 

@@ -1,0 +1,64 @@
+"""A checkpoint's tensors with changes laid over them, read only when they are asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from tfthaw import dtypes
+from tfthaw.dtypes import Array
+from tfthaw.errors import MissingKeyError
+from tfthaw.formats.ckpt.reader import StoredTensor
+from tfthaw.formats.tensors import as_tensor
+
+if TYPE_CHECKING:
+    from tfthaw.formats.checkpoint import Checkpoint
+
+
+class Overlay(Mapping[str, Array]):
+    """`kept` maps keys to the source's keys. `values` are new, and win over those."""
+
+    def __init__(
+        self, source: Checkpoint | None, kept: Mapping[str, str], values: Mapping[str, object]
+    ) -> None:
+        self._source = source
+        self._kept = kept
+        self._values = {key: as_tensor(value) for key, value in values.items()}
+        self._keys = dict.fromkeys(sorted({*kept, *values}))
+
+    def __getitem__(self, key: str) -> Array:
+        if key in self._values:
+            return self._values[key][0]
+        return self._source_of(key)[self._kept[key]]
+
+    def info(self, key: str) -> StoredTensor:
+        """A new value takes over the slices and the quantized dtype of the one it replaces, if they fit."""
+        if key not in self._values:
+            return self._source_of(key).info(self._kept[key])
+        array, dtype = self._values[key]
+        if key in self._kept:
+            old = self._source_of(key).info(self._kept[key])
+            if dtype.itemsize and (old.shape, dtypes.from_name(old.dtype).numpy) == (
+                array.shape,
+                array.dtype,
+            ):
+                return old
+        size = sum(map(len, array.flat)) if dtype is dtypes.string else array.size * dtype.itemsize
+        return StoredTensor(dtype.name, array.shape, size)
+
+    def _source_of(self, key: str) -> Checkpoint:
+        if self._source is None or key not in self._kept:
+            raise MissingKeyError(f"There is no tensor {key!r}")
+        return self._source
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __repr__(self) -> str:
+        return f"<Overlay: {len(self):,} tensors, {len(self._values):,} of them new>"
