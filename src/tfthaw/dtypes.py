@@ -11,7 +11,10 @@ from tfthaw.errors import FormatError, InputError
 if TYPE_CHECKING:
     import numpy as np
 
-Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+    Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+else:
+    Array = Any
+
 Kind: TypeAlias = Literal["float", "complex", "int", "uint", "bool", "string", "opaque"]
 
 REFERENCE_OFFSET = 100

@@ -1,0 +1,136 @@
+"""Turns the parts of one model into functions that share its state."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from tfthaw.compile.custom_ops import custom_signature
+from tfthaw.compile.entry import Emit, Entry, Request, graph_emitter, graph_entry
+from tfthaw.compile.function import Function
+from tfthaw.compile.lowering import Lowering, Scope
+from tfthaw.compile.refusals import obstacles, raise_obstacles
+from tfthaw.dtypes import Array, DType
+from tfthaw.errors import TfthawError
+from tfthaw.graph.bound_model import BoundModel
+from tfthaw.graph.importer import Importer
+from tfthaw.graph.variables import Variable
+from tfthaw.onnx.builder import building, parameter
+from tfthaw.onnx.ir import Block, PartialShape
+from tfthaw.onnx.optimize import optimize
+from tfthaw.onnx.passes import remove_unused
+from tfthaw.runtime.plan import evaluate, prepare
+from tfthaw.runtime.resources import Resources, StoredTable
+from tfthaw.runtime.sessions import CPU, Settings
+
+Parameters = Sequence[tuple[DType, PartialShape]]
+
+
+@dataclass(frozen=True)
+class Lowered:
+    block: Block
+    lowering: Lowering
+
+
+class Compiler:
+    def __init__(self, model: BoundModel) -> None:
+        self.model = model
+        self.resources = Resources(model)
+        self.importer = Importer(model.meta_graph, custom_signature)
+        self._is_initialized = False
+        self._stored_tables: dict[tuple[str, str], StoredTable] = {}
+        self._uninitialized: dict[object, TfthawError] = {}  # what an init op that failed would have set
+
+    def function(
+        self,
+        signature: str | None = None,
+        *,
+        inputs: Sequence[str] | None = None,
+        outputs: Sequence[str] | None = None,
+        threads: int | None = None,
+        providers: Sequence[Any] | None = None,
+    ) -> Function:
+        settings = Settings(threads, tuple(providers or [CPU]))
+        return Function(self, Request.of(signature, inputs, outputs), settings)
+
+    def entry(self, request: Request) -> Entry:
+        with self._naming_the_model():
+            return graph_entry(self.model, self.importer, request)
+
+    def obstacles(self, signature: str) -> list[str]:
+        """Why a signature cannot run; nothing if it can."""
+        try:
+            entry = self.entry(Request(signature))
+            lowered = self._lower(entry.emit, entry.parameters, Settings(), set())
+            if lines := obstacles(lowered.block):
+                return lines
+            self.lower(entry, entry.parameters, Settings(), set())
+        except TfthawError as error:
+            return [str(error).removeprefix(f"{self.model.path}: ")]
+        return []
+
+    def lower(
+        self, entry: Entry, parameters: Parameters, settings: Settings, volatile: set[Variable]
+    ) -> Lowered:
+        """An optimized block that can run. Variables that are not `volatile` or assigned in it are constants."""
+        with self.resources.lock, self._naming_the_model():
+            self._initialize()
+            lowered = self._lower(entry.emit, parameters, settings, volatile)
+            raise_obstacles(lowered.block, entry.subject)
+            for resource in lowered.lowering.used & self._uninitialized.keys():
+                error = self._uninitialized[resource]
+                raise type(error)(*error.args)
+            with building(Block([]), evaluate):
+                optimize(lowered.block)
+            return lowered
+
+    def changed_tables(self) -> dict[str, Array]:
+        """The new contents of the tables that the checkpoint holds, by checkpoint key."""
+        with self.resources.lock:
+            changed = {keys: table for keys, table in self._stored_tables.items() if table.changed}
+            return {
+                k: a for keys, table in changed.items() for k, a in zip(keys, table.export(), strict=True)
+            }
+
+    def _lower(
+        self, emit: Emit, parameters: Parameters, settings: Settings, volatile: set[Variable]
+    ) -> Lowered:
+        while True:
+            lowering = Lowering(self.importer, self.resources, settings, volatile)
+            with building(Block([parameter(*item) for item in parameters]), evaluate) as block:
+                block.outputs = emit(Scope(lowering), block.inputs)
+            wrongly_frozen = {variable for variable in lowering.frozen if variable in lowering.written}
+            if not wrongly_frozen:
+                remove_unused(block)
+                return Lowered(block, lowering)
+            volatile = volatile | wrongly_frozen
+
+    def _initialize(self) -> None:
+        """Do what TensorFlow does on loading: restore the tables, then run the init op."""
+        if self._is_initialized:
+            return
+        model = self.model
+        for node, keys in model.restored_tables.items():
+            emit = graph_emitter(model, self.importer, [], [node], [])
+            (handle,) = self._lower(emit, [], Settings(), set()).block.outputs
+            if handle.array is not None and model.checkpoint is not None:
+                self._stored_tables[keys] = handle.array.item()
+                self._stored_tables[keys].restore(*(model.checkpoint[key] for key in keys))
+        for name in model.init_ops:
+            lowered = self._lower(graph_emitter(model, self.importer, [], [], [name]), [], Settings(), set())
+            try:
+                raise_obstacles(lowered.block, f"{model.path}: the init op '{name}'")
+                prepare(lowered.block, Settings(threads=1))()
+            except TfthawError as error:  # a function that uses none of this may still run
+                self._uninitialized.update(dict.fromkeys(lowered.lowering.used, error))
+        self.resources.volatile.clear()
+        self._is_initialized = True
+
+    @contextmanager
+    def _naming_the_model(self) -> Iterator[None]:
+        try:
+            yield
+        except TfthawError as error:
+            if str(self.model.path) in str(error) or len(error.args) != 1:
+                raise
+            raise type(error)(f"{self.model.path}: {error}") from error

@@ -1,0 +1,134 @@
+"""What a function computes: a signature, or some tensors from some others."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from tfthaw.compile.lowering import Scope
+from tfthaw.dtypes import Array, DType
+from tfthaw.errors import InputError, NotFoundError, UnsupportedError
+from tfthaw.graph.bound_model import BoundModel
+from tfthaw.graph.calls import check_inlining
+from tfthaw.graph.importer import Importer, Shape, split_tensor_name
+from tfthaw.graph.signatures import DEFAULT_SIGNATURE, TensorSpec
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.ir import Value
+from tfthaw.ops.context import stored_as
+
+Emit = Callable[[Scope, Sequence[Value]], list[Value]]
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `Model.compile` that choose what to compute."""
+
+    signature: str | None = None
+    inputs: tuple[str, ...] | None = None
+    outputs: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(
+        cls, signature: str | None, inputs: Sequence[str] | None, outputs: Sequence[str] | None
+    ) -> "Request":
+        def names(given: Sequence[str] | None) -> tuple[str, ...] | None:
+            return None if given is None else (given,) if isinstance(given, str) else tuple(given)
+
+        return cls(signature, names(inputs), names(outputs))
+
+
+@dataclass(frozen=True)
+class Entry:
+    subject: str  # for messages
+    inputs: dict[str, TensorSpec]
+    outputs: dict[str, TensorSpec]
+    parameters: list[tuple[DType, Shape]]  # one for each of the inputs' tensors, in order
+    emit: Emit  # takes a value for each parameter; gives one for each of the outputs' tensors
+    defaults: Mapping[str, Array] = field(default_factory=dict)
+
+
+def graph_emitter(
+    model: BoundModel,
+    importer: Importer,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    targets: Sequence[str],
+) -> Emit:
+    fed = set(map(split_tensor_name, inputs))
+    assets = {name: path for name, path in model.asset_feeds.items() if split_tensor_name(name) not in fed}
+    graph = importer.graph([*inputs, *assets], outputs, targets)
+    check_inlining(graph, importer.function)
+    return lambda scope, values: scope.run(graph, [*values, *map(ox.constant, assets.values())])
+
+
+def graph_entry(model: BoundModel, importer: Importer, request: Request) -> Entry:
+    inputs: Mapping[str, TensorSpec] = {}
+    outputs: Mapping[str, TensorSpec] = {}
+    defaults: Mapping[str, Array] = {}
+    subject = f"{model.path}: the graph"
+    if request.signature is not None or request.outputs is None:
+        name = _signature_name(model, request.signature)
+        signature = model.signatures[name]
+        inputs, outputs, defaults = signature.inputs, signature.outputs, signature.defaults
+        subject = f"{model.path}: the signature '{name}'"
+    if request.outputs is not None:
+        outputs = _chosen(request.outputs, outputs)
+    if request.inputs is not None:
+        inputs = _chosen(request.inputs, inputs)
+
+    # A node without outputs, such as a training step, is run for its effect.
+    targets = {key: s.names[0] for key, s in outputs.items() if not importer.has_outputs(s.names[0])}
+    outputs = {key: spec for key, spec in outputs.items() if key not in targets}
+    fetched = [name for spec in outputs.values() for name in spec.names]
+    if request.inputs is None and request.signature is None and request.outputs is not None:
+        graph = importer.graph(list(model.asset_feeds), fetched, list(targets.values()))
+        needed = [node.name for node in graph.nodes if node.op in ("Placeholder", "PlaceholderV2")]
+        inputs = _chosen([f"{name}:0" for name in needed], {})
+
+    for key, spec in (*inputs.items(), *outputs.items()):
+        if spec.kind == "composite":
+            raise UnsupportedError(
+                f"{subject}: '{key}' is of an extension type. Name its tensors: {spec.names}"
+            )
+    inputs = {key: _typed(spec, importer) for key, spec in inputs.items()}
+    outputs = {key: spec if spec.dtype else _typed(spec, importer) for key, spec in outputs.items()}
+    parameters = []
+    for spec in inputs.values():
+        for name in spec.names:
+            dtype, shape = importer.tensor_type(name)
+            parameters.append((stored_as(dtype), spec.shape if spec.kind == "dense" else shape))
+    fed = [name for spec in inputs.values() for name in spec.names]
+    emit = graph_emitter(model, importer, fed, fetched, list(targets.values()))
+    return Entry(subject, dict(inputs), dict(outputs), parameters, emit, defaults)
+
+
+def _chosen(names: Sequence[str], by_key: Mapping[str, TensorSpec]) -> dict[str, TensorSpec]:
+    return {name: by_key.get(name) or TensorSpec(None, None, "dense", (name,)) for name in names}
+
+
+def _typed(spec: TensorSpec, importer: Importer) -> TensorSpec:
+    """The graph has the last word. Old signatures have an empty shape where they know none."""
+    if spec.kind != "dense":
+        return spec
+    dtype, shape = importer.tensor_type(spec.names[0])
+    return replace(spec, dtype=dtype, shape=(spec.shape or None) if shape is None else shape)
+
+
+def _signature_name(model: BoundModel, wanted: str | None) -> str:
+    names = list(model.signatures)
+    if wanted is None and names:
+        wanted = (
+            names[0]
+            if len(names) == 1
+            else next((n for n in (DEFAULT_SIGNATURE, "default") if n in names), None)
+        )
+        if wanted is None:
+            raise InputError(f"{model.path} has no default signature. Choose one of: {', '.join(names)}")
+    if wanted is None or wanted not in names:
+        advice = (
+            f"It has: {', '.join(names)}"
+            if names
+            else "Name the input and output tensors; `tfthaw show` lists likely ones"
+        )
+        raise NotFoundError(
+            f"{model.path} has no signature{'' if wanted is None else f' {wanted!r}'}. {advice}"
+        )
+    return wanted

@@ -1,0 +1,207 @@
+"""The one loop that calls each node's op function and wires up the results."""
+
+from collections import ChainMap
+from collections.abc import MutableMapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tfthaw import dtypes
+from tfthaw.compile.custom_ops import find_op
+from tfthaw.compile.deferred import defer
+from tfthaw.compile.refusals import refuse, why_missing
+from tfthaw.errors import ExecutionError, FormatError, InputError, LimitError, TfthawError, UnsupportedError
+from tfthaw.graph.calls import MAX_INLINED_NODES
+from tfthaw.graph.importer import Importer
+from tfthaw.graph.nodes import FORWARD, LOOP, Graph, Node, Port
+from tfthaw.graph.variables import Variable
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.builder import current
+from tfthaw.onnx.ir import UNSUPPORTED, NotStaticError, Source, Value
+from tfthaw.ops.context import Context, stored_as
+from tfthaw.ops.registry import Op
+from tfthaw.ops.variables import read_during_run
+from tfthaw.runtime.plan import BAD_ARGUMENTS
+from tfthaw.runtime.resources import Resources
+from tfthaw.runtime.sessions import Settings
+
+# A loop's body is lowered again until its shapes settle, so nested loops multiply the work.
+MAX_LOWERED_NODES = 4 * MAX_INLINED_NODES
+
+
+class Reference(Value):
+    """A TF1 ref tensor: a handle that turns into the variable's value where an op wants a tensor."""
+
+    __slots__ = ()
+
+
+@dataclass
+class Lowering:
+    """What all scopes of one attempt at lowering a graph share."""
+
+    importer: Importer
+    resources: Resources
+    settings: Settings
+    volatile: set[Variable]
+    frozen: dict[Variable, tuple[int, Value]] = field(default_factory=dict)  # read as constants, by version
+    used: set[object] = field(default_factory=set)
+    written: set[object] = field(default_factory=set)
+    node_count: int = 0
+
+
+class Scope:
+    def __init__(
+        self,
+        lowering: Lowering,
+        function_name: str = "",
+        values: MutableMapping[Node, list[Value]] | None = None,
+    ) -> None:
+        self.lowering = lowering
+        self.resources = lowering.resources
+        self.function_name = function_name
+        self._values = {} if values is None else values
+
+    def function(self, name: str) -> Graph:
+        return self.lowering.importer.function(name)
+
+    def call(self, name: str, arguments: Sequence[Value]) -> list[Value]:
+        return Scope(self.lowering, name).run(self.function(name), arguments)
+
+    def run_body(self, body: Graph, arguments: Sequence[Value]) -> list[Value]:
+        """Lower the body of a TF1 loop or branch, which sees the nodes around it."""
+        return Scope(self.lowering, self.function_name, ChainMap({}, self._values)).run(body, arguments)
+
+    def note_use(self, resource: object, *, writes: bool = False) -> None:
+        self.lowering.used.add(resource)
+        if writes:
+            self.lowering.written.add(resource)
+
+    def read(self, variable: Variable) -> Value:
+        lowering = self.lowering
+        if variable in lowering.volatile or variable in lowering.written or not variable.has_value:
+            return read_during_run(variable)
+        if variable not in lowering.frozen:
+            lowering.frozen[variable] = (
+                variable.version,
+                ox.constant(variable.view(), stored_as(variable.dtype)),
+            )
+        return lowering.frozen[variable][1]
+
+    def run(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
+        if len(arguments) != len(graph.inputs):
+            raise FormatError(
+                f"'{self.function_name}' takes {len(graph.inputs)} arguments, not {len(arguments)}"
+            )
+        self.lowering.node_count += len(graph.nodes)
+        if self.lowering.node_count > MAX_LOWERED_NODES:
+            raise LimitError(f"its nested loops take more than {MAX_LOWERED_NODES:,} steps to compile")
+        builder = current()
+        caller = builder.source
+        try:
+            for node, argument in zip(graph.inputs, arguments, strict=True):
+                self._values[node] = [argument]
+            for node in graph.nodes:
+                builder.source = Source(node.op.removeprefix("tfthaw."), node.name)
+                self._values[node] = self._lower(node)
+            return [self._tensor(self._value(port)) for port in graph.outputs]
+        finally:
+            builder.source = caller
+
+    def _value(self, port: Port) -> Value:
+        if port.node not in self._values:
+            raise UnsupportedError(f"node '{port.node.name}' is used outside its branch")
+        outputs = self._values[port.node]
+        if port.output < len(outputs):
+            return outputs[port.output]
+        if outputs and outputs[0].producer and outputs[0].producer.op_type == UNSUPPORTED:
+            return outputs[0]  # the outputs of a custom op cannot be counted
+        raise FormatError(f"{port.node.op} node '{port.node.name}' has no output {port.output}")
+
+    def _tensor(self, value: Value) -> Value:
+        if isinstance(value, Reference):
+            assert value.array is not None
+            return self.read(value.array.item())
+        return value
+
+    def _lower(self, node: Node) -> list[Value]:
+        context = Context(node, self)
+        inputs = self._inputs(node)
+        op = find_op(node.op)
+        if op is None:
+            return refuse(context, inputs, UnsupportedError(why_missing(node.op)))
+        if name := _unhandled_attr(node, op):
+            return refuse(
+                context,
+                inputs,
+                UnsupportedError(f"its attribute {name}={node.attrs[name]!r} is not supported"),
+            )
+        emitted = current().nodes
+        mark = len(emitted)
+        try:
+            outputs = op.lower(context, inputs)
+        except (UnsupportedError, InputError) as error:
+            del emitted[mark:]
+            return refuse(context, inputs, error)
+        except (NotStaticError, ExecutionError, *BAD_ARGUMENTS) as error:
+            # TensorFlow rejects bad arguments only if the node runs, so that is when they are reported.
+            del emitted[mark:]
+            if node.signature is None or node.bodies:
+                raise FormatError(f"{current().source} is invalid: {error}") from error
+            return defer(op, context, inputs, error, self.lowering.settings)
+        if node.signature is not None and any(argument.is_ref for argument in node.signature.outputs):
+            return [_as_reference(value) for value in outputs]
+        return outputs
+
+    def _inputs(self, node: Node) -> list[Any]:
+        """The node's inputs as its op's function takes them."""
+        values = [self._value(port) for port in node.inputs]
+        if node.signature is None or node.op.startswith("tfthaw."):
+            return values if node.op in (FORWARD, LOOP) else [self._tensor(value) for value in values]
+        try:
+            counts = [argument.count(node.attrs) for argument in node.signature.inputs]
+            if any(_is_untyped(value) for value in values):
+                for value, dtype in zip(values, node.signature.input_dtypes(node.attrs), strict=False):
+                    value.dtype = stored_as(dtype) if _is_untyped(value) else value.dtype
+        except TfthawError as error:
+            raise type(error)(f"{current().source}: {error}") from error
+        if sum(counts) != len(values):
+            raise FormatError(f"{current().source} has {len(values)} inputs, where it needs {sum(counts)}")
+        grouped: list[Any] = []
+        start = 0
+        for argument, count in zip(node.signature.inputs, counts, strict=True):
+            group = values[start : start + count]
+            if not argument.is_ref:
+                group = [self._tensor(value) for value in group]
+            grouped.append(group if argument.is_list else group[0])
+            start += count
+        return grouped
+
+
+def _is_untyped(value: Value) -> bool:
+    """Whether it comes from a custom op, and takes its dtype from the op that uses it."""
+    return (
+        value.dtype is dtypes.variant and value.producer is not None and value.producer.op_type == UNSUPPORTED
+    )
+
+
+def _as_reference(value: Value) -> Value:
+    is_variable = (
+        value.dtype is dtypes.resource
+        and value.array is not None
+        and isinstance(value.array.item(), Variable)
+    )
+    return (
+        Reference(value.dtype, (), value.array) if is_variable and not isinstance(value, Reference) else value
+    )
+
+
+def _unhandled_attr(node: Node, op: Op) -> str | None:
+    """An attribute that may change the result, and that the op's function would not see."""
+    signature = node.signature
+    if signature is None or node.op.startswith("tfthaw."):
+        return None
+    for name in node.attrs.keys() - signature.structural_attrs - op.attrs:
+        if name not in signature.defaults or not np.array_equal(node.attrs[name], signature.defaults[name]):
+            return name
+    return None

@@ -1,0 +1,86 @@
+"""Nodes that cannot run. They are lowered to markers, so that one error lists all that outputs depend on."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from tfthaw import dtypes
+from tfthaw.errors import InputError, TfthawError, UnsupportedError
+from tfthaw.graph.op_signatures import standard_signature
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.ir import UNSUPPORTED, Block, Effect, Node, Value, walk
+from tfthaw.ops.context import Context
+from tfthaw.ops.registry import flatten
+
+NODES_NAMED = 3
+
+_PYTHON = "it calls Python code that is not in the file; feed its outputs as inputs instead"
+_FILES = "a model may not touch files outside its folder; feed or fetch the data instead"
+_REASONS = {
+    **dict.fromkeys(("PyFunc", "PyFuncStateless", "EagerPyFunc"), _PYTHON),
+    **dict.fromkeys(
+        ("WriteFile", "MatchingFiles", "Save", "SaveV2", "SaveSlices", "MergeV2Checkpoints"), _FILES
+    ),
+    **dict.fromkeys(("Restore", "RestoreV2", "RestoreSlice", "ImmutableConst"), _FILES),
+    **dict.fromkeys(
+        (
+            "IteratorGetNext",
+            "IteratorGetNextSync",
+            "QueueDequeueV2",
+            "QueueDequeueManyV2",
+            "QueueDequeueUpToV2",
+        ),
+        "it belongs to an input pipeline; feed its outputs as inputs instead",
+    ),
+    "XlaCallModule": "it holds a serialized XLA program; run that with JAX or TensorFlow",
+}
+
+
+def why_missing(op: str) -> str:
+    kind = "it is not implemented" if standard_signature(op) else "it is a custom op"
+    return _REASONS.get(op, f"{kind}; `tfthaw.register_op` can supply it")
+
+
+def refuse(context: Context, inputs: Sequence[Any], error: TfthawError) -> list[Value]:
+    signature = context.node.signature
+    output_dtypes = context.output_dtypes if signature else [dtypes.variant]
+    # Such an op may change state, unless all that it does is hand out a handle.
+    matters = signature is None or (signature.is_stateful and output_dtypes != [dtypes.resource])
+
+    def fail(*arrays: Any) -> None:
+        raise error
+
+    return ox.host(
+        fail,
+        flatten(inputs),
+        [(dtype, None) for dtype in output_dtypes],
+        name=UNSUPPORTED,
+        effect=Effect.WRITES if matters else Effect.READS,
+        attrs={"error": error},
+    )
+
+
+def list_by_op(nodes: Sequence[tuple[Node, str]]) -> list[str]:
+    """One line for each op and reason."""
+    groups: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for node, reason in nodes:
+        groups[node.source.op, reason][node.source.name] = None
+    lines = []
+    for (op, reason), names in sorted(groups.items()):
+        shown = ", ".join(f"'{name}'" for name in list(names)[:NODES_NAMED])
+        more = f" and {len(names) - NODES_NAMED} more" if len(names) > NODES_NAMED else ""
+        lines.append(f"{op} (node {shown}{more}): {reason}")
+    return lines
+
+
+def obstacles(block: Block) -> list[str]:
+    return list_by_op(
+        [(node, str(node.attrs["error"])) for node in walk(block.nodes) if node.op_type == UNSUPPORTED]
+    )
+
+
+def raise_obstacles(block: Block, subject: str) -> None:
+    if lines := obstacles(block):
+        errors = [node.attrs["error"] for node in walk(block.nodes) if node.op_type == UNSUPPORTED]
+        kind = InputError if all(isinstance(error, InputError) for error in errors) else UnsupportedError
+        raise kind("\n  ".join([f"{subject} cannot run:", *lines]))

@@ -1,0 +1,208 @@
+"""From a GraphDef and its functions to graphs that hold only what the outputs need."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from tfthaw.dtypes import DType
+from tfthaw.errors import FormatError, NotFoundError, TfthawError, UnsupportedError
+from tfthaw.formats.attrs import FunctionRef, to_python
+from tfthaw.graph.branches import structure_branches
+from tfthaw.graph.frames import forward_dependencies, structure_frames
+from tfthaw.graph.nodes import ARGUMENT, CALL, Graph, Node, Port, in_order
+from tfthaw.graph.op_signatures import OpSignature, standard_signature
+from tfthaw.proto import FunctionDef, MetaGraphDef, NodeDef
+
+# Up to this producer version, a Placeholder's empty shape means that the shape is unknown.
+LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
+PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
+
+Shape = tuple[int | None, ...] | None
+
+
+def split_tensor_name(name: str) -> tuple[str, int]:
+    node, colon, output = name.rpartition(":")
+    return (node, int(output)) if colon and output.isdecimal() and len(output) < 10 else (name, 0)
+
+
+class Importer:
+    """Decodes the nodes and functions of one meta graph as they are asked for."""
+
+    def __init__(
+        self, meta_graph: MetaGraphDef, custom_signature: Callable[[str], OpSignature | None]
+    ) -> None:
+        self._meta_graph = meta_graph
+        self._custom_signature = custom_signature
+        self._functions: dict[str, Graph] = {}
+
+    @cached_property
+    def node_defs(self) -> dict[str, NodeDef]:
+        return _by_name(self._meta_graph.graph_def.node)
+
+    @cached_property
+    def function_defs(self) -> dict[str, FunctionDef]:
+        return {function.signature.name: function for function in self._meta_graph.graph_def.library.function}
+
+    def graph(self, inputs: Sequence[str], outputs: Sequence[str], targets: Sequence[str] = ()) -> Graph:
+        """The nodes that compute the tensors `outputs` and run `targets` when `inputs` are fed."""
+        fed = {split_tensor_name(name): Node(name, ARGUMENT) for name in inputs}
+        scope = _Scope(self, self.node_defs)
+        for (name, _), argument in fed.items():
+            if name in self.node_defs and self.node_defs[name].op in PLACEHOLDERS:
+                scope.nodes[name] = argument  # a control edge to it must not ask for its value again
+
+        def port(name: str) -> Port:
+            node, output = key = split_tensor_name(name)
+            return Port(fed[key], 0) if key in fed else Port(scope.node(node), output)
+
+        arguments = [fed[split_tensor_name(name)] for name in inputs]
+        roots = [scope.node(split_tensor_name(name)[0]) for name in targets]
+        return scope.complete(Graph(arguments, [port(name) for name in outputs], roots), port)
+
+    def function(self, name: str) -> Graph:
+        if name not in self._functions:
+            if name not in self.function_defs:
+                raise FormatError(f"the graph calls the function '{name}', which it does not hold")
+            self._functions[name] = self._import_function(self.function_defs[name])
+        return self._functions[name]
+
+    def _import_function(self, function: FunctionDef) -> Graph:
+        scope = _Scope(self, _by_name(function.node_def))
+        arguments = {arg.name: Node(arg.name, ARGUMENT) for arg in function.signature.input_arg}
+        scope.nodes.update(arguments)
+
+        def port(text: str) -> Port:
+            name, *output = text.split(":")
+            node = scope.node(name)
+            return Port(node, 0 if name in arguments else _output_index(node, output))
+
+        missing = [arg.name for arg in function.signature.output_arg if arg.name not in function.ret]
+        if missing:
+            raise FormatError(f"function '{function.signature.name}' does not return '{missing[0]}'")
+        outputs = [port(function.ret[arg.name]) for arg in function.signature.output_arg]
+        # TensorFlow runs a function's stateful nodes whether or not anything waits for them.
+        stateful = [name for name, node_def in scope.node_defs.items() if self._is_stateful(node_def.op)]
+        targets = [scope.node(name) for name in (*sorted(function.control_ret.values()), *stateful)]
+        return scope.complete(Graph(list(arguments.values()), outputs, targets), port)
+
+    def _is_stateful(self, op: str) -> bool:
+        signature = self.signature(op)
+        return signature is not None and signature.is_stateful
+
+    def signature(self, op: str) -> OpSignature | None:
+        if signature := standard_signature(op):
+            return signature
+        if op in self.function_defs:
+            return OpSignature.from_op_def(self.function_defs[op].signature)
+        return self._custom_signature(op) or self._listed_signatures.get(op)
+
+    @cached_property
+    def _listed_signatures(self) -> dict[str, OpSignature]:
+        listed = self._meta_graph.meta_info_def.stripped_op_list.op
+        return {op.name: OpSignature.from_op_def(op) for op in listed if not standard_signature(op.name)}
+
+    def decode(self, node_def: NodeDef) -> Node:
+        """The node without its edges."""
+        op, stored = node_def.op, node_def.attr
+        if "." in op:
+            raise FormatError(f"node '{node_def.name}' has an op with the invalid name '{op}'")
+        signature = self.signature(op)
+        attrs: dict[str, Any] = dict(signature.defaults) if signature else {}
+        try:
+            for key in stored:
+                if not key.startswith("_"):
+                    attrs[key] = to_python(stored[key])
+        except TfthawError as error:
+            raise type(error)(f"{op} node '{node_def.name}': {error}") from error
+        if op == "Placeholder" and attrs["shape"] == () and self._predates_scalar_placeholders:
+            attrs["shape"] = None
+        if standard_signature(op) is None and op in self.function_defs:
+            op, attrs = CALL, {"f": FunctionRef(op, attrs)}  # old graphs name the function as the op
+        return Node(node_def.name, op, attrs=attrs, signature=signature)
+
+    @property
+    def _predates_scalar_placeholders(self) -> bool:
+        return self._meta_graph.graph_def.versions.producer <= LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
+
+    def _node_def(self, tensor: str) -> NodeDef:
+        name, _ = split_tensor_name(tensor)
+        if name not in self.node_defs:
+            raise NotFoundError(
+                f"the graph has no node '{name}'. `tfthaw show` lists likely inputs and outputs"
+            )
+        return self.node_defs[name]
+
+    def has_outputs(self, name: str) -> bool:
+        node = self.decode(self._node_def(name))
+        return node.signature is None or bool(node.signature.output_dtypes(node.attrs))
+
+    def tensor_type(self, name: str) -> tuple[DType, Shape]:
+        """The dtype of a tensor, and as much of its shape as the graph states."""
+        node_def, (_, output) = self._node_def(name), split_tensor_name(name)
+        node = self.decode(node_def)
+        if node.signature is None:
+            raise UnsupportedError(f"the dtype of '{name}' is unknown, because {node.op} is a custom op")
+        output_dtypes = node.signature.output_dtypes(node.attrs)
+        if output >= len(output_dtypes):
+            raise NotFoundError(f"there is no tensor '{name}': its node has {len(output_dtypes)} outputs")
+        shapes = to_python(node_def.attr["_output_shapes"]) if "_output_shapes" in node_def.attr else []
+        shape = shapes[output] if isinstance(shapes, list) and output < len(shapes) else None
+        if node.op == "Const":
+            shape = getattr(node.attrs.get("value"), "shape", None)
+        elif node.op in PLACEHOLDERS and node.attrs.get("shape") is not None:
+            shape = node.attrs["shape"]
+        return output_dtypes[output], shape if isinstance(shape, tuple) else None
+
+
+class _Scope:
+    """The nodes of one graph or function, decoded when an edge first leads to them."""
+
+    def __init__(self, importer: Importer, node_defs: Mapping[str, NodeDef]) -> None:
+        self.node_defs = node_defs
+        self.nodes: dict[str, Node] = {}
+        self._importer = importer
+        self._unwired: list[Node] = []
+
+    def node(self, name: str) -> Node:
+        if name not in self.nodes:
+            if name not in self.node_defs:
+                raise NotFoundError(f"the graph has no node '{name}'")
+            self.nodes[name] = self._importer.decode(self.node_defs[name])
+            self._unwired.append(self.nodes[name])
+        return self.nodes[name]
+
+    def complete(self, graph: Graph, port: Callable[[str], Port]) -> Graph:
+        while self._unwired:
+            node = self._unwired.pop()
+            for name in self.node_defs[node.name].input:
+                if name.startswith("^"):
+                    node.controls.append(self.node(name[1:]))
+                else:
+                    node.inputs.append(port(name))
+        # Where edges leave the order open, reads and writes keep the order in which they were written.
+        as_written = [self.nodes[name] for name in self.node_defs if name in self.nodes]
+        graph.nodes = [node for node in in_order(as_written, forward_dependencies) if node.op != ARGUMENT]
+        structure_frames(graph)
+        structure_branches(graph)
+        return graph
+
+
+def _by_name(node_defs: Iterable[NodeDef]) -> dict[str, NodeDef]:
+    found: dict[str, NodeDef] = {}
+    for node_def in node_defs:
+        if found.setdefault(node_def.name, node_def) is not node_def:
+            raise FormatError(f"the graph has two nodes named '{node_def.name}'")
+    return found
+
+
+def _output_index(node: Node, output: list[str]) -> int:
+    """Inside a function, a tensor is spelled `node:argument:position`."""
+    if node.signature is None:
+        return 0  # a custom op, which cannot run
+    if len(output) == 2 and output[1].isdecimal() and len(output[1]) < 10:
+        start = 0
+        for argument in node.signature.outputs:
+            if argument.name == output[0]:
+                return start + int(output[1])
+            start += argument.count(node.attrs)
+    raise FormatError(f"{node.op} node '{node.name}' has no output '{':'.join(output)}'")

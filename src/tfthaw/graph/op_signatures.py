@@ -1,0 +1,106 @@
+"""The arguments, attributes and defaults of each op, which files leave out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from tfthaw import dtypes
+from tfthaw.dtypes import DType
+from tfthaw.errors import FormatError, LimitError
+from tfthaw.formats.attrs import to_python
+from tfthaw.proto import OpDef, OpList
+
+MAX_ARGUMENT_LENGTH = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Argument:
+    """An input or output of an op: one tensor, or a list whose length an attribute gives."""
+
+    name: str
+    dtype: DType | None = None
+    type_attr: str = ""
+    number_attr: str = ""
+    type_list_attr: str = ""
+    is_ref: bool = False
+
+    @property
+    def is_list(self) -> bool:
+        return bool(self.number_attr or self.type_list_attr)
+
+    def count(self, attrs: Mapping[str, Any]) -> int:
+        if self.type_list_attr:
+            return len(_required(attrs, self.type_list_attr, list))
+        count: int = _required(attrs, self.number_attr, int) if self.number_attr else 1
+        if not 0 <= count <= MAX_ARGUMENT_LENGTH:
+            raise LimitError(f"'{self.name}' lists {count} tensors; the limit is {MAX_ARGUMENT_LENGTH}")
+        return count
+
+    def dtypes(self, attrs: Mapping[str, Any]) -> list[DType]:
+        if not self.type_list_attr:
+            return [self.dtype or _required(attrs, self.type_attr, DType)] * self.count(attrs)
+        listed: list[DType] = _required(attrs, self.type_list_attr, list)
+        if not all(isinstance(item, DType) for item in listed):
+            raise FormatError(f"attribute '{self.type_list_attr}' is not a list of types")
+        return listed
+
+
+def _required(attrs: Mapping[str, Any], name: str, kind: type) -> Any:
+    if not isinstance(attrs.get(name), kind):
+        raise FormatError(f"attribute '{name}' is missing or of the wrong kind")
+    return attrs[name]
+
+
+@dataclass(frozen=True)
+class OpSignature:
+    inputs: tuple[Argument, ...]
+    outputs: tuple[Argument, ...]
+    attr_names: frozenset[str]
+    defaults: Mapping[str, Any]
+    is_stateful: bool = False
+
+    @classmethod
+    def from_op_def(cls, op_def: OpDef) -> "OpSignature":
+        attrs = op_def.attr
+        return cls(
+            tuple(map(_argument, op_def.input_arg)),
+            tuple(map(_argument, op_def.output_arg)),
+            frozenset(attr.name for attr in attrs),
+            {attr.name: to_python(attr.default_value) for attr in attrs if attr.HasField("default_value")},
+            op_def.is_stateful,
+        )
+
+    @cached_property
+    def structural_attrs(self) -> set[str]:
+        """The attributes that only state the types and counts of the arguments."""
+        arguments = self.inputs + self.outputs
+        return {name for a in arguments for name in (a.type_attr, a.number_attr, a.type_list_attr) if name}
+
+    def input_dtypes(self, attrs: Mapping[str, Any]) -> list[DType]:
+        return [dtype for argument in self.inputs for dtype in argument.dtypes(attrs)]
+
+    def output_dtypes(self, attrs: Mapping[str, Any]) -> list[DType]:
+        return [dtype for argument in self.outputs for dtype in argument.dtypes(attrs)]
+
+
+def _argument(arg: OpDef.ArgDef) -> Argument:
+    dtype = dtypes.from_number(arg.type) if arg.type else None
+    return Argument(arg.name, dtype, arg.type_attr, arg.number_attr, arg.type_list_attr, arg.is_ref)
+
+
+@cache
+def standard_op_defs() -> dict[str, OpDef]:
+    table = OpList.FromString(Path(__file__).with_suffix(".binpb").read_bytes())
+    return {op_def.name: op_def for op_def in table.op}
+
+
+def standard_signature(op: str) -> OpSignature | None:
+    """The signature of one of TensorFlow's own ops; None for a custom op."""
+    return _standard_signature(op) if op in standard_op_defs() else None
+
+
+@cache
+def _standard_signature(op: str) -> OpSignature:
+    return OpSignature.from_op_def(standard_op_defs()[op])

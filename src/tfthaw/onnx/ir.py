@@ -1,0 +1,184 @@
+"""Values, nodes and blocks: an ONNX graph that may also hold steps for the host."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, NamedTuple, TypeAlias
+
+from tfthaw.dtypes import Array, DType
+
+OPSET = 21
+
+# A size that is not known yet has a name. Equal names mean equal sizes; different names say nothing.
+Dim: TypeAlias = int | str
+Shape: TypeAlias = tuple[Dim, ...] | None
+PartialShape: TypeAlias = Sequence[Dim | None] | None
+Contents: TypeAlias = tuple[Dim | None, ...]
+
+# Nodes of our own. Each has a kernel, like any host step.
+CHECK = "Check"  # inputs: condition, the value to pass on or None, details for the message
+DEFERRED = "Deferred"  # an op that is lowered when it runs; attrs["reason"] says why
+UNSUPPORTED = "Unsupported"  # an op that cannot run; attrs["reason"] says why
+
+_dim_numbers = itertools.count()
+
+
+def new_dim() -> str:
+    return f"?{next(_dim_numbers)}"
+
+
+def named_shape(shape: PartialShape) -> Shape:
+    return None if shape is None else tuple(new_dim() if dim is None else dim for dim in shape)
+
+
+def common_shape(first: Shape, second: Shape) -> Shape:
+    """What is known of a value that has one shape or the other."""
+    if first is None or second is None or len(first) != len(second):
+        return None
+    return tuple(a if a == b else new_dim() for a, b in zip(first, second, strict=True))
+
+
+class NotStaticError(Exception):
+    """An op needs a rank, size or value that only a run reveals. It is then lowered during the run."""
+
+    def __init__(self, value: Value, what: str) -> None:
+        super().__init__(f"the {what} of one of its inputs is known only during a run")
+        self.value = value
+
+
+class Effect(Enum):
+    NONE = 0
+    READS = 1  # depends on state or chance: keeps its place in the order, and is dropped if unused
+    WRITES = 2  # always runs
+
+
+class Source(NamedTuple):
+    """The TensorFlow node that something was lowered from."""
+
+    op: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.op} node '{self.name}'"
+
+
+def _operator(op_type: str, reflected: bool = False) -> Callable[[Value, Any], Value]:
+    def apply(value: Value, other: Any) -> Value:
+        from tfthaw.onnx.builder import emit
+
+        return emit(op_type, other, value) if reflected else emit(op_type, value, other)
+
+    return apply
+
+
+class Value:
+    """A tensor. Its operators emit the ONNX op of that meaning, so `/` truncates integers."""
+
+    __slots__ = ("array", "contents", "dtype", "is_constant", "note", "producer", "shape")
+    __array_ufunc__ = None  # `array + value` comes here too
+
+    def __init__(self, dtype: DType, shape: Shape, array: Array | None = None) -> None:
+        self.dtype = dtype
+        self.shape = shape
+        self.array = array  # of a constant, once it has been computed
+        self.is_constant = array is not None  # the same in every run
+        self.contents: Contents | None = None  # of a short integer vector or scalar that is partly known
+        self.producer: Node | None = None
+        self.note: Any = None  # what the ops of one family know of an opaque value, such as a list
+
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        """The shape, for an op that needs the rank."""
+        if self.shape is None:
+            raise NotStaticError(self, "rank")
+        return self.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.dims)
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype}{'[...]' if self.shape is None else list(self.shape)}>"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a Value has no truth before it is run")
+
+    def __neg__(self) -> Value:
+        from tfthaw.onnx.builder import emit
+
+        return emit("Neg", self)
+
+    def __invert__(self) -> Value:
+        from tfthaw.onnx.builder import emit
+
+        return emit("Not", self)
+
+    __add__, __radd__ = _operator("Add"), _operator("Add", reflected=True)
+    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", reflected=True)
+    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", reflected=True)
+    __matmul__, __rmatmul__ = _operator("MatMul"), _operator("MatMul", reflected=True)
+    __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
+    __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
+    __and__, __or__, __xor__ = _operator("And"), _operator("Or"), _operator("Xor")
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Node:
+    op_type: str  # an ONNX op, or for a host step any name that passes may match on
+    inputs: list[Value | None]
+    outputs: list[Value]
+    source: Source
+    attrs: dict[str, Any] = field(default_factory=dict)
+    bodies: tuple[Block, ...] = ()  # of an If: then, else; of a Loop: its body. They may use outer values.
+    kernel: Callable[..., Any] | None = None  # makes this a host step: arrays in, arrays out
+    export: Callable[..., Any] | None = None  # emits the ONNX form of a host step, for files only
+    effect: Effect = Effect.NONE
+
+    def operands(self) -> Iterator[Value]:
+        """The inputs, and the outer values that the bodies use."""
+        yield from (value for value in self.inputs if value is not None)
+        for body in self.bodies:
+            yield from body.captures()
+
+    def __repr__(self) -> str:
+        return f"{self.outputs} = {self.op_type}{self.inputs} from {self.source}"
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    inputs: list[Value]
+    nodes: list[Node] = field(default_factory=list)
+    outputs: list[Value] = field(default_factory=list)
+
+    def captures(self) -> list[Value]:
+        """The values that the block uses and does not define."""
+        defined = {*self.inputs, *(value for node in self.nodes for value in node.outputs)}
+        used = itertools.chain(*(node.operands() for node in self.nodes), self.outputs)
+        return [value for value in dict.fromkeys(used) if value not in defined]
+
+
+def walk(nodes: Iterable[Node]) -> Iterator[Node]:
+    """The nodes, with all those inside their bodies."""
+    for node in nodes:
+        yield node
+        for body in node.bodies:
+            yield from walk(body.nodes)
+
+
+def producers(values: Iterable[Value], stop: Callable[[Value], bool]) -> list[Node]:
+    """The nodes that compute `values` from those where `stop` holds, each after those that it needs."""
+    ordered: dict[Node, None] = {}
+    stack: list[tuple[Node | None, Iterator[Value]]] = [(None, iter(values))]
+    while stack:
+        for value in stack[-1][1]:
+            if value.producer is not None and value.producer not in ordered and not stop(value):
+                stack.append((value.producer, value.producer.operands()))
+                break
+        else:
+            if (node := stack.pop()[0]) is not None:
+                ordered[node] = None
+    return list(ordered)

@@ -1,0 +1,91 @@
+"""Nodes that need not be emitted, because their result is already at hand."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tfthaw import dtypes
+from tfthaw.onnx.ir import Node, Value
+from tfthaw.onnx.shape_values import MAX_LENGTH, contents, integers, quotient
+
+
+def _constant(array: np.typing.NDArray[np.generic], like: Value) -> Value:
+    return Value(like.dtype, array.shape, array)
+
+
+def simplified(node: Node) -> Value | None:
+    """A value to use in place of the node's output. The node itself may be made simpler too."""
+    (output,) = node.outputs
+    shape = integers(output.shape)
+    if shape is not None:
+        if 0 in shape:  # several of ONNX Runtime's kernels reject empty tensors
+            return _constant(np.empty(shape, output.dtype.numpy), output)
+        if (known := integers(output.contents)) is not None:
+            return _constant(np.array(known, output.dtype.numpy).reshape(shape), output)
+    rule = _RULES.get(node.op_type)
+    return rule(node, next(node.operands()), output) if rule else None
+
+
+def _cast(node: Node, value: Value, output: Value) -> Value | None:
+    if value.dtype is output.dtype:
+        return value
+    # Sizes go from ONNX's int64 to TensorFlow's int32 and back, and lose nothing on the way.
+    earlier = value.producer
+    if earlier is not None and earlier.op_type == "Cast" and value.dtype is dtypes.int32:
+        (origin,) = earlier.operands()
+        if origin.dtype is output.dtype is dtypes.int64 and None not in (value.contents or (None,)):
+            return origin
+    return None
+
+
+def _transpose(node: Node, value: Value, output: Value) -> Value | None:
+    earlier = value.producer
+    if earlier is not None and earlier.op_type == "Transpose":
+        (value,) = earlier.operands()
+        node.inputs = [value]
+        node.attrs = {"perm": tuple(earlier.attrs["perm"][axis] for axis in node.attrs["perm"])}
+    return value if node.attrs["perm"] == tuple(range(len(node.attrs["perm"]))) else None
+
+
+def _same_elements(node: Node, value: Value, output: Value) -> Value | None:
+    """For ops that change the shape alone."""
+    shape = integers(output.shape)
+    if value.array is not None and shape is not None and value.array.size == np.prod(shape):
+        if value.array.flags.c_contiguous or value.array.size <= MAX_LENGTH:
+            return _constant(value.array.reshape(shape), output)
+    return None
+
+
+def _reshape(node: Node, value: Value, output: Value) -> Value | None:
+    wanted = contents(node.inputs[1])
+    if wanted is None or None in wanted or value.shape is None or output.shape is None:
+        return None
+    if value.shape == output.shape:
+        return value
+    unknown = [dim for dim in output.shape if isinstance(dim, str)]
+    if len(unknown) <= 1 and quotient(value.shape, output.shape) == 1:
+        target = np.array([dim if isinstance(dim, int) else -1 for dim in output.shape], np.int64)
+        node.inputs[1] = Value(dtypes.int64, target.shape, target)
+    return _same_elements(node, value, output)
+
+
+def _if_shape_is_kept(node: Node, value: Value, output: Value) -> Value | None:
+    wanted = contents(node.inputs[1])
+    is_known = wanted is not None and value.shape is not None and value.shape == output.shape
+    return value if is_known and wanted == value.shape else None
+
+
+def _concat(node: Node, value: Value, output: Value) -> Value | None:
+    return value if len(node.inputs) == 1 else None
+
+
+_RULES: dict[str, Callable[[Node, Value, Value], Value | None]] = {
+    "Identity": lambda node, value, output: value,
+    "Cast": _cast,
+    "Transpose": _transpose,
+    "Reshape": _reshape,
+    "Squeeze": _same_elements,
+    "Unsqueeze": _same_elements,
+    "Expand": _if_shape_is_kept,
+    "Concat": _concat,
+}

@@ -1,0 +1,1 @@
+"""One function for each TensorFlow op, one module for each family."""

@@ -1,0 +1,152 @@
+"""Finds the function for an op.
+
+An op's function takes the op's inputs in TensorFlow's order, with a list where TensorFlow has one. It names
+the attributes that it needs as keyword-only parameters; one annotated `str` is decoded. It may also name
+`context`. It returns its outputs in order, singly or in lists.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from importlib import import_module
+from typing import Any, TypeVar
+
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.emitter import Effect, PartialShape, Value
+from tfthaw.ops.context import Context
+
+F = TypeVar("F", bound=Callable[..., Any])
+ShapeRule = Callable[..., Sequence[PartialShape]]
+
+# Modules of tfthaw.ops. They load in this order until an op is found, so common ones come first.
+FAMILIES = (
+    "basic",
+    "control",
+    "variables",
+)
+
+
+@dataclass(frozen=True)
+class Op:
+    function: Callable[..., Any]
+    ignored: Collection[str] = ()  # attributes that do not change the result
+
+    @cached_property
+    def keywords(self) -> tuple[str, ...]:
+        code = self.function.__code__
+        return code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+
+    @cached_property
+    def attrs(self) -> frozenset[str]:
+        """The attributes that are accounted for. A node that sets another one is refused."""
+        return frozenset((*self.keywords, *self.ignored))
+
+    def arguments(self, context: Context) -> dict[str, Any]:
+        found = {name: context.attrs[name] for name in self.keywords if name in context.attrs}
+        for name, value in found.items():
+            if isinstance(value, bytes) and self.function.__annotations__.get(name) in (str, "str"):
+                found[name] = value.decode(errors="replace")
+        return {**found, "context": context} if "context" in self.keywords else found
+
+    def lower(self, context: Context, inputs: Sequence[Any]) -> list[Value]:
+        return flatten(self.function(*inputs, **self.arguments(context)))
+
+
+@dataclass(frozen=True)
+class HostOp(Op):
+    shapes: ShapeRule | None = None
+    effect: Effect = Effect.NONE
+    export: Callable[..., Any] | None = None
+
+    def lower(self, context: Context, inputs: Sequence[Any]) -> list[Value]:
+        attrs = self.arguments(context)
+        dtypes = context.output_dtypes
+        shapes = [None] * len(dtypes)
+        if self.shapes is not None:
+            rule = Op(self.shapes)
+            shapes = self.shapes(*inputs, **rule.arguments(context))  # type: ignore[assignment]
+
+        def regrouped(function: Callable[..., Any], keywords: dict[str, Any], *flat: Any) -> Any:
+            items = iter(flat)
+            grouped = [
+                [next(items) for _ in group] if isinstance(group, list) else next(items) for group in inputs
+            ]
+            results = flatten(function(*grouped, **keywords))
+            return results[0] if len(dtypes) == 1 else results
+
+        is_plain = not context.has_list_arguments
+        kernel = partial(self.function, **attrs) if is_plain else partial(regrouped, self.function, attrs)
+        export = self.export and partial(regrouped, self.export, Op(self.export).arguments(context))
+        outputs = list(zip(dtypes, shapes, strict=True))
+        return ox.host(
+            kernel,
+            flatten(inputs),
+            outputs,
+            name=context.op,
+            effect=self.effect,
+            export=export,
+            attrs=context.attrs,
+        )
+
+
+def flatten(items: Any) -> list[Any]:
+    if isinstance(items, list | tuple):
+        return [leaf for item in items for leaf in flatten(item)]
+    return [] if items is None else [items]
+
+
+_OPS: dict[str, Op] = {}
+
+
+def _register(names: Sequence[str], make: Callable[[Any], Op]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for name in names:
+            if name in _OPS:
+                raise ValueError(f"the op {name} has two functions")
+            _OPS[name] = make(function)
+        return function
+
+    return decorate
+
+
+def op(*names: str, ignore: Collection[str] = ()) -> Callable[[F], F]:
+    """Register a function that takes values and emits what computes the op."""
+    return _register(names, partial(Op, ignored=ignore))
+
+
+def host_op(
+    *names: str,
+    ignore: Collection[str] = (),
+    shapes: ShapeRule | None = None,
+    effect: Effect = Effect.NONE,
+    export: Callable[..., Any] | None = None,
+) -> Callable[[F], F]:
+    """Register a function that computes the op on NumPy arrays, between ONNX segments.
+
+    `shapes` and `export` are called like an op's function, with values. The first gives what is known of each
+    output's shape; without it, ops further on are lowered during the run. The second emits an ONNX form
+    for `convert`.
+    """
+    return _register(names, partial(HostOp, ignored=ignore, shapes=shapes, effect=effect, export=export))
+
+
+def same_shape(x: Value, *others: Any) -> list[PartialShape]:
+    """For `shapes`: the one output is shaped like the first input."""
+    return [x.shape]
+
+
+def _load_families() -> Iterator[None]:
+    for family in FAMILIES:
+        import_module(f"tfthaw.ops.{family}")
+        yield
+
+
+def find(name: str) -> Op | None:
+    if name not in _OPS:
+        any(name in _OPS for _ in _load_families())
+    return _OPS.get(name)
+
+
+def all_ops() -> dict[str, Op]:
+    list(_load_families())
+    return dict(_OPS)

@@ -1,0 +1,236 @@
+"""Runs a block: ONNX segments, with host steps between them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from tfthaw import dtypes
+from tfthaw.dtypes import Array, DType
+from tfthaw.errors import ExecutionError, TfthawError
+from tfthaw.onnx.builder import building
+from tfthaw.onnx.ir import CHECK, DEFERRED, Block, Node, Value, producers, walk
+from tfthaw.onnx.legalize import legalize
+from tfthaw.onnx.passes import copy_nodes, remove_unused
+from tfthaw.runtime.schedule import constant_nodes, runs_on_host, schedule, segment_block
+from tfthaw.runtime.segment import Segment
+from tfthaw.runtime.sessions import Settings
+
+Run = Callable[..., Sequence[Array]]
+
+# What NumPy and its kin raise for arguments that TensorFlow's kernel would reject.
+BAD_ARGUMENTS = (ValueError, IndexError, KeyError, TypeError, ArithmeticError, AttributeError, MemoryError)
+
+
+def prepare(block: Block, settings: Settings) -> Run:
+    """The block as a function from input arrays to output arrays that the caller owns."""
+    with building(Block([]), evaluate):
+        legalize(block)
+    remove_unused(block)
+    return Plan(block, settings).entry()
+
+
+def evaluate(values: Sequence[Value]) -> None:
+    """Compute constant values, the way that a run would."""
+    missing = [value for value in dict.fromkeys(values) if value.array is None]
+    if not missing:
+        return
+    copies: dict[Value, Value] = {}
+    nodes = copy_nodes(producers(missing, lambda value: value.array is not None), copies)
+    block = Block([], nodes, [copies[value] for value in missing])
+    with building(Block([]), evaluate):
+        legalize(block)
+    remove_unused(block)
+    for node in block.nodes:
+        for value in node.outputs:
+            value.is_constant = value.array is not None
+    for value, array in zip(missing, Plan(block, Settings(optimize=False)).entry()(), strict=True):
+        value.array, value.shape = array, array.shape
+
+
+@dataclass(slots=True)
+class _Step:
+    run: Run
+    inputs: list[int]
+    outputs: list[int]
+    finished: list[int]  # slots that no later step reads
+
+
+class Plan:
+    def __init__(
+        self, block: Block, settings: Settings, host_checks: bool = False, nested: bool = False
+    ) -> None:
+        self._settings, self._host_checks = settings, host_checks
+        items = schedule(block, host_checks)
+        _precompute(block, items)
+        is_alone = len(items) == 1 and not nested
+        needed = set(block.outputs)
+        parts: list[tuple[Run, Sequence[Value | None], list[Value]]] = []
+        for item in reversed(items):
+            if isinstance(item, Node):
+                inputs = [*item.inputs, *_variable_captures(item)]
+                parts.append((self._host_step(item), inputs, item.outputs))
+            else:
+                segment = segment_block(item, needed)
+                parts.append((self._segment_step(segment, is_alone), segment.inputs, segment.outputs))
+            needed.update(value for value in parts[-1][1] if value is not None)
+        parts.reverse()
+
+        slots: dict[Value | None, int] = {value: slot for slot, value in enumerate(block.inputs)}
+
+        def slots_of(values: Sequence[Value | None]) -> list[int]:
+            return [slots.setdefault(value, len(slots)) for value in values]
+
+        self._steps = [_Step(run, slots_of(inputs), slots_of(outputs), []) for run, inputs, outputs in parts]
+        self._outputs = slots_of(block.outputs)
+        self._constants = [None if value is None else value.array for value in slots][len(block.inputs) :]
+        last_user = {slot: step for step in self._steps for slot in step.inputs + step.outputs}
+        for slot in last_user.keys() - set(self._outputs):
+            last_user[slot].finished.append(slot)
+        # Anything else may be a view of an input, a variable or a constant, or be returned twice.
+        fresh = {v for item in items if isinstance(item, list) for node in item for v in node.outputs}
+        self._is_owned = []
+        for value in block.outputs:
+            self._is_owned.append(value in fresh)
+            fresh.discard(value)
+        self._input_count = len(block.inputs)
+
+    def entry(self) -> Run:
+        """The plan as callers from outside use it."""
+        if len(self._steps) == 1 and all(self._is_owned):
+            (step,) = self._steps
+            if step.inputs == [*range(self._input_count)] and step.outputs == self._outputs:
+                return step.run
+        return self._run_for_caller
+
+    def _run_for_caller(self, *arrays: Array) -> list[Array]:
+        with np.errstate(all="ignore"):
+            results = self(*arrays)
+        return [
+            array if owned else array.copy() for array, owned in zip(results, self._is_owned, strict=True)
+        ]
+
+    def __call__(self, *arrays: Array) -> list[Array]:
+        slots: list[Any] = [*arrays, *self._constants]
+        for step in self._steps:
+            for slot, array in zip(step.outputs, step.run(*[slots[i] for i in step.inputs]), strict=True):
+                slots[slot] = array
+            for slot in step.finished:
+                slots[slot] = None
+        return [slots[slot] for slot in self._outputs]
+
+    def _segment_step(self, block: Block, is_alone: bool) -> Run:
+        segment = Segment(block, self._settings, is_alone)
+        if not any(node.op_type == CHECK for node in walk(block.nodes)):
+            return segment
+        # Inside ONNX Runtime a check can only fail. A segment is pure, so the host repeats it for the message.
+        explain = cache(partial(Plan, block, replace(self._settings, optimize=False), host_checks=True))
+
+        def run(*arrays: Array) -> Sequence[Array]:
+            try:
+                return segment(*arrays)
+            except ExecutionError as error:
+                try:
+                    explain()(*arrays)
+                except ExecutionError as explained:
+                    raise explained from None
+                raise error
+
+        return run
+
+    def _host_step(self, node: Node) -> Run:
+        if not node.bodies:
+            return _kernel_step(node)
+        captures = _variable_captures(node)
+        plans = [
+            # Built on first use: the constants of a branch that is never taken need not be valid.
+            cache(
+                partial(
+                    Plan,
+                    Block([*body.inputs, *captures], body.nodes, body.outputs),
+                    self._settings,
+                    self._host_checks,
+                    nested=True,
+                )
+            )
+            for body in node.bodies
+        ]
+        if node.op_type == "If":
+            return lambda condition, *captured: plans[0 if condition.item() else 1]()(*captured)
+        return partial(_run_loop, node, plans[0])
+
+
+def _variable_captures(node: Node) -> list[Value]:
+    captures = (value for body in node.bodies for value in body.captures())
+    return [value for value in dict.fromkeys(captures) if not value.is_constant]
+
+
+def _precompute(block: Block, items: list[Node | list[Node]]) -> None:
+    """Evaluate the constants that the host needs or makes. The others are left to ONNX Runtime."""
+    wanted = [*block.outputs]
+    for item in items:
+        if isinstance(item, Node):
+            wanted += [value for value in item.inputs if value is not None]
+        else:
+            made_by_host = (node for node in constant_nodes(item) if runs_on_host(node, host_checks=True))
+            wanted += [value for node in made_by_host for value in node.outputs]
+    evaluate([value for value in wanted if value.is_constant])
+
+
+def _run_loop(
+    node: Node, plan: Callable[[], Plan], limit: Any, condition: Any, *arrays: Array
+) -> list[Array]:
+    count = len(node.inputs) - 2
+    carried, captured = list(arrays[:count]), arrays[count:]
+    scanned = []
+    iteration = 0
+    while (condition is None or condition) and (limit is None or iteration < limit):
+        condition, *results = plan()(np.array(iteration, np.int64), np.array(True), *carried, *captured)
+        carried = results[:count]
+        if len(results) > count:
+            scanned.append(results[count:])
+        iteration += 1
+    for position, output in enumerate(node.outputs[count:]):
+        rows = [results[position] for results in scanned]
+        if len({row.shape for row in rows}) > 1:
+            raise ExecutionError(f"{node.source}: the values of its iterations differ in shape")
+        sizes = [dim if isinstance(dim, int) else 0 for dim in (output.shape or ())[1:]]
+        carried.append(np.stack(rows) if rows else np.empty((0, *sizes), output.dtype.numpy))
+    return carried
+
+
+def _kernel_step(node: Node) -> Run:
+    kernel, source = node.kernel, node.source
+    assert kernel is not None
+    wanted = [(value.dtype, value.dtype.numpy) for value in node.outputs]
+    names_itself = node.op_type == DEFERRED
+
+    def run(*arrays: Array) -> Sequence[Array]:
+        try:
+            results = kernel(*arrays)
+            if not wanted:
+                return ()
+            return [
+                result if type(result) is np.ndarray and result.dtype == numpy else _as_array(result, dtype)
+                for result, (dtype, numpy) in zip(
+                    [results] if len(wanted) == 1 else results, wanted, strict=True
+                )
+            ]
+        except TfthawError as error:
+            if names_itself:
+                raise
+            raise type(error)(f"{source}: {error}") from error
+        except BAD_ARGUMENTS as error:
+            raise ExecutionError(f"{source}: {error}") from error
+
+    return run
+
+
+def _as_array(result: Any, dtype: DType) -> Array:
+    if dtype.kind == "opaque" and not isinstance(result, np.ndarray):
+        array = np.empty((), object)
+        array[()] = result
+        return array
+    return np.asarray(result, object) if dtype is dtypes.string else np.asarray(result).astype(dtype.numpy)

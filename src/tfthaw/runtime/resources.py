@@ -1,0 +1,35 @@
+"""The variables and tables that all functions of one model share."""
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, Protocol, TypeVar
+
+from tfthaw.dtypes import Array
+from tfthaw.graph.bound_model import BoundModel
+from tfthaw.graph.variables import Variable
+
+T = TypeVar("T")
+
+
+class StoredTable(Protocol):
+    """A table that a checkpoint holds."""
+
+    changed: bool  # since it was restored
+
+    def restore(self, keys: Array, values: Array) -> None: ...
+
+    def export(self) -> tuple[Array, Array]: ...
+
+
+class Resources:
+    def __init__(self, model: BoundModel) -> None:
+        self.model = model
+        self.lock = threading.RLock()  # held while compiling, and during a call that touches state
+        self.volatile: set[Variable] = set()  # variables that graphs assign, so they are no constants
+        self._items: dict[Hashable, Any] = {}
+
+    def shared(self, key: Hashable, create: Callable[[], T]) -> T:
+        if key not in self._items:
+            self._items.setdefault(key, create())
+        item: T = self._items[key]
+        return item

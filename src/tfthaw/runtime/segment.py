@@ -1,0 +1,161 @@
+"""A run of ONNX nodes, as one ONNX Runtime session."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from tfthaw import dtypes
+from tfthaw.dtypes import Array, DType
+from tfthaw.errors import ExecutionError, UnsupportedError
+from tfthaw.onnx.ir import CHECK, Block, Node, Source, Value, walk
+from tfthaw.onnx.serialize import Serializer
+from tfthaw.runtime import sessions
+
+# ONNX Runtime has no use for these elements, or would mangle them. It moves their positions in a pool
+# around instead, as int64. Position 0 holds the dtype's zero, so padding works too.
+POOLED = frozenset(
+    {dtypes.string, dtypes.complex64, dtypes.complex128, dtypes.resource, dtypes.variant, *dtypes.NARROW}
+)
+# Threads pay off only in a segment with one of these, or in one that is the whole model.
+_HEAVY_OPS = frozenset(
+    {
+        "MatMul",
+        "Gemm",
+        "Einsum",
+        "Conv",
+        "ConvTranspose",
+        "LSTM",
+        "GRU",
+        "RNN",
+        "MaxPool",
+        "AveragePool",
+        "Resize",
+    }
+)
+
+
+class _RunSerializer(Serializer):
+    def __init__(self) -> None:
+        super().__init__(self._refer_to)
+        self.weights: dict[str, Array] = {}
+        self.pools: dict[DType, list[Array]] = {}
+
+    def _refer_to(self, tensor: onnx.TensorProto, array: Array) -> None:
+        location = f"weights{len(self.weights)}"
+        self.weights[location] = array
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value=location)
+        tensor.external_data.add(key="length", value=str(array.nbytes))
+
+    def pool(self, dtype: DType) -> list[Array]:
+        return self.pools.setdefault(dtype, [np.array([b"" if dtype is dtypes.string else 0], dtype.numpy)])
+
+    def element_type(self, dtype: DType) -> int:
+        return dtypes.int64.onnx if dtype in POOLED else dtype.onnx
+
+    def stored_array(self, value: Value) -> Array:
+        array = super().stored_array(value)
+        return _add_to_pool(self.pool(value.dtype), array) if value.dtype in POOLED else array
+
+    def write_node(self, graph: onnx.GraphProto, node: Node) -> None:
+        if node.op_type != CHECK:
+            return super().write_node(graph, node)
+        # ONNX has no assertion, but a Gather fails on index 1 of one element.
+        steps = [self.name(node.inputs[0]), *(self.unique(node.source.name) for _ in range(3))]
+        self.add(graph, "Not", node.source, [steps[0]], [steps[1]])
+        cast = self.add(graph, "Cast", node.source, [steps[1]], [steps[2]])
+        cast.attribute.append(onnx.helper.make_attribute("to", onnx.TensorProto.INT32))
+        one_element = self.name(Value(dtypes.uint8, (1,), np.zeros(1, np.uint8)))
+        self.add(graph, "Gather", node.source, [one_element, steps[2]], [steps[3]])
+        for value in node.outputs:
+            self.alias(value, self.name(node.inputs[1]))
+        return None
+
+
+def _add_to_pool(pool: list[Array], array: Array) -> Array:
+    start = sum(map(len, pool))
+    pool.append(array.reshape(-1))
+    return np.arange(start, start + array.size, dtype=np.int64).reshape(array.shape)
+
+
+def _through_float32(block: Block) -> Block:
+    """ONNX Runtime's Python API cannot pass bfloat16, which float32 holds exactly."""
+
+    def cast(value: Value, result: Value) -> Node:
+        return Node("Cast", [value], [result], Source("Cast", "bfloat16"), {"to": result.dtype})
+
+    wide = {
+        v: Value(dtypes.float32, v.shape) for v in block.inputs + block.outputs if v.dtype is dtypes.bfloat16
+    }
+    before = [cast(wide[value], value) for value in block.inputs if value in wide]
+    after = [cast(value, wide[value]) for value in block.outputs if value in wide]
+    inputs, outputs = ([wide.get(value, value) for value in side] for side in (block.inputs, block.outputs))
+    return Block(inputs, before + block.nodes + after, outputs)
+
+
+class Segment:
+    def __init__(self, block: Block, settings: sessions.Settings, is_alone: bool) -> None:
+        self._has_outputs = bool(block.outputs)
+        if not block.outputs:  # it runs for its checks alone, but a session needs an output
+            block = Block(block.inputs, block.nodes, [Value(dtypes.bool_, (), np.array(True))])
+        self._input_names = [f"input{position}" for position in range(len(block.inputs))]
+        self._output_names = [f"output{position}" for position in range(len(block.outputs))]
+        self._input_dtypes = [value.dtype for value in block.inputs]
+        self._output_dtypes = [value.dtype for value in block.outputs]
+        ends = {*self._input_dtypes, *self._output_dtypes}
+        self._converts = dtypes.bfloat16 in ends or not ends.isdisjoint(POOLED)
+
+        serializer = _RunSerializer()
+        model = serializer.write(_through_float32(block), self._input_names, self._output_names)
+        self._pools = {dtype: np.concatenate(serializer.pool(dtype)) for dtype in ends & POOLED}
+        self._sources = serializer.sources
+        self._weights = serializer.weights
+        op_types = {node.op_type for node in walk(block.nodes)}
+        self._has_loop = "Loop" in op_types
+        is_light = not (is_alone and block.inputs) and op_types.isdisjoint(_HEAVY_OPS)
+        try:
+            self._session = sessions.create_session(
+                model.SerializeToString(), self._weights, settings, is_light=is_light, is_alone=is_alone
+            )
+        except sessions.ERRORS as error:
+            raise UnsupportedError(f"ONNX Runtime cannot load {self._explain(error)}") from error
+
+    def __call__(self, *arrays: Array) -> Sequence[Array]:
+        results = self._run_converted(arrays) if self._converts else self._run(arrays)
+        return results if self._has_outputs else ()
+
+    def _run_converted(self, arrays: Sequence[Array]) -> Sequence[Array]:
+        pools = {dtype: [constants] for dtype, constants in self._pools.items()}
+        feeds = [
+            _add_to_pool(pools[dtype], array) if dtype in pools
+            else array.astype(np.float32) if dtype is dtypes.bfloat16
+            else array
+            for array, dtype in zip(arrays, self._input_dtypes, strict=True)
+        ]  # fmt: skip
+        joined = {dtype: np.concatenate(parts) for dtype, parts in pools.items()}
+        return [
+            joined[dtype][array.reshape(-1)].reshape(array.shape) if dtype in joined
+            else array.astype(dtype.numpy, copy=False)
+            for array, dtype in zip(self._run(feeds), self._output_dtypes, strict=True)
+        ]  # fmt: skip
+
+    def _run(self, arrays: Sequence[Array]) -> Any:
+        feeds = dict(zip(self._input_names, arrays, strict=True))
+        try:
+            if self._has_loop:
+                return sessions.run_interruptibly(self._session, self._output_names, feeds)
+            return self._session.run(self._output_names, feeds)
+        except sessions.ERRORS as error:
+            raise ExecutionError(self._explain(error)) from error
+
+    def _explain(self, error: Exception) -> str:
+        """ONNX Runtime's message, with the TensorFlow node in place of its own names and source lines."""
+        text = str(error)
+        names = re.findall(r"(?:Name:|name )'(.*?)'|Node \((.*?)\)", text)
+        sources = [self._sources[name] for pair in names for name in pair if name in self._sources]
+        reason = re.sub(r"^.*(Status Message: |\[ONNXRuntimeError\] : \d+ : \w+ : )", "", text, flags=re.S)
+        reason = re.sub(r"^.*was false\. *(?=\w)", "", reason, flags=re.S).strip()
+        return f"{sources[-1] if sources else 'the graph'}: {reason}"

@@ -1,0 +1,88 @@
+"""Creates ONNX Runtime sessions, and keeps their runs open to Ctrl-C."""
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
+
+import onnxruntime as ort
+from onnxruntime.capi import onnxruntime_pybind11_state as ort_state
+
+from tfthaw.dtypes import Array
+from tfthaw.errors import InputError
+
+Session = ort.InferenceSession
+Provider = str | tuple[str, dict[str, Any]]
+
+ERRORS = (
+    ort_state.Fail,
+    ort_state.InvalidArgument,
+    ort_state.InvalidGraph,
+    ort_state.NotImplemented,
+    ort_state.RuntimeException,
+    RuntimeError,
+)
+CPU = "CPUExecutionProvider"
+_LOG_NOTHING = 4  # every failure is raised, so the log would only repeat it
+
+
+@dataclass(frozen=True)
+class Settings:
+    threads: int | None = None  # None: one for each core that this process may use
+    providers: tuple[Provider, ...] = (CPU,)
+    optimize: bool = True
+
+    def __post_init__(self) -> None:
+        if self.threads is not None and self.threads < 1:
+            raise InputError(f"threads must be at least 1, not {self.threads}")
+        for provider in self.providers:
+            name = provider if isinstance(provider, str) else provider[0]
+            if name != CPU and name not in (available := ort.get_available_providers()):
+                raise InputError(
+                    f"ONNX Runtime has no provider {name!r} here. It has: {', '.join(available)}"
+                )
+
+
+def _default_threads() -> int:
+    """0 lets ONNX Runtime take every physical core, which is too many where affinity allows fewer."""
+    if hasattr(os, "sched_getaffinity") and (allowed := len(os.sched_getaffinity(0))) != os.cpu_count():
+        return allowed
+    return 0
+
+
+def create_session(
+    model: bytes, weights: Mapping[str, Array], settings: Settings, *, is_light: bool, is_alone: bool
+) -> Session:
+    """`weights` are the model's external files. The session points into them, so they must outlive it."""
+    options = ort.SessionOptions()
+    options.log_severity_level = _LOG_NOTHING
+    options.intra_op_num_threads = 1 if is_light else settings.threads or _default_threads()
+    if not is_alone:  # idle threads would spin on the cores that the next step needs
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+    if not settings.optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if weights:
+        buffers = [array.reshape(-1).view("uint8") for array in weights.values()]
+        options.add_external_initializers_from_files_in_memory([*weights], buffers, [*map(len, buffers)])
+        options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
+    return Session(model, options, providers=settings.providers, enable_fallback=False)
+
+
+_worker: dict[int, ThreadPoolExecutor] = {}  # by process, since threads do not survive a fork
+
+
+def run_interruptibly(session: Session, names: Sequence[str], feeds: Mapping[str, Array]) -> Any:
+    """For a graph with a loop. Python handles signals on the main thread, and only while it runs Python."""
+    if threading.current_thread() is not threading.main_thread():
+        return session.run(names, feeds)
+    if os.getpid() not in _worker:
+        _worker[os.getpid()] = ThreadPoolExecutor(1, "tfthaw-loop")
+    options = ort.RunOptions()
+    try:
+        return _worker[os.getpid()].submit(session.run, names, feeds, options).result()
+    finally:
+        options.terminate = True
