@@ -34,7 +34,7 @@ TOLERANCE = {
 
 
 def sample(dtype, *shape, seed=0, extremes=False):
-    """Seeded values of both signs. With `extremes`, NaN, infinities, zeros or integer limits are among them."""
+    """Seeded values of both signs. `extremes` adds NaN, infinities, zeros or integer limits."""
     rng = np.random.default_rng([seed, *shape])
     if dtype == "string":
         words = np.array([b"", b"a", b"word", b"two words", "é√".encode(), b"\xff\x00\xfe"], object)

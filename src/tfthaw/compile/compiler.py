@@ -72,7 +72,7 @@ class Compiler:
     def lower(
         self, entry: Entry, parameters: Parameters, settings: Settings, volatile: set[Variable]
     ) -> Lowered:
-        """An optimized block that can run. Variables that are not `volatile` or assigned in it are constants."""
+        """An optimized block that can run. Variables are constants, unless `volatile` or assigned in it."""
         with self.resources.lock, self._naming_the_model():
             self._initialize()
             lowered = self._lower(entry.emit, parameters, settings, volatile)

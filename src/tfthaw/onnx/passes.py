@@ -103,7 +103,7 @@ def _sweep(block: Block, live: set[Value | Node]) -> None:
 
 
 def copy_nodes(nodes: Sequence[Node], copies: dict[Value, Value]) -> list[Node]:
-    """Copies that a pass may change freely. `copies` maps values to their stand-ins, and gains the new ones."""
+    """Copies that a pass may change. `copies` maps values to their stand-ins, and gains the new ones."""
 
     def fresh(value: Value) -> Value:
         copy = copies[value] = Value(value.dtype, value.shape)

@@ -1,5 +1,6 @@
 """Nodes that need not be emitted, because their result is already at hand."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -50,10 +51,10 @@ def _transpose(node: Node, value: Value, output: Value) -> Value | None:
 def _same_elements(node: Node, value: Value, output: Value) -> Value | None:
     """For ops that change the shape alone."""
     shape = integers(output.shape)
-    if value.array is not None and shape is not None and value.array.size == np.prod(shape):
-        if value.array.flags.c_contiguous or value.array.size <= MAX_LENGTH:
-            return _constant(value.array.reshape(shape), output)
-    return None
+    if value.array is None or shape is None or value.array.size != math.prod(shape):
+        return None
+    is_cheap = value.array.flags.c_contiguous or value.array.size <= MAX_LENGTH
+    return _constant(value.array.reshape(shape), output) if is_cheap else None
 
 
 def _reshape(node: Node, value: Value, output: Value) -> Value | None:

@@ -125,7 +125,7 @@ class Plan:
         segment = Segment(block, self._settings, is_alone)
         if not any(node.op_type == CHECK for node in walk(block.nodes)):
             return segment
-        # Inside ONNX Runtime a check can only fail. A segment is pure, so the host repeats it for the message.
+        # In ONNX Runtime a check can only fail. A segment is pure, so the host repeats it for the message.
         explain = cache(partial(Plan, block, replace(self._settings, optimize=False), host_checks=True))
 
         def run(*arrays: Array) -> Sequence[Array]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,9 @@ class _RunSerializer(Serializer):
         return _add_to_pool(self.pool(value.dtype), array) if value.dtype in POOLED else array
 
     def write_node(self, graph: onnx.GraphProto, node: Node) -> None:
+        if node.bodies and not node.outputs:
+            bodies = tuple(map(_with_token_output, node.bodies))
+            node = replace(node, bodies=bodies, outputs=[Value(dtypes.bool_, None)])
         if node.op_type != CHECK:
             return super().write_node(graph, node)
         # ONNX has no assertion, but a Gather fails on index 1 of one element.
@@ -73,6 +77,11 @@ class _RunSerializer(Serializer):
         for value in node.outputs:
             self.alias(value, self.name(node.inputs[1]))
         return None
+
+
+def _with_token_output(block: Block) -> Block:
+    """ONNX wants an output also of a graph that runs for its checks alone."""
+    return Block(block.inputs, block.nodes, [*block.outputs, Value(dtypes.bool_, (), np.array(True))])
 
 
 def _add_to_pool(pool: list[Array], array: Array) -> Array:
@@ -99,8 +108,7 @@ def _through_float32(block: Block) -> Block:
 class Segment:
     def __init__(self, block: Block, settings: sessions.Settings, is_alone: bool) -> None:
         self._has_outputs = bool(block.outputs)
-        if not block.outputs:  # it runs for its checks alone, but a session needs an output
-            block = Block(block.inputs, block.nodes, [Value(dtypes.bool_, (), np.array(True))])
+        block = block if block.outputs else _with_token_output(block)
         self._input_names = [f"input{position}" for position in range(len(block.inputs))]
         self._output_names = [f"output{position}" for position in range(len(block.outputs))]
         self._input_dtypes = [value.dtype for value in block.inputs]
