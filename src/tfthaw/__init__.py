@@ -21,9 +21,16 @@ if TYPE_CHECKING:
     from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
     from tfthaw.formats.ckpt.object_builder import ObjectGraphBuilder
     from tfthaw.formats.ckpt.writer import save_checkpoint
+    from tfthaw.inspect.difference import diff
+    from tfthaw.inspect.summary import summarize
+    from tfthaw.inspect.verification import VerificationError, verify
 
 # Each name loads on first use, so that a job pays only for the libraries that it needs.
 _HOMES: dict[str, str] = {
+    "diff": "tfthaw.inspect.difference",
+    "summarize": "tfthaw.inspect.summary",
+    "verify": "tfthaw.inspect.verification",
+    "VerificationError": "tfthaw.inspect.verification",
     "ObjectGraphBuilder": "tfthaw.formats.ckpt.object_builder",
     "save_checkpoint": "tfthaw.formats.ckpt.writer",
     "Model": "tfthaw.api.model",
@@ -45,10 +52,14 @@ __all__ = [
     "ObjectGraphBuilder",
     "TfthawError",
     "UnsupportedError",
+    "VerificationError",
     "WriteError",
+    "diff",
     "load",
     "load_checkpoint",
     "save_checkpoint",
+    "summarize",
+    "verify",
 ]
 
 

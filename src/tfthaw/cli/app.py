@@ -17,7 +17,9 @@ from tfthaw.errors import TfthawError
 # tfthaw.cli.NAME holds the function NAME. Its docstring is its help, and ends with "Examples:".
 # It imports what it needs inside the function, so that `tfthaw --help` stays quick.
 COMMANDS: list[str] = [
-    # in the order of the help
+    "show",
+    "verify",
+    "diff",
 ]
 
 _FAILURE_STATUS = {"diff": 2}  # as in diff(1), where 1 means "they differ"

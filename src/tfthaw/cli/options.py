@@ -21,6 +21,7 @@ Outputs = Annotated[
     typer.Option("--outputs", metavar="C:0,D:0", help="Tensors to compute, in place of a signature."),
 ]
 Force = Annotated[bool, typer.Option("--force", "-f", help="Replace the target if it exists.")]
+All = Annotated[bool, typer.Option("--all", "-a", help="List everything, however long.")]
 Json = Annotated[bool, typer.Option("--json", help="Print everything as JSON.")]
 
 

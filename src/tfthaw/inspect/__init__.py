@@ -1,0 +1,1 @@
+"""Look inside a model or checkpoint: summarize it, verify it, or compare two."""

@@ -1,0 +1,173 @@
+"""The summary of one meta graph."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NotRequired, TypedDict
+
+from tfthaw.formats import storage
+from tfthaw.formats.tensors import to_array
+from tfthaw.graph.assets import Asset
+from tfthaw.graph.bound_model import BoundModel
+from tfthaw.graph.signatures import TensorSpec
+from tfthaw.inspect.endpoints import Endpoint, likely_endpoints
+from tfthaw.inspect.graph_walk import bodies, constants, count_ops, full_name
+from tfthaw.inspect.hazards import Hazard, find_hazards
+from tfthaw.inspect.object_tree import ObjectRow, matching_objects, model_tree
+from tfthaw.inspect.tensors import Shape, TensorRow, constant_row, variable_row
+
+if TYPE_CHECKING:
+    from tfthaw.inspect.summary import Request
+
+
+class SpecSummary(TypedDict):
+    dtype: str | None
+    shape: Shape
+    kind: str
+    tensors: tuple[str, ...]
+
+
+class SignatureSummary(TypedDict):
+    method: str
+    inputs: dict[str, SpecSummary]
+    outputs: dict[str, SpecSummary]
+    runs: bool
+    obstacles: list[str]
+
+
+class AssetSummary(TypedDict):
+    filename: str
+    tensor: str
+    bytes: int | None  # None if the file is missing, or its name leads out of the folder
+
+
+class NodeSummary(TypedDict):
+    name: str
+    op: str
+    inputs: list[str]
+
+
+class MetaGraphSummary(TypedDict):
+    tags: list[str]
+    tensorflow_version: str
+    producer: int
+    node_count: int
+    function_count: int
+    signatures: NotRequired[dict[str, SignatureSummary]]
+    likely_inputs: NotRequired[list[Endpoint]]
+    likely_outputs: NotRequired[list[Endpoint]]
+    hazards: NotRequired[list[Hazard]]
+    variables: NotRequired[list[TensorRow]]
+    why_no_values: NotRequired[str]
+    constants: NotRequired[list[TensorRow]]
+    assets: NotRequired[list[AssetSummary]]
+    objects: NotRequired[list[ObjectRow]]
+    ops: NotRequired[dict[str, int]]
+    nodes: NotRequired[list[NodeSummary]]
+
+
+def summarize_meta_graph(model: BoundModel, request: Request) -> MetaGraphSummary:
+    info, graph = model.meta_graph.meta_info_def, model.meta_graph.graph_def
+    summary = MetaGraphSummary(
+        tags=list(info.tags),
+        tensorflow_version=info.tensorflow_version,
+        producer=graph.versions.producer,
+        node_count=sum(len(nodes) for _, nodes in bodies(graph)),
+        function_count=len(graph.library.function),
+    )
+    for section, add in _SECTIONS.items():
+        if section in request.sections:
+            with request.noting_problems():
+                add(summary, model, request)
+    return summary
+
+
+def _add_signatures(summary: MetaGraphSummary, model: BoundModel, request: Request) -> None:
+    summary["signatures"] = {}
+    if not model.signatures:
+        summary["likely_inputs"], summary["likely_outputs"] = (
+            [endpoint for endpoint in group if request.matches(endpoint["tensor"])]
+            for group in likely_endpoints(model)
+        )
+    elif names := list(filter(request.matches, model.signatures)):
+        from tfthaw.compile.compiler import Compiler  # only a signature makes `show` load ONNX
+
+        compiler = Compiler(model)
+        for name in names:
+            signature, obstacles = model.signatures[name], compiler.obstacles(name)
+            summary["signatures"][name] = SignatureSummary(
+                method=signature.method_name,
+                inputs={key: _spec(spec) for key, spec in signature.inputs.items()},
+                outputs={key: _spec(spec) for key, spec in signature.outputs.items()},
+                runs=not obstacles,
+                obstacles=obstacles,
+            )
+
+
+def _spec(spec: TensorSpec) -> SpecSummary:
+    dtype = spec.dtype.name if spec.dtype else None
+    return SpecSummary(dtype=dtype, shape=spec.shape, kind=spec.kind, tensors=spec.names)
+
+
+def _add_hazards(summary: MetaGraphSummary, model: BoundModel, request: Request) -> None:
+    summary["hazards"] = [
+        hazard
+        for hazard in find_hazards(model)
+        if any(map(request.matches, (hazard["op"], *hazard["nodes"])))
+    ]
+
+
+def _add_variables(summary: MetaGraphSummary, model: BoundModel, request: Request) -> None:
+    rows = list(map(variable_row, model.variables.values()))
+    summary["variables"] = request.selected(rows, lambda name: model.variables[name].view())
+    if rows and model.checkpoint is None:
+        summary["why_no_values"] = model.saved.why_absent
+
+
+def _add_constants(summary: MetaGraphSummary, model: BoundModel, request: Request) -> None:
+    found = constants(model.meta_graph.graph_def)
+    tensors = {full_name(function, name): tensor for function, name, tensor in found}
+    rows = [constant_row(name, tensor) for name, tensor in tensors.items()]
+    rows.sort(key=lambda row: -row["bytes"])
+    summary["constants"] = request.selected(rows, lambda name: to_array(tensors[name]))
+
+
+def _add_assets(summary: MetaGraphSummary, model: BoundModel, request: Request) -> None:
+    summary["assets"] = [
+        AssetSummary(filename=asset.filename, tensor=asset.tensor, bytes=_asset_size(asset))
+        for asset in model.assets
+        if request.matches(asset.filename)
+    ]
+
+
+def _asset_size(asset: Asset) -> int | None:
+    return storage.file_size(asset.path) if asset.path is not None and storage.is_file(asset.path) else None
+
+
+def _add_objects(summary: MetaGraphSummary, model: BoundModel, request: Request) -> None:
+    summary["objects"] = matching_objects(model_tree(model), request.matches)
+
+
+def _add_ops(summary: MetaGraphSummary, model: BoundModel, request: Request) -> None:
+    counts = count_ops(model.meta_graph.graph_def).most_common()
+    summary["ops"] = {op: count for op, count in counts if request.matches(op)}
+
+
+def _add_nodes(summary: MetaGraphSummary, model: BoundModel, request: Request) -> None:
+    summary["nodes"] = [
+        NodeSummary(name=name, op=node.op, inputs=list(node.input))
+        for function, nodes in bodies(model.meta_graph.graph_def)
+        for node in nodes
+        if request.matches(name := full_name(function, node.name)) or request.matches(node.op)
+    ]
+
+
+_SECTIONS = {
+    "signatures": _add_signatures,
+    "hazards": _add_hazards,
+    "variables": _add_variables,
+    "constants": _add_constants,
+    "assets": _add_assets,
+    "objects": _add_objects,
+    "ops": _add_ops,
+    "nodes": _add_nodes,
+}

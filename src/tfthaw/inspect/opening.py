@@ -1,0 +1,52 @@
+"""Open whatever a path stands for: a model of any kind, or a checkpoint."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from tfthaw.errors import NotFoundError
+from tfthaw.formats import storage
+from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
+from tfthaw.formats.model_paths import GRAPH_SUFFIXES, find_model
+
+if TYPE_CHECKING:
+    from tfthaw.formats.model_files import Tags
+    from tfthaw.graph.bound_model import BoundModel
+
+
+class Opened(NamedTuple):
+    models: list[BoundModel]  # one for each meta graph; none for a checkpoint
+    checkpoint: Checkpoint | None
+    graph_file: Path | None  # for a checkpoint too, if a graph lies beside it
+
+
+def open_path(path: storage.PathLike, tags: Tags = None) -> Opened:
+    """A checkpoint that is named by its prefix or one of its files is opened without its graph."""
+    given = storage.as_path(path)
+    file = find_model(given)
+    if file is None or not (file == given or given.suffix in GRAPH_SUFFIXES or storage.list_names(given)):
+        return Opened([], open_checkpoint(given), file)
+    models = open_models(file, tags)
+    return Opened(models, models[0].checkpoint, file)
+
+
+def open_models(file: Path, tags: Tags = None) -> list[BoundModel]:
+    """The meta graph with these tags, or without any, every one."""
+    # Imported here because they need NumPy, and listing a checkpoint does not.
+    from tfthaw.formats.model_files import read_model_file
+    from tfthaw.graph.bound_model import BoundModel
+
+    model_file = read_model_file(file)
+    tag_sets = dict.fromkeys(map(frozenset, model_file.tag_sets)) if tags is None else [tags]
+    models = [BoundModel(model_file, tag_set) for tag_set in tag_sets]
+    for model in models:
+        model.saved = models[0].saved  # they have one checkpoint, so its index is read once
+    return models
+
+
+def open_checkpoint(path: Path) -> Checkpoint:
+    try:
+        return load_checkpoint(path)
+    except NotFoundError as error:
+        raise NotFoundError(f"Found no model at {path}. {error}") from None

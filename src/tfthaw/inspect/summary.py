@@ -1,0 +1,165 @@
+"""What is in a model or checkpoint, as plain data. `tfthaw show` prints it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NotRequired, TypedDict
+
+from tfthaw.dtypes import Array
+from tfthaw.errors import InputError, TfthawError
+from tfthaw.formats import storage
+from tfthaw.formats.checkpoint import Checkpoint
+from tfthaw.inspect.object_tree import ObjectRow, checkpoint_tree, matching_objects
+from tfthaw.inspect.opening import open_path
+from tfthaw.inspect.tensors import TensorRow, preview, stored_row, total
+
+if TYPE_CHECKING:
+    from tfthaw.formats.model_files import Tags
+    from tfthaw.inspect.model_summary import MetaGraphSummary
+
+SECTIONS = (
+    *("signatures", "hazards", "variables", "constants", "assets"),
+    *("objects", "ops", "nodes", "tensors", "iterators"),
+)
+
+
+class IteratorSummary(TypedDict):
+    key: str
+    layout: str
+    values: dict[str, str]
+
+
+class CheckpointSummary(TypedDict):
+    prefix: str
+    version: int
+    files: list[str]
+    tensor_count: int
+    parameters: int
+    bytes: int
+    tensors: NotRequired[list[TensorRow]]
+    objects: NotRequired[list[ObjectRow]]
+    iterators: NotRequired[list[IteratorSummary]]
+
+
+class Summary(TypedDict):
+    path: str
+    kind: str
+    graph_file: str | None
+    meta_graphs: list[MetaGraphSummary]
+    checkpoint: CheckpointSummary | None
+    problems: list[str]  # those met on the way; `verify` looks for all
+
+
+@dataclass
+class Request:
+    """What to put in a summary, and the faults met while making it."""
+
+    sections: Collection[str]
+    matches: Callable[[str], object]
+    values: bool
+    problems: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def noting_problems(self) -> Iterator[None]:
+        try:
+            yield
+        except TfthawError as error:
+            self.problems.append(str(error))
+
+    def selected(self, rows: list[TensorRow], read: Callable[[str], Array]) -> list[TensorRow]:
+        rows = [row for row in rows if any(map(self.matches, (row["name"], *row.get("keys", ()))))]
+        for row in rows if self.values else ():
+            if row.get("has_value", True):
+                with self.noting_problems():
+                    row["value"] = preview(read(row["name"]))
+        return rows
+
+
+def summarize(
+    path: storage.PathLike,
+    tags: Tags = None,
+    *,
+    only: Collection[str] | None = None,
+    match: str = "",
+    values: bool = False,
+) -> Summary:
+    """What `tfthaw show --json` prints.
+
+    `only` names sections; the default is all but "nodes". `match` is a regular expression that names
+    must contain. With `values`, each tensor comes with a preview of its values.
+    """
+    request = Request(_sections(only), _search(match), values)
+    models, checkpoint, graph_file = open_path(path, tags)
+    summary = Summary(
+        path=str(models[0].path if models else checkpoint.prefix if checkpoint is not None else path),
+        kind=models[0].file.kind if models else "checkpoint",
+        graph_file=None if graph_file is None else str(graph_file),
+        meta_graphs=[],
+        checkpoint=None if checkpoint is None else _summarize_checkpoint(checkpoint, request),
+        problems=[],
+    )
+    if models:
+        from tfthaw.inspect.model_summary import summarize_meta_graph
+
+        summary["meta_graphs"] = [summarize_meta_graph(model, request) for model in models]
+    summary["problems"] = list(dict.fromkeys(request.problems))
+    return summary
+
+
+def _sections(only: Collection[str] | None) -> Collection[str]:
+    if only is None:
+        return set(SECTIONS) - {"nodes"}
+    only = [only] if isinstance(only, str) else only
+    for name in only:
+        if name not in SECTIONS:
+            raise InputError(f"There is no section {name!r}. Choose from: {', '.join(SECTIONS)}.")
+    return only
+
+
+def _search(pattern: str) -> Callable[[str], object]:
+    try:
+        return re.compile(pattern).search
+    except re.error as error:
+        raise InputError(
+            f"{pattern!r} is not a regular expression: {error}. Put a backslash before a literal bracket."
+        ) from None
+
+
+def _summarize_checkpoint(checkpoint: Checkpoint, request: Request) -> CheckpointSummary:
+    rows = {key: stored_row(checkpoint, key) for key in checkpoint}
+    parameters, size = total(rows.values())
+    summary = CheckpointSummary(
+        prefix=str(checkpoint.prefix),
+        version=checkpoint.version,
+        files=[file.name for file in checkpoint.files],
+        tensor_count=len(rows),
+        parameters=parameters,
+        bytes=size,
+    )
+    with request.noting_problems():
+        for file in checkpoint.files if size else ():
+            storage.refuse_lfs_pointer(file)
+    if "tensors" in request.sections:
+        summary["tensors"] = request.selected(list(rows.values()), checkpoint.view)
+    if "objects" in request.sections:
+        with request.noting_problems():
+            tree = checkpoint_tree(checkpoint.objects, rows) if checkpoint.objects else []
+            summary["objects"] = matching_objects(tree, request.matches)
+    if "iterators" in request.sections:
+        summary["iterators"] = []
+        # Asking for the iterators loads NumPy, so first see whether there can be any.
+        if any(row["dtype"] == "variant" or key.startswith("Iterator:") for key, row in rows.items()):
+            with request.noting_problems():
+                summary["iterators"] = list(_iterators(checkpoint, request))
+    return summary
+
+
+def _iterators(checkpoint: Checkpoint, request: Request) -> Iterator[IteratorSummary]:
+    for key, state in checkpoint.iterators.items():
+        names = list(state) if request.matches(key) else list(filter(request.matches, state))
+        if names:
+            values = {name: preview(state[name]) for name in names}
+            yield IteratorSummary(key=key, layout=state.layout, values=values)
