@@ -23,6 +23,9 @@ FAMILIES = (
     "basic",
     "control",
     "variables",
+    "shapes",
+    "slicing",
+    "gather",
 )
 
 

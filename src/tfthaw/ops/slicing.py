@@ -1,0 +1,184 @@
+"""Slices, padding and reversal."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tfthaw import dtypes
+from tfthaw.errors import ExecutionError
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.emitter import END, Value
+from tfthaw.ops.indices import concat, expect_rank, expect_shape, known, not_negative, on_sizes, pick
+from tfthaw.ops.registry import op
+
+Index = int | Value
+_BEFORE_START = -END  # as the end of a slice that runs backwards
+_LONGEST = 2**31 - 2  # ONNX Runtime reads the next number as "to the end", in either direction
+
+
+def _elements(vector: Value) -> list[Index]:
+    """Numbers where they are known, and else int64 scalars."""
+    wide = ox.as_int64(vector)
+    return [item if isinstance(item, int) else pick(wide, i) for i, item in enumerate(known(vector))]
+
+
+def _vector(items: Sequence[Index]) -> Value:
+    return ox.vector(*items) if any(isinstance(item, Value) for item in items) else ox.constant(items)
+
+
+@op("Slice")
+def slice_(x: Value, begin: Value, size: Value) -> Value:
+    starts, sizes = known(expect_rank(begin, 1, "begin")), known(expect_rank(size, 1, "size"))
+    if not len(starts) == len(sizes) == x.rank:
+        raise ExecutionError(f"begin and size must have one element for each of the {x.rank} axes")
+    axes = [axis for axis, dim in enumerate(x.dims) if starts[axis] != 0 or sizes[axis] not in (-1, dim)]
+    if not axes:
+        return x
+    start, count, limit = (pick(ox.as_int64(vector), axes) for vector in (begin, size, ox.shape_of(x)))
+    if all(sizes[axis] == -1 for axis in axes):
+        end = limit
+    elif all(sizes[axis] not in (-1, None) for axis in axes):
+        end = start + count
+    else:
+        end = ox.where(ox.equal(count, -1), limit, start + count)
+    fits = (start >= 0) & (start <= end) & (end <= limit)
+    message = "a slice at {} of size {} does not fit the shape {}"
+    x = ox.checked(x, fits, message, begin, size, ox.shape_of(x))
+    result = on_sizes(lambda x: ox.emit("Slice", x, start, end, axes), x)
+    return ox.with_shape(result, [None if isinstance(dim, int) and dim < 0 else dim for dim in sizes])
+
+
+@dataclass
+class Subscript:
+    """What the arguments of a strided slice mean for each axis of its input."""
+
+    picks: dict[int, Index] = field(default_factory=dict)
+    ranges: dict[int, tuple[Index | None, Index | None, Index]] = field(default_factory=dict)
+    new_axes: list[int] = field(default_factory=list)  # as axes of the result
+
+    @classmethod
+    def parse(cls, rank: int, bounds: Sequence[Value], masks: Sequence[int]) -> "Subscript":
+        """`masks` are those for begin, end, ellipsis, new axes and shrinking."""
+        begins, ends, steps = (_elements(expect_rank(vector, 1, "a bound")) for vector in bounds)
+        if not len(begins) == len(ends) == len(steps):
+            raise ExecutionError("begin, end and strides differ in length")
+        no_begin, no_end, ellipsis, new, shrunk = (
+            {position for position in range(len(steps)) if mask >> position & 1} for mask in masks
+        )
+        skipped = rank - len(steps) + len(new | ellipsis)
+        if skipped < 0 or len(ellipsis) > 1:
+            raise ExecutionError(f"it has too many indices or ellipses for an input of rank {rank}")
+        self, axis = cls(), 0
+        for position, (begin, end, step) in enumerate(zip(begins, ends, steps, strict=True)):
+            if position in ellipsis:
+                axis += skipped
+                continue
+            if position in new:
+                self.new_axes.append(axis - len(self.picks) + len(self.new_axes))
+                continue
+            if isinstance(step, int) and (step == 0 or (step < 0 and position in shrunk)):
+                raise ExecutionError(f"strides[{position}] cannot be {step}")
+            first, last = None if position in no_begin else begin, None if position in no_end else end
+            if position in shrunk:
+                self.picks[axis] = begin
+            elif first not in (None, 0) or last is not None or step != 1:
+                self.ranges[axis] = first, last, step
+            axis += 1
+        return self
+
+    def apply(self, x: Value) -> Value:
+        ranges = {
+            axis - sum(other < axis for other in self.picks): _onnx_range(x, axis, *bounds)
+            for axis, bounds in self.ranges.items()
+            if not _is_whole(x, axis, *bounds)
+        }
+        for axis in sorted(self.picks, reverse=True):
+            x = pick(x, self.picks[axis], axis)  # it wraps and fails as TensorFlow does
+        if ranges:
+            starts, ends, steps = zip(*ranges.values(), strict=True)
+            strided = [_vector(steps)] if any(step != 1 for step in steps) else []
+            sizes = {axis: x.dims[axis] for axis, r in ranges.items() if r == (-1, _BEFORE_START, -1)}
+            x = ox.emit("Slice", x, _vector(starts), _vector(ends), list(ranges), *strided)
+            ox.with_shape(x, [sizes.get(axis) for axis in range(x.rank)])
+        return ox.unsqueeze(x, *self.new_axes)
+
+
+def _is_whole(x: Value, axis: int, begin: Index | None, end: Index | None, step: Index) -> bool:
+    last = (ox.contents(end) or (None,))[0] if isinstance(end, Value) else end
+    return begin in (None, 0) and step == 1 and last == x.dims[axis]
+
+
+def _onnx_range(
+    x: Value, axis: int, begin: Index | None, end: Index | None, step: Index
+) -> tuple[Index, Index, Index]:
+    if isinstance(step, int) and step > 0:
+        return 0 if begin is None else begin, END if end is None else end, step
+    last: Index = _BEFORE_START
+    if end is not None:
+        last = min(end, _LONGEST) if isinstance(end, int) else ox.emit("Min", end, _LONGEST)
+    if isinstance(begin, Value) or (begin is not None and begin < -1):
+        # Going backwards from before the first element gives nothing, where ONNX would give that element.
+        dim = x.dims[axis]
+        if isinstance(begin, int) and isinstance(dim, int):
+            last = 0 if begin + dim < 0 else last
+        else:
+            last = ox.where(ox.size_of(x, axis) + begin < 0, ox.constant(0), last)
+    first = -1 if begin is None else begin
+    if isinstance(step, int):
+        return first, last, step
+    ahead = _onnx_range(x, axis, begin, end, 1)
+    return ox.where(step > 0, ahead[0], first), ox.where(step > 0, ahead[1], last), step
+
+
+@op("StridedSlice")
+def strided_slice(
+    x: Value,
+    *bounds: Value,
+    begin_mask: int,
+    end_mask: int,
+    ellipsis_mask: int,
+    new_axis_mask: int,
+    shrink_axis_mask: int,
+) -> Value:
+    masks = begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask
+    return on_sizes(Subscript.parse(x.rank, bounds, masks).apply, x)
+
+
+def _rows(matrix: Value) -> list[Value]:
+    """The rows of a matrix. Where it was stacked from them, what is known of each is kept."""
+    node = matrix.producer
+    if node is not None and not matrix.is_constant:
+        parts = list(node.operands())
+        if node.op_type == "Concat" and node.attrs["axis"] == 0:
+            return [row for part in parts for row in _rows(part)]
+        if node.op_type == "Unsqueeze" and ox.contents(parts[1]) == (0,):
+            return parts[:1]
+    if matrix.is_constant:
+        return [ox.constant(row) for row in ox.static(matrix)]
+    return [pick(matrix, row) for row in range(ox.static_size(matrix, 0))]
+
+
+def pad_amounts(paddings: Value, count: int) -> Value:
+    """TensorFlow's matrix of `count` pairs as ONNX's vector: all befores, then all afters."""
+    if expect_rank(paddings, 2, "paddings").dims != (count, 2):
+        paddings = ox.reshape(expect_shape(paddings, ox.constant([count, 2]), "paddings"), [count, 2])
+    if paddings.is_constant:
+        return not_negative(ox.constant(ox.static(paddings).T.reshape(-1), dtypes.int64), "paddings")
+    pairs = concat([ox.as_int64(row) for row in _rows(paddings)])
+    return not_negative(pick(pairs, [*range(0, 2 * count, 2), *range(1, 2 * count, 2)]), "paddings")
+
+
+def padded(x: Value, amounts: Value, item: Value | None = None, mode: str | None = None) -> Value:
+    """ONNX's Pad, which keeps the sizes of the axes that are not padded."""
+    counts = known(amounts)
+    is_kept = [counts[axis] == 0 == counts[x.rank + axis] for axis in range(x.rank)]
+    if all(is_kept):
+        return x
+    result = ox.emit("Pad", x, amounts, *([] if item is None else [item]), mode=mode)
+    return ox.with_shape(result, [dim if kept else None for dim, kept in zip(x.dims, is_kept, strict=True)])
+
+
+@op("Pad", "PadV2")
+def pad(x: Value, paddings: Value, item: Value | None = None) -> Value:
+    if item is not None:
+        expect_rank(item, 0, "constant_values")
+    return padded(x, pad_amounts(paddings, x.rank), item) if x.rank else x
