@@ -23,9 +23,14 @@ FAMILIES = (
     "basic",
     "control",
     "variables",
+    "matmul",
+    "activations",
     "shapes",
     "slicing",
     "gather",
+    "convolution",
+    "pooling",
+    "normalization",
 )
 
 

@@ -1,0 +1,101 @@
+"""Checks and layouts that the neural-network and linear-algebra ops share."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from functools import reduce
+
+from tfthaw import dtypes
+from tfthaw.errors import ExecutionError
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.emitter import Dim, Value
+
+Size = int | Value
+
+
+def require_rank(x: Value, name: str, *ranks: int) -> None:
+    if x.rank not in ranks:
+        raise ExecutionError(f"its {name} must have rank {' or '.join(map(str, ranks))}, not {x.rank}")
+
+
+def require_min_rank(x: Value, name: str, rank: int) -> None:
+    if x.rank < rank:
+        raise ExecutionError(f"its {name} must have rank {rank} or more, not {x.rank}")
+
+
+def size(x: Value, axis: int) -> Size:
+    """A number if it is known, and otherwise a scalar."""
+    dim = x.dims[axis]
+    return dim if isinstance(dim, int) else ox.size_of(x, axis)
+
+
+def sizes(x: Value) -> list[Size]:
+    return [size(x, axis) for axis in range(x.rank)]
+
+
+def known(length: Value) -> Size:
+    return ox.static_int(length) if length.is_constant else length
+
+
+def product(lengths: Sequence[Size]) -> Size:
+    return reduce(operator.mul, lengths) if lengths else 1
+
+
+def agreeing(x: Value, pairs: Iterable[tuple[Size, Size]], message: str, *details: Value) -> Value:
+    """`x`, checked that the sizes of each pair are equal. That is free where it is certain."""
+    doubtful = [(a, b) for a, b in pairs if dim_of(a) is None or dim_of(a) != dim_of(b)]
+    if not doubtful:
+        return x
+    if any(isinstance(a, int) and isinstance(b, int) for a, b in doubtful):
+        raise ExecutionError(message.format(*(list(ox.contents(detail) or ()) for detail in details)))
+    sides = (ox.vector(*side) for side in zip(*doubtful, strict=True))
+    return ox.checked(x, ox.equal(*sides), message, *details)
+
+
+def dim_of(length: Size) -> Dim | None:
+    return length if isinstance(length, int) else (ox.contents(length) or (None,))[0]
+
+
+def matched(x: Value, other: Value, *axes: tuple[int, int]) -> Value:
+    """`x`, checked to be as long as `other` in each pair of axes, where ONNX would broadcast."""
+    pairs = [(size(x, a), size(other, b)) for a, b in axes if x.dims[a] != other.dims[b]]
+    if not pairs:
+        return x
+    return agreeing(x, pairs, "inputs of shapes {} and {} do not fit", ox.shape_of(x), ox.shape_of(other))
+
+
+def same_shaped(x: Value, other: Value) -> Value:
+    require_rank(x, "input", other.rank)
+    return matched(x, other, *((axis, axis) for axis in range(x.rank)))
+
+
+def is_channels_first(data_format: str) -> bool:
+    return data_format.startswith("NC") or data_format == "CHANNELS_FIRST"
+
+
+def channel_axis(x: Value, data_format: str) -> int:
+    return 1 if is_channels_first(data_format) else x.rank - 1
+
+
+def along(vector: Value, x: Value, axis: int) -> Value:
+    """A vector with one number for each index of an axis of `x`, shaped to broadcast against it."""
+    require_rank(vector, "parameter", 1)
+    return ox.unsqueeze(matched(vector, x, (0, axis)), *range(1, x.rank - axis))
+
+
+def move_axis(x: Value, source: int, target: int) -> Value:
+    order = list(range(x.rank))
+    order.insert(target % x.rank, order.pop(source))
+    return ox.transpose(x, order)
+
+
+def swap_last(x: Value) -> Value:
+    return move_axis(x, -1, -2)
+
+
+def reduced(op_type: str, x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
+    return ox.emit(op_type, x, list(axes), keepdims=int(keepdims)) if axes else x
+
+
+def widened(x: Value) -> Value:
+    """Half-precision floats as float32, so that a chain of ops rounds once."""
+    return ox.cast(x, dtypes.float32) if x.dtype.is_float and x.dtype.itemsize < 4 else x
