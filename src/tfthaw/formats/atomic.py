@@ -1,7 +1,8 @@
 """Writes that either happen in full or not at all.
 
-Each context manager yields a local path in a hidden folder beside the target. What the caller writes there is
-synced and then renamed into place. After an error, a full disk or a kill, the target is as it was, or complete.
+Each context manager yields a local path in a hidden folder beside the target. What the caller writes there
+is synced and then renamed into place. After an error, a full disk or a kill, the target is as it was, or
+complete.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from tfthaw.errors import WriteError
+from tfthaw.errors import FormatError, NotFoundError, TfthawError, WriteError
 from tfthaw.formats import storage
 from tfthaw.formats.ckpt import bundle, locate
 
@@ -101,54 +102,69 @@ def new_checkpoint(prefix: storage.PathLike, *, overwrite: bool = False) -> Iter
             _sync(file)
         with _locked(path.parent):
             check()
-            _publish_checkpoint(staged, path)
+            _publish_checkpoint(bundle.index_path(staged), bundle.index_path(path))
 
 
-def _publish_checkpoint(staged: Path, prefix: Path) -> None:
+def _publish_checkpoint(staged: Path, index: Path) -> None:
     """Renaming the index is the one step that switches versions, so no shard that it names is ever touched.
 
     Shard names hold the number of shards. If the old version has the same names as the new one, the new one
     first goes live under another number, which frees those names.
     """
     count = len(_shards(staged))
-    before = _shards(prefix)
-    if count in before.values() and bundle.index_path(prefix).exists():
-        interim = min(set(range(count, count + len(before) + 1)) - set(before.values()))
-        _publish_interim(staged, prefix, count, interim)
+    protected = set(_shards(index))
+    try:
+        if _live_shard_count(index) == count:
+            _publish_interim(staged, index, count)
+        for number in range(count):
+            _publish(bundle.shard_path(staged, number, count), bundle.shard_path(index, number, count))
+        _publish(staged, index)
+    except BaseException:
+        with suppress(OSError, TfthawError):
+            _remove_unused(index, _live_shard_count(index), protected)
+        raise
+    _remove_unused(index, count, set())
+
+
+def _publish_interim(staged: Path, index: Path, count: int) -> None:
+    """Publish a second name for each staged shard, as one of `count + 1`. The extra shard is empty."""
+    spare = staged.parent / uuid4().hex
+    spare.mkdir()
+    spare_index = spare / "index"
+    spare_index.write_bytes(bundle.with_shard_count(staged.read_bytes(), count + 1))
+    shards = [spare / str(number) for number in range(count + 1)]
+    shards[count].touch()
     for number in range(count):
-        _publish(bundle.shard_path(staged, number, count), bundle.shard_path(prefix, number, count))
-    _publish(bundle.index_path(staged), bundle.index_path(prefix))
-    for shard, total in _shards(prefix).items():
-        if total != count:
+        try:
+            os.link(bundle.shard_path(staged, number, count), shards[number])
+        except OSError:  # the file system has no hard links
+            shutil.copyfile(bundle.shard_path(staged, number, count), shards[number])
+    for file in (*shards, spare_index):
+        _sync(file)
+    for number, shard in enumerate(shards):
+        _publish(shard, bundle.shard_path(index, number, count + 1))
+    _publish(spare_index, index)
+
+
+def _live_shard_count(index: Path) -> int | None:
+    """None if there is no sound index, and so nothing to lose."""
+    try:
+        return bundle.BundleReader(index).shard_count
+    except (NotFoundError, FormatError):
+        return None
+
+
+def _remove_unused(index: Path, live_count: int | None, protected: set[Path]) -> None:
+    for shard, count in _shards(index).items():
+        if count != live_count and shard not in protected:
             shard.unlink()
 
 
-def _publish_interim(staged: Path, prefix: Path, count: int, interim: int) -> None:
-    spare = staged.parent / uuid4().hex
-    spare.mkdir()
-    index = spare / "index"
-    index.write_bytes(bundle.with_shard_count(bundle.index_path(staged).read_bytes(), interim))
-    shards = [spare / str(number) for number in range(interim)]
-    for number, shard in enumerate(shards):
-        if number >= count:
-            shard.touch()
-            continue
-        try:
-            os.link(bundle.shard_path(staged, number, count), shard)
-        except OSError:  # the file system has no hard links
-            shutil.copyfile(bundle.shard_path(staged, number, count), shard)
-    for file in (*shards, index):
-        _sync(file)
-    for number, shard in enumerate(shards):
-        _publish(shard, bundle.shard_path(prefix, number, interim))
-    _publish(index, bundle.index_path(prefix))
-
-
-def _shards(prefix: Path) -> dict[Path, int]:
-    """The data files at a prefix, each with the number of shards that its name gives."""
-    pattern = re.compile(re.escape(prefix.name) + r"\.data-\d{5}-of-(\d{5})")
-    matches = map(pattern.fullmatch, storage.list_names(prefix.parent))
-    return {prefix.parent / match[0]: int(match[1]) for match in matches if match}
+def _shards(index: Path) -> dict[Path, int]:
+    """The data files beside an index, each with the number of shards that its name gives."""
+    pattern = re.compile(re.escape(index.name.removesuffix(".index")) + r"\.data-\d{5}-of-(\d{5})")
+    matches = map(pattern.fullmatch, storage.list_names(index.parent))
+    return {index.parent / match[0]: int(match[1]) for match in matches if match}
 
 
 def _target(target: storage.PathLike) -> Path:
@@ -180,10 +196,11 @@ def _stage(target: Path) -> Iterator[Path]:
                 stage = Path(tempfile.mkdtemp(prefix=start, dir=home))
                 cleanup.callback(shutil.rmtree, stage, ignore_errors=True)
                 cleanup.enter_context(_locked(stage))
-            yield stage
+            (stage / "new").mkdir()  # not the locked folder itself, so that writers can be nested
+            yield stage / "new"
     except OSError as error:
         raise WriteError(
-            f"{target} cannot be written: {error.strerror or error}. Check the free space, and your access to it."
+            f"{target} cannot be written: {error.strerror or error}. Check free space and permissions."
         ) from error
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
-from tfthaw.errors import MissingKeyError, TfthawError
+from tfthaw.errors import InputError, MissingKeyError, TfthawError
 from tfthaw.formats import storage
 from tfthaw.formats.ckpt.bundle import BundleReader
 from tfthaw.formats.ckpt.locate import locate
@@ -33,9 +33,9 @@ def load_checkpoint(path: storage.PathLike, *, verify: bool = True, mmap: bool =
     """
     given = storage.as_path(path)
     # Files are opened on use, when the working directory may be another.
-    prefix, v1_files = locate(given.absolute() if storage.is_local(given) else given)
-    if not v1_files:
-        return Checkpoint(prefix, BundleReader(prefix), verify, mmap)
+    prefix, index, v1_files = locate(given.absolute() if storage.is_local(given) else given)
+    if index:
+        return Checkpoint(prefix, BundleReader(index), verify, mmap)
     from tfthaw.formats.ckpt.v1 import V1Reader
 
     return Checkpoint(prefix, V1Reader(v1_files), verify, mmap)
@@ -73,6 +73,13 @@ class Checkpoint(Mapping[str, Array]):
         if key not in self._keys:
             raise self._missing(key)
         return self._reader.view(key, self._verify)
+
+    def read_string(self, key: str) -> bytes:
+        """A tensor that is one string. Listing the objects goes through here, so that NumPy is not loaded."""
+        if self.info(key)[:2] != ("string", ()):
+            raise InputError(f"{key!r} is not a single string. Read it with checkpoint[key].")
+        data = self._reader.single_string(key) if isinstance(self._reader, BundleReader) else None
+        return self[key].item() if data is None else data
 
     def info(self, key: str) -> StoredTensor:
         """A tensor's dtype, shape, size and slices. This reads no data."""
@@ -139,6 +146,9 @@ class Checkpoint(Mapping[str, Array]):
     # Mapping would compare by reading every tensor, and then fail on the arrays.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Checkpoint, (self.prefix, self._reader, self._verify, self._mmap)
 
     def __repr__(self) -> str:
         return f"<Checkpoint {str(self.prefix)!r}: V{self.version}, {len(self):,} tensors>"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -42,7 +43,7 @@ def _as_bytes(item: object) -> bytes:
     raise InputError(f"Expected str or bytes, not {type(item).__name__}")
 
 
-def object_array(items: list[bytes] | list[object]) -> Array:
+def object_array(items: Sequence[object]) -> Array:
     """A vector of the items as they are, even if NumPy would take them for sequences."""
     return np.fromiter(items, object, len(items))
 

@@ -13,7 +13,7 @@ import numpy as np
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import InputError, LimitError, UnsupportedError
-from tfthaw.formats.shapes import checked_shape, from_shape, to_shape
+from tfthaw.formats.shapes import MAX_RANK, checked_shape, from_shape, to_shape
 from tfthaw.formats.strings import as_strings, object_array, read_lengths, split
 from tfthaw.formats.wire import Damage, parse
 from tfthaw.proto import TensorProto, VariantTensorDataProto
@@ -115,8 +115,8 @@ def as_tensor(value: object, dtype: DType | str | None = None) -> tuple[Array, D
     """
     if isinstance(dtype, str):
         dtype = dtypes.from_name(dtype)
-    if dtype is dtypes.string:
-        return as_strings(value), dtype
+    if dtype is dtypes.string or (dtype is None and _starts_with_text(value)):
+        return as_strings(value), dtypes.string
     try:
         array = np.asarray(value)
     except ValueError:
@@ -136,6 +136,15 @@ _DTYPES: dict[
 ] = {}  # asking a NumPy dtype for its name takes longer than storing a small tensor
 
 
+def _starts_with_text(value: object) -> bool:
+    """NumPy must not see such lists: it pads each string to the longest, and drops final zero bytes."""
+    for _ in range(MAX_RANK):
+        if not isinstance(value, list | tuple) or not value:
+            break
+        value = value[0]
+    return isinstance(value, str | bytes)
+
+
 def _as_objects(value: object, array: Array, dtype: DType | None) -> tuple[Array, DType]:
     is_variant = [isinstance(item, VariantTensorDataProto) for item in array.flat[:1]]
     if dtype is dtypes.variant or (dtype is None and any(is_variant)):
@@ -144,8 +153,7 @@ def _as_objects(value: object, array: Array, dtype: DType | None) -> tuple[Array
         return array, dtypes.variant
     if dtype is not None:
         raise InputError(f"Expected {dtype} values, not text or other objects")
-    # From `value`: NumPy has dropped the zero bytes that strings end with, and turned numbers into text.
-    return as_strings(value), dtypes.string
+    return as_strings(value), dtypes.string  # `array` may have turned numbers into text
 
 
 def _cast(array: Array, dtype: DType) -> Array:
@@ -173,7 +181,7 @@ def raw_bytes(array: Array) -> memoryview:
 
 
 def from_array(array: object, dtype: DType | str | None = None, *, listed: bool = False) -> TensorProto:
-    """A TensorProto of the value. With `listed`, numbers go in the typed field and not in `tensor_content`."""
+    """A TensorProto of the value. With `listed`, numbers go in the typed field, not in `tensor_content`."""
     values, dtype = as_tensor(array, dtype)
     tensor = TensorProto(dtype=dtype.number, tensor_shape=from_shape(values.shape))
     field, _ = _FIELDS[dtype]

@@ -6,6 +6,7 @@ This module reads the index, without NumPy. `shards` reads the data.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,7 +19,7 @@ from tfthaw.formats.ckpt import slices
 from tfthaw.formats.ckpt.reader import StoredTensor
 from tfthaw.formats.ckpt.table import Table, build_table
 from tfthaw.formats.shapes import checked_shape
-from tfthaw.formats.wire import Damage, crc32c, parse
+from tfthaw.formats.wire import Damage, crc32c, masked, parse, read_varint
 from tfthaw.proto import BundleEntryProto, BundleHeaderProto, TensorSliceProto
 
 if TYPE_CHECKING:
@@ -33,8 +34,8 @@ def index_path(prefix: Path) -> Path:
     return storage.with_ending(prefix, ".index")
 
 
-def shard_path(prefix: Path, number: int, count: int) -> Path:
-    return storage.with_ending(prefix, f".data-{number:05}-of-{count:05}")
+def shard_path(index: Path, number: int, count: int) -> Path:
+    return index.parent / f"{index.name.removesuffix('.index')}.data-{number:05}-of-{count:05}"
 
 
 def with_shard_count(index: bytes, count: int) -> bytes:
@@ -64,9 +65,8 @@ class Entry(NamedTuple):
 class BundleReader:
     version = 2
 
-    def __init__(self, prefix: Path) -> None:
-        self._prefix = prefix
-        self._index = index_path(prefix)
+    def __init__(self, index: Path) -> None:
+        self._index = index
         data = storage.read_file(self._index)
         self._index_crc = crc32c(data)
         try:
@@ -98,9 +98,13 @@ class BundleReader:
         return self._entries
 
     @property
+    def shard_count(self) -> int:
+        return self._header.num_shards
+
+    @property
     def files(self) -> list[Path]:
-        count = self._header.num_shards
-        return [self._index, *(shard_path(self._prefix, number, count) for number in range(count))]
+        count = self.shard_count
+        return [self._index, *(shard_path(self._index, number, count) for number in range(count))]
 
     def info(self, key: str) -> StoredTensor:
         entry = self._entry(key, self._entries[key])
@@ -129,6 +133,19 @@ class BundleReader:
             array.flags.writeable = False
         return array
 
+    def single_string(self, key: str) -> bytes | None:
+        """A scalar string, read without NumPy. None if it needs `read`, be it to say what is wrong."""
+        entry = self._entry(key, self._entries[key])
+        path = shard_path(self._prefix, entry.shard, self._header.num_shards)
+        with suppress(TfthawError, OverflowError):
+            if 0 <= entry.offset <= entry.offset + entry.size <= storage.file_size(path):
+                data = storage.read_range(path, entry.offset, entry.size)
+                length, start = read_varint(data, 0)
+                crc = crc32c(data[start:], crc32c(length.to_bytes(4, "little")))
+                if masked(crc) == entry.checksum and start + 4 + length == len(data) and not entry.slices:
+                    return data[start + 4 :]
+        return None
+
     def file_problems(self) -> Iterator[str]:
         return self._shards.problems()
 
@@ -136,7 +153,7 @@ class BundleReader:
     def _shards(self) -> Shards:
         from tfthaw.formats.ckpt.shards import Shards
 
-        return Shards(self._prefix, self._header, self._variants)
+        return Shards(self._index, self._header, self._variants)
 
     def _variants(self) -> list[Entry]:
         entries = (self._entry(key, data) for key, data in self._entries.items())
@@ -158,21 +175,23 @@ class BundleReader:
             raise Damage(error).within(self._index, repr(key)) from None
 
     def _pieces(self, key: str, entry: Entry) -> list[tuple[slices.Extents, Entry]]:
-        pieces = []
+        pieces: dict[slices.Extents, Entry] = {}
         try:
             for message in entry.slices:
                 extents = slices.to_extents(message, entry.shape)
+                if extents in pieces:
+                    raise Damage(f"the slice {list(extents)} is listed twice")
                 data = self._slice_entries.get(slices.slice_key(key, message))
                 if data is None:
                     raise Damage(f"the slice {list(extents)} is missing")
                 piece = self._entry(key, data)
                 if (piece.dtype, piece.shape) != (entry.dtype, slices.slice_shape(extents)):
                     raise Damage(f"the slice {list(extents)} is stored as {piece.dtype}{list(piece.shape)}")
-                pieces.append((extents, piece))
+                pieces[extents] = piece
         except Damage as damage:
             raise damage.within(self._index, repr(key)) from None
-        return pieces
+        return list(pieces.items())
 
     def _check_not_replaced(self) -> None:
         if storage.is_file(self._index) and crc32c(storage.read_file(self._index)) != self._index_crc:
-            raise FormatError(f"{self._prefix} was replaced after it was opened. Load it again.") from None
+            raise FormatError(f"{self._index} was replaced after it was opened. Load it again.") from None

@@ -36,7 +36,7 @@ _BUNDLE_KEY = "Iterator"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Component:
-    """One variant of an iterator's state: a stage of the pipeline, a buffered element, or in old layouts all."""
+    """One variant of a state: a pipeline stage, a buffered element, or in old layouts all."""
 
     name: str | None
     #: Each value with its dtype, under its key as stored and in stored order.
@@ -169,7 +169,7 @@ def _decode_component(message: VariantTensorDataProto, layout: Layout) -> Compon
     else:
         first, *keys = message.metadata.decode(errors="surrogateescape").split(_DELIMITER)
         name = first if layout == "components" else None
-    inner = message.tensors[0].variant_val if len(message.tensors) == 1 else ()
+    inner = message.tensors[0].variant_val[:] if len(message.tensors) == 1 else []
     compressed = layout == "components" and len(inner) == 1 and inner[0].type_name == _COMPRESSED_TYPE
     values = _decompress(inner[0].metadata) if compressed else list(map(_decode_tensor, message.tensors))
     if not len(keys) == len(set(keys)) == len(values):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,28 +11,31 @@ from tfthaw.errors import FormatError, InputError, NotFoundError
 from tfthaw.formats import storage
 from tfthaw.formats.ckpt.bundle import index_path
 from tfthaw.formats.ckpt.table import MAGIC
+from tfthaw.formats.foreign import refuse_foreign
 
 _V2_FILE = re.compile(r"(.*)\.(index|data-\d{5}-of-\d{5})", re.DOTALL)
 _V1_SHARD = re.compile(r"(.*)(?<!\.data)-(?:\d{5}|\?{5})-of-(\d{5}|\?{5})", re.DOTALL)
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt", "tfhub_module.pb")
+_MAX_STATE_DEPTH = 16
 _MAX_SNIFFED_FILES = 100  # a V1 checkpoint can have any name, so only its last bytes tell
 
 
 class Location(NamedTuple):
     prefix: Path
-    v1_files: list[Path]  # empty for a V2 checkpoint
+    index: Path | None = None  # of a V2 checkpoint
+    v1_files: Sequence[Path] = ()
 
 
 def locate(path: Path) -> Location:
-    """Find the checkpoint that a prefix, one of its files, a folder, a SavedModel or a .meta file stands for."""
+    """The checkpoint that a prefix, one of its files, a folder, a SavedModel or a .meta file stands for."""
     if not path.name and storage.is_local(path):
         path = path.absolute()
-    if storage.is_file(index_path(path)):
-        return Location(path, [])
+    if found := _v2_at(path):
+        return found
     if match := _V2_FILE.fullmatch(path.name):
         prefix = path.parent / match[1]
-        if match[1] and storage.is_file(index_path(prefix)):
-            return Location(prefix, [])
+        if found := _v2_at(prefix) if match[1] else _unnamed_in(prefix):
+            return found
         if storage.is_file(path):
             raise _no_index(prefix)
     if path.name.endswith(".meta") and (found := at_prefix(path.parent / path.name.removesuffix(".meta"))):
@@ -47,13 +51,22 @@ def locate(path: Path) -> Location:
 
 def at_prefix(prefix: Path) -> Location | None:
     """The checkpoint with exactly this prefix, if there is one."""
-    return Location(prefix, []) if storage.is_file(index_path(prefix)) else _v1_at(prefix)
+    return _v2_at(prefix) or _v1_at(prefix)
+
+
+def _v2_at(prefix: Path) -> Location | None:
+    return Location(prefix, index_path(prefix)) if storage.is_file(index_path(prefix)) else None
+
+
+def _unnamed_in(folder: Path) -> Location | None:
+    """Given `folder/` as a prefix, TensorFlow writes `folder/.index`."""
+    return Location(folder, folder / ".index") if storage.is_file(folder / ".index") else None
 
 
 def _v1_at(path: Path) -> Location | None:
     match = _V1_SHARD.fullmatch(path.name)
     if not match and storage.is_file(path):
-        return Location(path, [path]) if _is_table(path) else None
+        return Location(path, v1_files=[path]) if _is_table(path) else None
     stem = match[1] if match else path.name
     if match and match[2].isdigit():
         counts = {match[2]}
@@ -66,17 +79,13 @@ def _v1_at(path: Path) -> Location | None:
     if len(counts) != 1:
         return _only(path, patterns) if counts else None
     (count,) = counts
-    present = set(storage.list_names(path.parent))
-    names = [f"{stem}-{number:05}-of-{count}" for number in range(int(count))]
-    missing = [name for name in names if name not in present]
-    if len(missing) == len(names):
-        return None
-    if missing:
-        raise NotFoundError(
-            f"The shard {path.parent / missing[0]} is missing ({len(missing)} of {len(names)} are). "
-            "Copy all the files of the checkpoint."
-        )
-    return Location(path.parent / stem, [path.parent / name for name in names])
+    files = [path.parent / f"{stem}-{number:05}-of-{count}" for number in range(int(count))]
+    missing = next((file for file in files if not storage.is_file(file)), None)
+    if files and not missing:
+        return Location(path.parent / stem, v1_files=files)
+    if not {file.name for file in files}.isdisjoint(storage.list_names(path.parent)):
+        raise NotFoundError(f"The shard {missing} is missing. Copy all {len(files)} files of the checkpoint.")
+    return None
 
 
 def _is_table(file: Path) -> bool:
@@ -97,6 +106,7 @@ def _from_other_file(file: Path) -> Location:
             f"{file} has no checkpoint beside it. It holds only the graph; the values are in "
             f"{index_path(file.parent / file.stem).name} and its .data files."
         )
+    refuse_foreign(file)
     raise FormatError(
         f"{file} is not a TensorFlow checkpoint, or is cut short. "
         "Give a checkpoint's prefix or one of its files, a folder, a SavedModel or a .meta file."
@@ -115,15 +125,16 @@ def _of_saved_model(folder: Path) -> Location:
 
 def _from_state(file: Path) -> Location:
     """A file never leads out of its folder, so a path in it counts only from where it is inside that."""
-    from tfthaw.formats.ckpt.state import read_state
+    from tfthaw.formats.ckpt.state import base_name, read_state
 
     named = read_state(file).model_checkpoint_path
     parts = [part for part in re.split(r"[/\\]", named) if part not in ("", ".")]
     inside = parts[
         max((n + 1 for n, part in enumerate(parts) if part == ".." or ":" in part[1:2]), default=0) :
     ]
-    for start in range(max(len(inside) - 16, 0), len(inside)):
-        if "\0" not in named and (found := at_prefix(file.parent.joinpath(*inside[start:]))):
+    find = _unnamed_in if base_name(named) in ("", ".") else at_prefix
+    for start in range(max(len(inside) - _MAX_STATE_DEPTH, 0), len(inside) + (find is _unnamed_in)):
+        if "\0" not in named and (found := find(file.parent.joinpath(*inside[start:]))):
             return found
     others = _prefixes(file.parent, storage.list_names(file.parent))
     advice = f"Give one that is: {_listed(others)}." if others else "Copy it there, or give its own path."
@@ -137,6 +148,8 @@ def _in_folder(folder: Path) -> Location | None:
         return _of_saved_model(folder)
     if storage.is_file(folder / STATE_FILE) and not _is_table(folder / STATE_FILE):
         return _from_state(folder / STATE_FILE)
+    if found := _unnamed_in(folder):
+        return found
     names = storage.list_names(folder)
     if prefixes := _prefixes(folder, names):
         return _only(folder, prefixes)

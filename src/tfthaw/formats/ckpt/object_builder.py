@@ -120,7 +120,7 @@ class ObjectGraphBuilder:
         return self
 
     def build(self) -> Overlay:
-        """The checkpoint's tensors, with node ids and keys as TensorFlow would give them. None is read yet."""
+        """The checkpoint's tensors, still unread, with ids and keys as TensorFlow would give them."""
         layout = _Layout(self._root)
         graph = TrackableObjectGraph()
         kept = {key: key for key in self._loose}

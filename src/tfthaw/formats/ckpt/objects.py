@@ -121,7 +121,8 @@ class TrackedObject:
     def __repr__(self) -> str:
         path = self.path
         where = "" if path is None else f" {'/'.join(map(escape, path))!r}"
-        return f"<TrackedObject {self.id}{where}: {'variable' if self.is_variable else f'{len(self.children)} children'}>"
+        kind = "variable" if self.is_variable else f"{len(self.children)} children"
+        return f"<TrackedObject {self.id}{where}: {kind}>"
 
 
 class ObjectGraph:
@@ -218,7 +219,7 @@ def _read_message(checkpoint: Checkpoint) -> TrackableObjectGraph:
     try:
         if checkpoint.info(OBJECT_GRAPH_KEY)[:2] != ("string", ()):
             raise Damage("it is not a single string")
-        message = parse(TrackableObjectGraph, checkpoint[OBJECT_GRAPH_KEY].item())
+        message = parse(TrackableObjectGraph, checkpoint.read_string(OBJECT_GRAPH_KEY))
         if not message.nodes:
             raise Damage("it has no root")
     except Damage as damage:

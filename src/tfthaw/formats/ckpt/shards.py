@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from math import prod
 from mmap import mmap
@@ -15,7 +14,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from tfthaw import dtypes
-from tfthaw.dtypes import Array
+from tfthaw.dtypes import Array, DType
 from tfthaw.errors import FormatError, NotFoundError, TfthawError, UnsupportedError
 from tfthaw.formats import storage
 from tfthaw.formats.ckpt import elements, slices
@@ -27,14 +26,15 @@ from tfthaw.proto import BundleHeaderProto
 # Entries may share bytes, so the slices of a small file could add up to a huge tensor.
 MAX_SHARED_BYTES = 2**22
 
+_HUGE_PAGE_SIZE = 2**21
 _BYTES_PER_THREAD = 2**21
 _MAX_THREADS = min(4, os.cpu_count() or 1)
 _REMOTE_REQUEST_SIZE = 2**26
 
 
 class Shards:
-    def __init__(self, prefix: Path, header: BundleHeaderProto, variants: Callable[[], list[Entry]]) -> None:
-        self._prefix = prefix
+    def __init__(self, index: Path, header: BundleHeaderProto, variants: Callable[[], list[Entry]]) -> None:
+        self._index = index
         self._count = header.num_shards
         self._big_endian = header.endianness == BundleHeaderProto.BIG
         self._variants = variants
@@ -50,7 +50,7 @@ class Shards:
         vars(self).update(state, _mappings=WeakValueDictionary())
 
     def read(self, key: str, entry: Entry, verify: bool, into: Array | None = None) -> Array:
-        """An array that owns its memory. If `into` is given, numbers are read straight into it."""
+        """An array with memory of its own. If `into` is given, numbers are read straight into it."""
         path, _ = self._file(entry.shard)
         try:
             try:
@@ -117,7 +117,7 @@ class Shards:
                 yield str(error)
         for key, shift in self._shifted.items():
             yield (
-                f"{self._prefix}: the offset of {key!r} is {shift} bytes too large, a bug of TensorFlow 1.5. "
+                f"{self._index}: the offset of {key!r} is {shift} bytes too large, a bug of TensorFlow 1.5. "
                 "No TensorFlow can read it, but tfthaw can: `tfthaw convert` writes a sound copy."
             )
 
@@ -126,7 +126,7 @@ class Shards:
         if shard not in self._files:
             if not 0 <= shard < self._count:
                 raise Damage(f"it points to data file {shard}, of {self._count}")
-            path = shard_path(self._prefix, shard, self._count)
+            path = shard_path(self._index, shard, self._count)
             try:
                 size = storage.file_size(path)
             except NotFoundError:
@@ -151,7 +151,7 @@ class Shards:
         elif dtype.itemsize:
             if size != dtype.itemsize * prod(shape):
                 raise Damage(f"{dtype}{list(shape)} cannot take {size:,} bytes")
-            array = np.empty(shape, dtype.numpy) if into is None else into
+            array = _allocate(shape, dtype, size) if into is None else into
             crc = _fill(path, offset, raw_bytes(array))
             if self._big_endian:
                 array.reshape(-1).view(f"u{dtype.itemsize // (1 + dtype.is_complex)}").byteswap(inplace=True)
@@ -170,7 +170,7 @@ class Shards:
 
     def _read_variants(self, entry: Entry) -> tuple[Array, int, int]:
         if self._big_endian:
-            raise UnsupportedError(f"{self._prefix} is big-endian, and variants have no such form")
+            raise UnsupportedError(f"{self._index} is big-endian, and variants have no such form")
         path, file_size = self._file(entry.shard)
         size = min(entry.size, file_size - entry.offset)
         data = storage.read_range(path, entry.offset, size) if size > 0 <= entry.offset else b""
@@ -197,12 +197,22 @@ class Shards:
         )
 
 
+def _allocate(shape: tuple[int, ...], dtype: DType, size: int) -> Array:
+    """An array to read into. Page faults cost more than the read, so a large one starts on a huge page."""
+    if size < _HUGE_PAGE_SIZE:
+        return np.empty(shape, dtype.numpy)
+    memory = np.empty(size + _HUGE_PAGE_SIZE, np.uint8)  # the part that is never touched takes no memory
+    return np.ndarray(shape, dtype.numpy, memory, -memory.ctypes.data % _HUGE_PAGE_SIZE)
+
+
 def _fill(path: Path, offset: int, buffer: memoryview) -> int:
     """Read into the buffer and return its CRC. Copying is the slow part, so threads share it."""
     size = len(buffer)
     if size < 2 * _BYTES_PER_THREAD:
         storage.read_into(path, offset, buffer)
         return crc32c(buffer)
+    from concurrent.futures import ThreadPoolExecutor
+
     threads = min(_MAX_THREADS, size // _BYTES_PER_THREAD)
     step = -(-size // threads) if storage.is_local(path) else _REMOTE_REQUEST_SIZE
     parts = [(offset + start, buffer[start : start + step]) for start in range(0, size, step)]

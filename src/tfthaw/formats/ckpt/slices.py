@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tfthaw.formats.wire import Damage
 from tfthaw.proto import TensorSliceProto
@@ -37,8 +37,8 @@ def slice_key(name: str, piece: TensorSliceProto) -> bytes:
 
 def _signed(value: int) -> bytes:
     size = max(value, ~value).bit_length() // 7 + 1
-    top_bits = (2**size - 1) << 7 * size
-    return (value % 256**size ^ top_bits).to_bytes(size)
+    top_bits = ((1 << size) - 1) << 7 * size
+    return (value % (1 << 8 * size) ^ top_bits).to_bytes(size)
 
 
 def to_extents(piece: TensorSliceProto, shape: tuple[int, ...]) -> Extents:
@@ -61,7 +61,7 @@ def slice_shape(extents: Extents) -> tuple[int, ...]:
     return tuple(length for _, length in extents)
 
 
-def slice_index(extents: Extents) -> tuple[object, ...]:
+def slice_index(extents: Extents) -> tuple[Any, ...]:
     """The index that picks the slice out of an array. It gives a view even of a scalar."""
     return (*(slice(start, start + length) for start, length in extents), ...)
 

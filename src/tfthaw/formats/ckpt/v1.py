@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -18,7 +18,7 @@ from tfthaw.formats.ckpt.reader import StoredTensor
 from tfthaw.formats.ckpt.table import Table
 from tfthaw.formats.shapes import checked_shape
 from tfthaw.formats.wire import Damage, parse
-from tfthaw.proto import SavedTensorSlices
+from tfthaw.proto import SavedTensorSlices, TensorSliceProto
 
 _CACHED_BLOCK_SIZE = 2**20
 
@@ -46,7 +46,7 @@ class _File:
 
 class _Piece(NamedTuple):
     file: _File
-    key: bytes
+    message: TensorSliceProto
     extents: slices.Extents
 
 
@@ -59,7 +59,7 @@ class _Tensor(NamedTuple):
 class V1Reader:
     version = 1
 
-    def __init__(self, paths: list[Path]) -> None:
+    def __init__(self, paths: Iterable[Path]) -> None:
         self._files: list[_File] = []
         self._tensors: dict[str, _Tensor] = {}
         for path in paths:
@@ -86,9 +86,7 @@ class V1Reader:
             if (tensor.dtype, tensor.shape) != (dtype, shape):
                 raise Damage(f"it disagrees with another shard about the dtype or shape of {meta.name!r}")
             for piece in meta.slice:
-                tensor.pieces.append(
-                    _Piece(file, slices.slice_key(meta.name, piece), slices.to_extents(piece, shape))
-                )
+                tensor.pieces.append(_Piece(file, piece, slices.to_extents(piece, shape)))
 
     @property
     def keys(self) -> Collection[str]:
@@ -111,12 +109,12 @@ class V1Reader:
         dtype, shape, pieces = self._tensors[key]
         file = self._files[0]
         try:
-            if len({piece.key for piece in pieces}) < len(pieces):
+            if len({piece.extents for piece in pieces}) < len(pieces):
                 raise Damage("a slice is listed twice")
             # The pieces come first, so that no memory is taken on the word of a shape alone.
             parts = []
-            for file, slice_key, extents in pieces:
-                parts.append(_values(file.get(slice_key), dtype, extents))
+            for file, message, extents in pieces:
+                parts.append(_values(file.get(slices.slice_key(key, message)), dtype, extents))
             slices.check_tiling([piece.extents for piece in pieces], shape)
         except Damage as damage:
             raise damage.within(file.path, repr(key)) from None

@@ -49,6 +49,8 @@ def save_checkpoint(
     `state_file` records this as the latest checkpoint in its folder's `checkpoint` file.
     """
     path = storage.as_path(prefix)
+    if isinstance(prefix, str) and prefix.endswith(("/", os.sep)):
+        raise InputError(f"{prefix} is a folder. Give a prefix for the files, such as {path / 'model.ckpt'}.")
     dtypes, partitions = dtypes or {}, partitions or {}
     keys = _checked_keys(mapping, [*dtypes, *partitions])
     if max_shard_size is not None and max_shard_size <= 0:
@@ -90,7 +92,7 @@ def _earlier_state(file: Path) -> CheckpointState:
         return state.read_state(file) if file.exists() else CheckpointState()
     except (TfthawError, OSError):
         raise WriteError(
-            f"{file} is in the way: it is not a state file. Move it, write elsewhere, or pass state_file=False."
+            f"{file} is in the way: it is not a state file. Move it, or pass state_file=False."
         ) from None
 
 
@@ -135,11 +137,12 @@ def _entry_start(dtype: DType, shape: tuple[int, ...]) -> bytes:
 
 class _BundleWriter:
     def __init__(self, prefix: Path, max_shard_size: int | None) -> None:
-        self._prefix = prefix
+        self._index = bundle.index_path(prefix)
         self._max_shard_size = max_shard_size
         self._entries: dict[bytes, bytes] = {}
         self._place = BundleEntryProto()
-        self._open(0)
+        self._shard = self._size = self._sent = 0
+        self._file = self._unfinished(0).open("wb", _BUFFER_SIZE)
 
     def add(self, key: str, array: Array, dtype: DType, pieces: Sequence[slices.Extents]) -> None:
         if not pieces:
@@ -156,10 +159,10 @@ class _BundleWriter:
         self.close()
         count = self._shard + 1
         for number in range(count):
-            os.rename(self._unfinished(number), bundle.shard_path(self._prefix, number, count))
+            os.rename(self._unfinished(number), bundle.shard_path(self._index, number, count))
         header = BundleHeaderProto(num_shards=count, version={"producer": bundle.FORMAT_VERSION})
         self._entries[bundle.HEADER_KEY] = header.SerializeToString()
-        bundle.index_path(self._prefix).write_bytes(build_table(self._entries.items()))
+        self._index.write_bytes(build_table(self._entries.items()))
 
     def close(self) -> None:
         self._file.close()
@@ -176,8 +179,7 @@ class _BundleWriter:
             )
             size = sum(map(len, chunks))
         if self._max_shard_size and self._size and size and self._size + size > self._max_shard_size:
-            self.close()
-            self._open(self._shard + 1)
+            self._next_shard()
         place = self._place
         place.offset, place.size, place.crc32c = self._size, size, masked(crc)
         for chunk in chunks:
@@ -191,19 +193,20 @@ class _BundleWriter:
             data = view[_WRITEBACK_SIZE:]
         self._size += self._file.write(data)
         if self._size - self._sent >= _WRITEBACK_SIZE:
-            # This advice starts the disk on those bytes now, which leaves the final sync little to wait for.
+            # This advice starts the disk on new bytes, which leaves the final sync little to wait for,
+            # and frees the cache of those that it has stored.
             with suppress(AttributeError, OSError):
-                os.posix_fadvise(
-                    self._file.fileno(), self._sent, self._size - self._sent, os.POSIX_FADV_DONTNEED
-                )
+                os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             self._sent = self._size
 
-    def _open(self, shard: int) -> None:
-        if shard >= bundle.MAX_SHARDS // 2:  # replacing a checkpoint needs spare numbers
+    def _next_shard(self) -> None:
+        self.close()
+        shard = self._shard + 1
+        if shard + 1 >= bundle.MAX_SHARDS:  # replacing a checkpoint needs one to spare
             raise LimitError(f"That makes over {shard:,} shards. Raise max_shard_size.")
         self._shard = self._place.shard_id = shard
         self._size = self._sent = 0
         self._file = self._unfinished(shard).open("wb", _BUFFER_SIZE)
 
     def _unfinished(self, shard: int) -> Path:
-        return storage.with_ending(self._prefix, f".{shard}")
+        return storage.with_ending(self._index, f".{shard}")
