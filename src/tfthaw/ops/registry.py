@@ -5,7 +5,7 @@ the attributes that it needs as keyword-only parameters; one annotated `str` is 
 `context`. It returns its outputs in order, singly or in lists.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib import import_module
@@ -21,6 +21,12 @@ ShapeRule = Callable[..., Sequence[PartialShape]]
 # Modules of tfthaw.ops. They load in this order until an op is found, so common ones come first.
 FAMILIES = (
     "basic",
+    "arithmetic",
+    "unary",
+    "logic",
+    "casts",
+    "reductions",
+    "ranges",
     "control",
     "variables",
     "matmul",
@@ -75,11 +81,7 @@ class HostOp(Op):
             shapes = self.shapes(*inputs, **rule.arguments(context))  # type: ignore[assignment]
 
         def regrouped(function: Callable[..., Any], keywords: dict[str, Any], *flat: Any) -> Any:
-            items = iter(flat)
-            grouped = [
-                [next(items) for _ in group] if isinstance(group, list) else next(items) for group in inputs
-            ]
-            results = flatten(function(*grouped, **keywords))
+            results = flatten(function(*regroup(inputs, flat), **keywords))
             return results[0] if len(dtypes) == 1 else results
 
         is_plain = not context.has_list_arguments
@@ -101,6 +103,12 @@ def flatten(items: Any) -> list[Any]:
     if isinstance(items, list | tuple):
         return [leaf for item in items for leaf in flatten(item)]
     return [] if items is None else [items]
+
+
+def regroup(like: Sequence[Any], flat: Iterable[Any]) -> list[Any]:
+    """The reverse of `flatten`, for an op's inputs."""
+    items = iter(flat)
+    return [[next(items) for _ in group] if isinstance(group, list) else next(items) for group in like]
 
 
 _OPS: dict[str, Op] = {}

@@ -1,0 +1,59 @@
+"""What the elementwise op families share."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tfthaw import dtypes
+from tfthaw.dtypes import DType
+from tfthaw.errors import ExecutionError
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.emitter import Value
+from tfthaw.ops.registry import op
+
+Formula = Callable[..., Value]
+
+
+def onnx_op(op_type: str) -> Formula:
+    return lambda *values: ox.emit(op_type, *values)
+
+
+def computed_in(dtype: DType, formula: Formula) -> Formula:
+    """The formula with floats widened to at least `dtype`, so that its steps are rounded only once."""
+
+    def compute(*values: Value) -> Value:
+        own = values[0].dtype
+        if not own.is_float or own.itemsize >= dtype.itemsize:
+            return formula(*values)
+        return ox.cast(formula(*(ox.cast(value, dtype) for value in values)), own)
+
+    return compute
+
+
+def rounded_once(formula: Formula) -> Formula:
+    return computed_in(dtypes.float32, formula)
+
+
+def or_complex(formula: Formula, kernel: Callable[..., Any]) -> Formula:
+    """For a formula that holds for real numbers only."""
+
+    def compute(x: Value) -> Value:
+        return ox.host(kernel, [x], [(x.dtype, x.shape)])[0] if x.dtype.is_complex else formula(x)
+
+    return compute
+
+
+def register(table: Mapping[str, Formula]) -> None:
+    """A key holds the names of ops that have no attributes, with spaces between them."""
+    for names, formula in table.items():
+        op(*names.split())(formula)
+
+
+def shaped_like(x: Value, other: Value) -> Value:
+    """`x`, for an op that does not broadcast."""
+    if x.shape is not None and x.shape == other.shape:
+        return x
+    message = "its inputs must have the same shape, but have {} and {}"
+    if x.rank != other.rank:
+        raise ExecutionError(message.format(list(x.dims), list(other.dims)))
+    shapes = ox.shape_of(x), ox.shape_of(other)
+    return ox.checked(x, ox.equal(*shapes), message, *shapes)
