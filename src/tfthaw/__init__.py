@@ -18,6 +18,9 @@ from tfthaw.errors import (
 
 if TYPE_CHECKING:
     from tfthaw.api.model import Model, load
+    from tfthaw.compile.composite import RaggedTensor, SparseTensor
+    from tfthaw.compile.custom_ops import register_op, unregister_op
+    from tfthaw.compile.function import Function
     from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
     from tfthaw.formats.ckpt.object_builder import ObjectGraphBuilder
     from tfthaw.formats.ckpt.writer import save_checkpoint
@@ -27,6 +30,11 @@ if TYPE_CHECKING:
 
 # Each name loads on first use, so that a job pays only for the libraries that it needs.
 _HOMES: dict[str, str] = {
+    "Function": "tfthaw.compile.function",
+    "RaggedTensor": "tfthaw.compile.composite",
+    "SparseTensor": "tfthaw.compile.composite",
+    "register_op": "tfthaw.compile.custom_ops",
+    "unregister_op": "tfthaw.compile.custom_ops",
     "diff": "tfthaw.inspect.difference",
     "summarize": "tfthaw.inspect.summary",
     "verify": "tfthaw.inspect.verification",
@@ -43,6 +51,7 @@ __all__ = [
     "Checkpoint",
     "ExecutionError",
     "FormatError",
+    "Function",
     "InputError",
     "LimitError",
     "MissingExtraError",
@@ -50,6 +59,8 @@ __all__ = [
     "Model",
     "NotFoundError",
     "ObjectGraphBuilder",
+    "RaggedTensor",
+    "SparseTensor",
     "TfthawError",
     "UnsupportedError",
     "VerificationError",
@@ -57,8 +68,10 @@ __all__ = [
     "diff",
     "load",
     "load_checkpoint",
+    "register_op",
     "save_checkpoint",
     "summarize",
+    "unregister_op",
     "verify",
 ]
 

@@ -20,6 +20,7 @@ COMMANDS: list[str] = [
     "show",
     "verify",
     "diff",
+    "run",
 ]
 
 _FAILURE_STATUS = {"diff": 2}  # as in diff(1), where 1 means "they differ"

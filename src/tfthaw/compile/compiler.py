@@ -3,17 +3,20 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from tfthaw.compile.custom_ops import custom_signature
 from tfthaw.compile.entry import Emit, Entry, Request, graph_emitter, graph_entry
 from tfthaw.compile.function import Function
+from tfthaw.compile.function_entry import function_entry
 from tfthaw.compile.lowering import Lowering, Scope
 from tfthaw.compile.refusals import obstacles, raise_obstacles
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import TfthawError
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.importer import Importer
+from tfthaw.graph.saved_functions import SavedFunction, saved_functions
 from tfthaw.graph.variables import Variable
 from tfthaw.onnx.builder import building, parameter
 from tfthaw.onnx.ir import Block, PartialShape
@@ -53,14 +56,32 @@ class Compiler:
         settings = Settings(threads, tuple(providers or [CPU]))
         return Function(self, Request.of(signature, inputs, outputs), settings)
 
+    @cached_property
+    def functions(self) -> dict[str, SavedFunction]:
+        return saved_functions(self.model.meta_graph)
+
     def entry(self, request: Request) -> Entry:
         with self._naming_the_model():
+            name = request.signature
+            if (
+                name
+                and name not in self.model.signatures
+                and name in self.functions
+                and request == Request(name)
+            ):
+                return function_entry(self.model, self.importer, self.functions[name])
             return graph_entry(self.model, self.importer, request)
 
-    def obstacles(self, signature: str) -> list[str]:
-        """Why a signature cannot run; nothing if it can."""
+    def obstacles(
+        self,
+        signature: str | None = None,
+        *,
+        inputs: Sequence[str] | None = None,
+        outputs: Sequence[str] | None = None,
+    ) -> list[str]:
+        """Why a signature, or these outputs, cannot run; nothing if they can."""
         try:
-            entry = self.entry(Request(signature))
+            entry = self.entry(Request.of(signature, inputs, outputs))
             lowered = self._lower(entry.emit, entry.parameters, Settings(), set())
             if lines := obstacles(lowered.block):
                 return lines

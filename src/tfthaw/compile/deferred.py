@@ -13,7 +13,7 @@ from tfthaw.onnx.builder import building, current, parameter
 from tfthaw.onnx.ir import DEFERRED, Block, Effect, NotStaticError, Source, Value, producers
 from tfthaw.onnx.passes import remove_unused
 from tfthaw.ops.context import Context
-from tfthaw.ops.registry import Op, flatten
+from tfthaw.ops.registry import Op, flatten, regroup
 from tfthaw.runtime.plan import BAD_ARGUMENTS, Run, evaluate, prepare
 from tfthaw.runtime.sessions import Settings
 
@@ -48,7 +48,7 @@ class _Specializer:
         self, op: Op, context: Context, inputs: Sequence[Any], source: Source, settings: Settings
     ) -> None:
         self._op, self._context, self._source, self._settings = op, context, source, settings
-        self._lengths = [len(group) if isinstance(group, list) else None for group in inputs]
+        self._inputs = inputs
         self._originals: list[Value] = flatten(inputs)
         self._constant = {position for position, value in enumerate(self._originals) if value.is_constant}
         self._needed: set[int] = set()
@@ -93,8 +93,7 @@ class _Specializer:
             flat[position] = ox.constant(arrays[position], flat[position].dtype)
         for position in self._needed:
             flat[position] = ox.constant(arrays[position].copy(), flat[position].dtype)
-        items = iter(flat)
-        return [next(items) if n is None else [next(items) for _ in range(n)] for n in self._lengths]
+        return regroup(self._inputs, flat)
 
     def _learn(self, error: NotStaticError, block: Block) -> None:
         """Treat the inputs that the missing fact comes from as constants."""

@@ -4,15 +4,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tfthaw.compile.lowering import Scope
+from tfthaw.compile.refusals import drop_checks_of_missing_inputs
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import InputError, NotFoundError, UnsupportedError
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.calls import check_inlining
 from tfthaw.graph.importer import Importer, Shape, split_tensor_name
+from tfthaw.graph.saved_functions import saved_functions
 from tfthaw.graph.signatures import DEFAULT_SIGNATURE, TensorSpec
 from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.builder import current
 from tfthaw.onnx.ir import Value
 from tfthaw.ops.context import stored_as
+
+NAMES_LISTED = 12
 
 Emit = Callable[[Scope, Sequence[Value]], list[Value]]
 
@@ -52,11 +57,39 @@ def graph_emitter(
     outputs: Sequence[str],
     targets: Sequence[str],
 ) -> Emit:
-    fed = set(map(split_tensor_name, inputs))
-    assets = {name: path for name, path in model.asset_feeds.items() if split_tensor_name(name) not in fed}
-    graph = importer.graph([*inputs, *assets], outputs, targets)
+    inputs, outputs = ([_canonical(name) for name in names] for names in (inputs, outputs))
+    calls = {name: call for name in (*inputs, *outputs) if (call := importer.outer_call(name))}
+    assets = {_canonical(name): path for name, path in model.asset_feeds.items()}
+    outer_inputs = [name for name in dict.fromkeys([*inputs, *assets]) if name not in calls]
+    outer_outputs = [name for name in outputs if name not in calls]
+    inner_outputs = [name for name in outputs if name in calls]
+    graph = importer.graph(outer_inputs, outer_outputs, [*targets, *map(calls.__getitem__, inner_outputs)])
     check_inlining(graph, importer.function)
-    return lambda scope, values: scope.run(graph, [*values, *map(ox.constant, assets.values())])
+
+    def emit(scope: Scope, values: Sequence[Value]) -> list[Value]:
+        fed = {name: ox.constant(path) for name, path in assets.items()} | dict(
+            zip(inputs, values, strict=True)
+        )
+        lowering = scope.lowering
+        lowering.inner_feeds = {name: value for name, value in fed.items() if name in calls}
+        lowering.inner_fetches = dict.fromkeys(inner_outputs)
+        results = scope.run(graph, [fed[name] for name in outer_inputs])
+        found = lowering.inner_fetches | dict(zip(outer_outputs, results, strict=True))
+        if calls:
+            drop_checks_of_missing_inputs(current().nodes)
+        return [_reached(name, found[name]) for name in outputs]
+
+    return emit
+
+
+def _canonical(name: str) -> str:
+    return "{}:{}".format(*split_tensor_name(name))
+
+
+def _reached(name: str, value: Value | None) -> Value:
+    if value is None:
+        raise NotFoundError(f"'{name}' is not computed: nothing in its function uses it")
+    return value
 
 
 def graph_entry(model: BoundModel, importer: Importer, request: Request) -> Entry:
@@ -79,7 +112,8 @@ def graph_entry(model: BoundModel, importer: Importer, request: Request) -> Entr
     outputs = {key: spec for key, spec in outputs.items() if key not in targets}
     fetched = [name for spec in outputs.values() for name in spec.names]
     if request.inputs is None and request.signature is None and request.outputs is not None:
-        graph = importer.graph(list(model.asset_feeds), fetched, list(targets.values()))
+        ends = [importer.outer_call(name) or name for name in (*fetched, *targets.values())]
+        graph = importer.graph(list(model.asset_feeds), [], ends)
         needed = [node.name for node in graph.nodes if node.op in ("Placeholder", "PlaceholderV2")]
         inputs = _chosen([f"{name}:0" for name in needed], {})
 
@@ -128,6 +162,8 @@ def _signature_name(model: BoundModel, wanted: str | None) -> str:
             if names
             else "Name the input and output tensors; `tfthaw show` lists likely ones"
         )
+        if functions := ", ".join(list(saved_functions(model.meta_graph))[:NAMES_LISTED]):
+            advice += f". Its saved functions can be named too: {functions}"
         raise NotFoundError(
             f"{model.path} has no signature{'' if wanted is None else f' {wanted!r}'}. {advice}"
         )

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from tfthaw import dtypes
-from tfthaw.compile.custom_ops import find_op
+from tfthaw.compile.custom_ops import CustomOp, find_op
 from tfthaw.compile.deferred import defer
 from tfthaw.compile.refusals import refuse, why_missing
 from tfthaw.errors import ExecutionError, FormatError, InputError, LimitError, TfthawError, UnsupportedError
 from tfthaw.graph.calls import MAX_INLINED_NODES
 from tfthaw.graph.importer import Importer
-from tfthaw.graph.nodes import FORWARD, LOOP, Graph, Node, Port
+from tfthaw.graph.nodes import CALLS, FORWARD, LOOP, Graph, Node, Port
 from tfthaw.graph.variables import Variable
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import current
@@ -47,6 +47,8 @@ class Lowering:
     frozen: dict[Variable, tuple[int, Value]] = field(default_factory=dict)  # read as constants, by version
     used: set[object] = field(default_factory=set)
     written: set[object] = field(default_factory=set)
+    inner_feeds: dict[str, Value] = field(default_factory=dict)  # for tensors inside functions, by name
+    inner_fetches: dict[str, Value | None] = field(default_factory=dict)
     node_count: int = 0
 
 
@@ -56,21 +58,27 @@ class Scope:
         lowering: Lowering,
         function_name: str = "",
         values: MutableMapping[Node, list[Value]] | None = None,
+        prefix: str | None = "",
     ) -> None:
         self.lowering = lowering
         self.resources = lowering.resources
         self.function_name = function_name
         self._values = {} if values is None else values
+        self._current: Node | None = None
+        self._prefix = prefix  # of its tensors' names; None inside a loop or branch, where they have none
 
     def function(self, name: str) -> Graph:
         return self.lowering.importer.function(name)
 
     def call(self, name: str, arguments: Sequence[Value]) -> list[Value]:
-        return Scope(self.lowering, name).run(self.function(name), arguments)
+        caller = self._current
+        is_inlined = self._prefix is not None and caller is not None and caller.op in CALLS
+        prefix = f"{self._prefix}{caller.name}/" if caller and is_inlined else None
+        return Scope(self.lowering, name, prefix=prefix).run(self.function(name), arguments)
 
     def run_body(self, body: Graph, arguments: Sequence[Value]) -> list[Value]:
         """Lower the body of a TF1 loop or branch, which sees the nodes around it."""
-        return Scope(self.lowering, self.function_name, ChainMap({}, self._values)).run(body, arguments)
+        return Scope(self.lowering, self.function_name, ChainMap({}, self._values), None).run(body, arguments)
 
     def note_use(self, resource: object, *, writes: bool = False) -> None:
         self.lowering.used.add(resource)
@@ -103,10 +111,24 @@ class Scope:
                 self._values[node] = [argument]
             for node in graph.nodes:
                 builder.source = Source(node.op.removeprefix("tfthaw."), node.name)
-                self._values[node] = self._lower(node)
+                self._current = node
+                outputs = self._lower(node)
+                self._values[node] = outputs if self._prefix is None else self._named(node, outputs)
             return [self._tensor(self._value(port)) for port in graph.outputs]
         finally:
             builder.source = caller
+
+    def _named(self, node: Node, outputs: list[Value]) -> list[Value]:
+        """Label a node's outputs, and feed or fetch those that were asked for."""
+        feeds, fetches = self.lowering.inner_feeds, self.lowering.inner_fetches
+        for position, value in enumerate(outputs):
+            name = f"{self._prefix}{node.name}:{position}"
+            value.tensor = value.tensor or name
+            if name in feeds:
+                outputs = [*outputs[:position], feeds[name], *outputs[position + 1 :]]
+            if name in fetches:
+                fetches[name] = self._tensor(outputs[position])
+        return outputs
 
     def _value(self, port: Port) -> Value:
         if port.node not in self._values:
@@ -156,7 +178,7 @@ class Scope:
     def _inputs(self, node: Node) -> list[Any]:
         """The node's inputs as its op's function takes them."""
         values = [self._value(port) for port in node.inputs]
-        if node.signature is None or node.op.startswith("tfthaw."):
+        if node.signature is None or node.signature.takes_any_inputs or node.op.startswith("tfthaw."):
             return values if node.op in (FORWARD, LOOP) else [self._tensor(value) for value in values]
         try:
             counts = [argument.count(node.attrs) for argument in node.signature.inputs]
@@ -199,7 +221,7 @@ def _as_reference(value: Value) -> Value:
 def _unhandled_attr(node: Node, op: Op) -> str | None:
     """An attribute that may change the result, and that the op's function would not see."""
     signature = node.signature
-    if signature is None or node.op.startswith("tfthaw."):
+    if signature is None or node.op.startswith("tfthaw.") or isinstance(op, CustomOp):
         return None
     for name in node.attrs.keys() - signature.structural_attrs - op.attrs:
         if name not in signature.defaults or not np.array_equal(node.attrs[name], signature.defaults[name]):

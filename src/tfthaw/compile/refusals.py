@@ -8,7 +8,7 @@ from tfthaw import dtypes
 from tfthaw.errors import InputError, TfthawError, UnsupportedError
 from tfthaw.graph.op_signatures import standard_signature
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.ir import UNSUPPORTED, Block, Effect, Node, Value, walk
+from tfthaw.onnx.ir import CHECK, UNSUPPORTED, Block, Effect, Node, Value, walk
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import flatten
 
@@ -58,6 +58,21 @@ def refuse(context: Context, inputs: Sequence[Any], error: TfthawError) -> list[
         effect=Effect.WRITES if matters else Effect.READS,
         attrs={"error": error},
     )
+
+
+def drop_checks_of_missing_inputs(nodes: list[Node]) -> None:
+    """A function that is cut open still holds the assertions about the inputs that were cut off."""
+    missing: set[Value] = set()
+    kept = []
+    for node in nodes:
+        if isinstance(node.attrs.get("error"), InputError) or not missing.isdisjoint(node.operands()):
+            missing.update(node.outputs)
+            if node.op_type == CHECK and not node.outputs:
+                continue
+            for body in node.bodies:
+                body.nodes = [inner for inner in body.nodes if inner.op_type != CHECK or inner.outputs]
+        kept.append(node)
+    nodes[:] = kept
 
 
 def list_by_op(nodes: Sequence[tuple[Node, str]]) -> list[str]:

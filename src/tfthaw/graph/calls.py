@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 
 from tfthaw.errors import LimitError, UnsupportedError
 from tfthaw.formats.attrs import FunctionRef
-from tfthaw.graph.nodes import CALL, MAX_NESTING, Graph, Node
+from tfthaw.graph.nodes import CALLS, MAX_NESTING, Graph, Node
 
 MAX_INLINED_NODES = 2_000_000
 
 _CALLING_OPS = frozenset(
-    {CALL, "PartitionedCall", "StatefulPartitionedCall"}
-    | {prefix + op for prefix in ("", "Stateless") for op in ("If", "Case", "While")}
+    {*CALLS} | {prefix + op for prefix in ("", "Stateless") for op in ("If", "Case", "While")}
 )
 
 

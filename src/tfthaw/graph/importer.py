@@ -9,7 +9,7 @@ from tfthaw.errors import FormatError, NotFoundError, TfthawError, UnsupportedEr
 from tfthaw.formats.attrs import FunctionRef, to_python
 from tfthaw.graph.branches import structure_branches
 from tfthaw.graph.frames import forward_dependencies, structure_frames
-from tfthaw.graph.nodes import ARGUMENT, CALL, Graph, Node, Port, in_order
+from tfthaw.graph.nodes import ARGUMENT, CALL, CALLS, Graph, Node, Port, in_order
 from tfthaw.graph.op_signatures import OpSignature, standard_signature
 from tfthaw.proto import FunctionDef, MetaGraphDef, NodeDef
 
@@ -125,12 +125,29 @@ class Importer:
         return self._meta_graph.graph_def.versions.producer <= LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
 
     def _node_def(self, tensor: str) -> NodeDef:
+        """Inside a function, a node is named after the calls that lead to it: `call/inner_call/node`."""
+        node_defs, name = self.node_defs, split_tensor_name(tensor)[0]
+        while name not in node_defs:
+            call = self._call_around(name, node_defs)
+            if call is None:
+                raise NotFoundError(
+                    f"the graph has no tensor '{tensor}'. `tfthaw show` lists likely inputs and outputs"
+                )
+            node_defs = _by_name(self.function_defs[call.attrs["f"].name].node_def)
+            name = name.removeprefix(f"{call.name}/")
+        return node_defs[name]
+
+    def _call_around(self, name: str, node_defs: Mapping[str, NodeDef]) -> Node | None:
+        prefixes = (name[:position] for position, character in enumerate(name) if character == "/")
+        nodes = (self.decode(node_defs[prefix]) for prefix in prefixes if prefix in node_defs)
+        calls = (node for node in nodes if node.op in CALLS and isinstance(node.attrs.get("f"), FunctionRef))
+        return next((call for call in calls if call.attrs["f"].name in self.function_defs), None)
+
+    def outer_call(self, tensor: str) -> str | None:
+        """For a tensor inside a function, the top-level node that calls it."""
         name, _ = split_tensor_name(tensor)
-        if name not in self.node_defs:
-            raise NotFoundError(
-                f"the graph has no node '{name}'. `tfthaw show` lists likely inputs and outputs"
-            )
-        return self.node_defs[name]
+        call = None if name in self.node_defs else self._call_around(name, self.node_defs)
+        return call and call.name
 
     def has_outputs(self, name: str) -> bool:
         node = self.decode(self._node_def(name))

@@ -60,6 +60,7 @@ class OpSignature:
     attr_names: frozenset[str]
     defaults: Mapping[str, Any]
     is_stateful: bool = False
+    takes_any_inputs: bool = False  # of a custom op that no file describes
 
     @classmethod
     def from_op_def(cls, op_def: OpDef) -> "OpSignature":

@@ -7,14 +7,9 @@ from tfthaw import dtypes
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx.builder import add_node, building, current, parameter, static
 from tfthaw.onnx.helpers import reshape
-from tfthaw.onnx.ir import Block, Effect, Node, Shape, Value, common_shape, named_shape, new_dim
+from tfthaw.onnx.ir import Block, Node, Shape, Value, common_shape, named_shape, new_dim, strongest_effect
 
 Body = Callable[..., Sequence[Value]]
-
-
-def _strongest_effect(bodies: Sequence[Block]) -> Effect:
-    effects = (node.effect for body in bodies for node in body.nodes)
-    return max(effects, key=lambda effect: effect.value, default=Effect.NONE)
 
 
 def _common_note(first: Any, second: Any) -> Any:
@@ -35,7 +30,7 @@ def branch(condition: Value, if_true: Body, if_false: Body) -> list[Value]:
     for body in bodies:
         body.outputs = [body.outputs[position] for position in chosen]
     outputs = [results[position] for position in chosen]
-    add_node(Node("If", [condition], outputs, current().source, {}, bodies, effect=_strongest_effect(bodies)))
+    add_node(Node("If", [condition], outputs, current().source, {}, bodies, effect=strongest_effect(bodies)))
     return results
 
 
@@ -75,7 +70,7 @@ def loop(condition: Callable[..., Value], step: Body, initial: Sequence[Value]) 
         # A name that stood for one iteration's size must not leave the loop.
         outputs.append(Value(first.dtype, common_shape(first.shape, shape)))
         outputs[-1].note = note
-    effect = _strongest_effect([body])
+    effect = strongest_effect([body])
     return add_node(
         Node("Loop", [None, starts, *initial], outputs, current().source, {}, (body,), effect=effect)
     ).outputs

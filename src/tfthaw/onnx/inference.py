@@ -93,7 +93,7 @@ def attribute(op_type: str, name: str, value: Any) -> onnx.AttributeProto:
         value = value.onnx
     elif kind == onnx.defs.OpSchema.AttrType.FLOAT:
         value = float(value)
-    return helper.make_attribute(name, value, attr_type=int(kind))  # type: ignore[arg-type]
+    return helper.make_attribute(name, value, attr_type=kind.value)
 
 
 def infer_outputs(node: Node, count: int) -> list[Value]:

@@ -77,7 +77,7 @@ def _operator(op_type: str, reflected: bool = False) -> Callable[[Value, Any], V
 class Value:
     """A tensor. Its operators emit the ONNX op of that meaning, so `/` truncates integers."""
 
-    __slots__ = ("array", "contents", "dtype", "is_constant", "note", "producer", "shape")
+    __slots__ = ("array", "contents", "dtype", "is_constant", "note", "producer", "shape", "tensor")
     __array_ufunc__ = None  # `array + value` comes here too
 
     def __init__(self, dtype: DType, shape: Shape, array: Array | None = None) -> None:
@@ -87,6 +87,7 @@ class Value:
         self.is_constant = array is not None  # the same in every run
         self.contents: Contents | None = None  # of a short integer vector or scalar that is partly known
         self.producer: Node | None = None
+        self.tensor = ""  # the name by which `inputs=` and `outputs=` reach it, if any
         self.note: Any = None  # what the ops of one family know of an opaque value, such as a list
 
     @property
@@ -167,6 +168,11 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
         yield node
         for body in node.bodies:
             yield from walk(body.nodes)
+
+
+def strongest_effect(bodies: Sequence[Block]) -> Effect:
+    effects = (node.effect for body in bodies for node in body.nodes)
+    return max(effects, key=lambda effect: effect.value, default=Effect.NONE)
 
 
 def producers(values: Iterable[Value], stop: Callable[[Value], bool]) -> list[Node]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from tfthaw.onnx.builder import building, current
-from tfthaw.onnx.ir import Block, Effect, Node, Value, walk
+from tfthaw.onnx.ir import Block, Effect, Node, Value, strongest_effect, walk
 
 Rule = Callable[[Node], Value | Sequence[Value] | None]
 
@@ -31,6 +31,7 @@ def rewrite(block: Block, rule: Rule, replaced: dict[Value, Value] | None = None
             for old, new in zip(node.outputs, [result] if isinstance(result, Value) else result, strict=True):
                 if new.shape is None and new.producer is not None:
                     new.shape = old.shape
+                new.tensor = new.tensor or old.tensor
                 replaced[old] = new
     block.outputs = [replaced.get(value, value) for value in block.outputs]
 
@@ -48,8 +49,9 @@ def remove_unused(block: Block) -> None:
     """Drop the nodes, branch outputs and loop values that neither an output nor an effect depends on."""
     needs: dict[Value | Node, list[Value | Node]] = {}
     pending: list[Value | Node] = [*block.outputs]
-    for node in walk(block.nodes):
+    for node in reversed(list(walk(block.nodes))):
         if node.bodies:
+            node.effect = strongest_effect(node.bodies)  # a pass may have changed what is inside
             needs.update(_control_needs(node))
         if node.effect is Effect.WRITES:
             pending.append(node)

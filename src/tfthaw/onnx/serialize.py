@@ -75,7 +75,7 @@ class Serializer:
         elif array.dtype == object:
             tensor.string_data.extend(array.flat)
         else:
-            self._store(tensor, np.require(array, requirements="CA"))
+            self._store(tensor, np.require(array, requirements=["C", "A"]))
         return tensor.name
 
     def describe(self, info: onnx.ValueInfoProto, name: str, value: Value) -> None:
@@ -90,7 +90,7 @@ class Serializer:
                 else:
                     tensor.shape.dim.add(dim_param=self.dim_name(dim))
 
-    def dim_name(self, dim: str) -> str:
+    def dim_name(self, dim: str) -> str | None:
         return dim
 
     def _write_block(

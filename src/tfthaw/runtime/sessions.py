@@ -5,7 +5,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
 
@@ -15,7 +15,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as ort_state
 from tfthaw.dtypes import Array
 from tfthaw.errors import InputError
 
-Session = ort.InferenceSession
+Session: TypeAlias = ort.InferenceSession
 Provider = str | tuple[str, dict[str, Any]]
 
 ERRORS = (

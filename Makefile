@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BASE := .venv-base
+DEV := .venv
+SHARED ?= ../shared
+
+export ORT_DISABLE_TELEMETRY := 1
+export RAY_USAGE_STATS_ENABLED := 0
+
+.PHONY: demo test test-slow lint corpus benchmark
+
+demo: $(BASE)/.installed
+	$(BASE)/bin/tfthaw show examples/model
+	$(BASE)/bin/tfthaw convert examples/model build/demo.onnx --force
+	$(BASE)/bin/tfthaw run examples/model --input features=examples/features.json
+
+test: $(DEV)/.installed
+	$(DEV)/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+test-slow: $(DEV)/.installed
+	$(DEV)/bin/pytest -q -m slow
+
+lint: $(DEV)/.installed
+	$(DEV)/bin/ruff check .
+	$(DEV)/bin/ruff format --check .
+	$(DEV)/bin/mypy
+	$(DEV)/bin/lint-imports
+
+# Scores the base install, which has no TensorFlow, against files that are not part of the project.
+CHECK := $(BASE)/bin/python $(SHARED)/check_corpus.py
+corpus: $(BASE)/.installed
+	$(CHECK) read $(SHARED)/corpus
+	$(CHECK) run $(SHARED)/corpus/real --min 95
+	$(CHECK) run $(SHARED)/corpus/history $(SHARED)/corpus/reports
+	$(CHECK) run $(SHARED)/corpus/nd4j --min 98
+	$(CHECK) export $(SHARED)/corpus/real --min 55
+	$(CHECK) export $(SHARED)/corpus/reports --min 90
+	$(CHECK) export $(SHARED)/corpus/nd4j --min 90
+
+$(BASE)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(BASE)
+	$(BASE)/bin/python -m pip install --quiet --editable .
+	touch $@
+
+$(DEV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(DEV)
+	$(DEV)/bin/python -m pip install --quiet --editable ".[test]"
+	touch $@

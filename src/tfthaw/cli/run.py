@@ -1,0 +1,66 @@
+"""`tfthaw run`"""
+
+from typing import Annotated
+
+import typer
+
+from tfthaw.cli import options
+from tfthaw.cli.terminal import printable
+
+
+def run(
+    path: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A SavedModel, Hub module, graph or .meta file.")
+    ],
+    sources: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--input", "-i", metavar="NAME=FILE", help="An input: a file, or a JSON value. Repeat it."
+        ),
+    ] = None,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the results to .npz or .json.")
+    ] = None,
+    signature: options.Signature = None,
+    inputs: options.Inputs = None,
+    outputs: options.Outputs = None,
+    tags: options.Tags = None,
+    threads: Annotated[
+        int | None, typer.Option(metavar="N", help="Threads to use; by default all cores.")
+    ] = None,
+    as_json: options.Json = False,
+    force: options.Force = False,
+) -> None:
+    """Make one prediction.
+
+    Numbers come from .npy, .json or .csv files. For a string input, any other file is one string. Without
+    NAME=, a file holds the only input, or all inputs by name (.npz, .json).
+
+    Examples:
+      tfthaw run model --input features=rows.npy
+      tfthaw run model --input 'features=[[5.1, 3.5, 1.4, 0.2]]' --json
+      tfthaw run frozen.pb --input image:0=cat.jpg --outputs scores:0 --output scores.npz
+    """
+    import json
+
+    import numpy as np
+
+    from tfthaw import load
+    from tfthaw.formats.input_files import plain, read_inputs, write_outputs
+
+    function = load(path, options.split_commas(tags)).compile(
+        signature, inputs=options.split_commas(inputs), outputs=options.split_commas(outputs), threads=threads
+    )
+    results = function(
+        read_inputs(sources or [], {k: (s.dtype, s.shape) for k, s in function.inputs.items()})
+    )
+    if output is not None:
+        write_outputs(results, output, overwrite=force)
+    if as_json:
+        print(json.dumps({key: plain(value) for key, value in results.items()}))
+        return
+    for key, value in results.items():
+        spec = function.outputs[key]
+        print(f"{printable(key)}: {spec.dtype} {list(value.shape) if spec.kind == 'dense' else spec.kind}")
+        if output is None:
+            print(np.array2string(value, separator=", ") if spec.kind == "dense" else value)

@@ -1,0 +1,81 @@
+"""From a signature to a standard ONNX file. The lowering is the one that runs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tfthaw.compile.compiler import Compiler
+from tfthaw.compile.entry import Request
+from tfthaw.compile.export_forms import fold_constants, raise_host_steps, to_plain_onnx
+from tfthaw.compile.export_shapes import ShapeOverrides, input_shapes
+from tfthaw.compile.export_state import refuse_state, thread_state
+from tfthaw.formats.storage import PathLike
+from tfthaw.graph.signatures import TensorSpec
+from tfthaw.onnx.builder import building
+from tfthaw.onnx.files import write_model
+from tfthaw.onnx.ir import OPSET, Block, Value
+from tfthaw.runtime.plan import evaluate
+from tfthaw.runtime.sessions import Settings
+
+
+@dataclass(frozen=True)
+class Exported:
+    """The names in the file that was written."""
+
+    inputs: list[str]
+    outputs: list[str]
+
+
+def export_onnx(
+    compiler: Compiler,
+    target: PathLike,
+    *,
+    signature: str | None = None,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    overwrite: bool = False,
+    opset: int | None = None,
+    shapes: ShapeOverrides | None = None,
+    state: bool = False,
+) -> Exported:
+    entry = compiler.entry(Request.of(signature, inputs, outputs))
+    input_names, output_names = tensor_names(entry.inputs), tensor_names(entry.outputs)
+    parameters = input_shapes(compiler, entry, input_names, shapes or {})
+    block = compiler.lower(entry, parameters, Settings(), set()).block
+    with building(Block([]), evaluate):
+        if state:
+            variables = thread_state(block)
+            input_names += [f"state/{variable.name}" for variable in variables]
+            output_names += [f"new_state/{variable.name}" for variable in variables]
+        refuse_state(block, entry.subject)
+        to_plain_onnx(block)
+        raise_host_steps(block, entry, input_names)
+        fold_constants(block)
+    output_names = _apart_from(dict(zip(input_names, block.inputs, strict=True)), output_names, block.outputs)
+    write_model(block, input_names, output_names, target, opset or OPSET, overwrite, entry.subject)
+    return Exported(input_names, output_names)
+
+
+def tensor_names(specs: Mapping[str, TensorSpec]) -> list[str]:
+    """A dense tensor is named by its key, and the parts of others after it."""
+    names = []
+    for key, spec in specs.items():
+        if spec.kind == "dense":
+            names.append(key)
+        elif spec.kind == "sparse":
+            names += [f"{key}/indices", f"{key}/values", f"{key}/dense_shape"]
+        else:
+            names += [f"{key}/flat_values", *(f"{key}/row_splits_{i}" for i in range(len(spec.names) - 1))]
+    return names
+
+
+def _apart_from(inputs: Mapping[str, Value], names: Sequence[str], values: Sequence[Value]) -> list[str]:
+    """In ONNX a name stands for one value, whereas a signature's input and output may share a key."""
+    taken = {*inputs, *names}
+    distinct = []
+    for name, value in zip(names, values, strict=True):
+        if inputs.get(name, value) is not value:
+            while name in taken:
+                name += "_output"
+            taken.add(name)
+        distinct.append(name)
+    return distinct

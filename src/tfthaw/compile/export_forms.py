@@ -1,0 +1,149 @@
+"""Leaves only ONNX nodes in a block, or says what stands in the way."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+
+from tfthaw import dtypes
+from tfthaw.compile.entry import Entry
+from tfthaw.compile.refusals import list_by_op
+from tfthaw.errors import ExecutionError, UnsupportedError
+from tfthaw.onnx.builder import current
+from tfthaw.onnx.ir import CHECK, DEFERRED, Block, Node, NotStaticError, Value, producers, walk
+from tfthaw.onnx.legalize import legalize
+from tfthaw.onnx.passes import remove_unused, rewrite
+from tfthaw.onnx.shape_values import integers
+from tfthaw.runtime.plan import BAD_ARGUMENTS, evaluate
+from tfthaw.runtime.schedule import is_precomputed
+
+MAX_ROUNDS = 4  # an ONNX form may itself need mending, and a mend may need an ONNX form
+LARGE_FILL = 4096  # elements; a larger tensor that is made from a few numbers stays a formula
+_FILLING_OPS = ("ConstantOfShape", "Expand", "Tile", "Range")
+_PARSERS = ("ParseExample", "ParseSingleExample", "ParseSequenceExample", "ParseSingleSequenceExample")
+
+
+def to_plain_onnx(block: Block) -> None:
+    for round_number in range(MAX_ROUNDS):
+        _fold(block, [node for node in walk(block.nodes) if node.kernel and is_precomputed(node)])
+        replaceable = any(node.export or node.op_type == CHECK for node in walk(block.nodes))
+        if round_number and not replaceable:
+            return
+        rewrite(block, _onnx_form)
+        remove_unused(block)
+        legalize(block, exporting=True)
+        remove_unused(block)
+
+
+def _onnx_form(node: Node) -> Value | Sequence[Value] | None:
+    if node.op_type == CHECK:
+        return [value for value in node.inputs[1:2] if value is not None]
+    if node.export is None:
+        return None
+    emitted = current().nodes
+    mark = len(emitted)
+    try:
+        results: Value | Sequence[Value] | None = node.export(*node.inputs)
+    except (NotStaticError, UnsupportedError, ExecutionError, *BAD_ARGUMENTS) as error:
+        del emitted[mark:]
+        node.export, node.attrs = None, {**node.attrs, "cause": error}
+        return None
+    return results
+
+
+def fold_constants(block: Block) -> None:
+    """Store the results of all that does not depend on the inputs."""
+    kept: set[Value | None] = set()
+    foldable = []
+    for node in filter(is_precomputed, walk(block.nodes)):
+        is_fill = (
+            node.op_type in _FILLING_OPS and math.prod(integers(node.outputs[0].shape) or ()) > LARGE_FILL
+        )
+        if is_fill or not kept.isdisjoint(node.inputs):
+            kept.update(node.outputs)
+        else:
+            foldable.append(node)
+    _fold(block, foldable)
+
+
+def _fold(block: Block, nodes: list[Node]) -> None:
+    inside = set(nodes)
+    needed = {*block.outputs}
+    for node in walk(block.nodes):
+        if node not in inside:
+            needed.update(value for value in node.inputs if value is not None)
+            needed.update(value for body in node.bodies for value in body.outputs)
+    values = [value for node in nodes for value in node.outputs if value in needed]
+    try:
+        evaluate(values)
+    except ExecutionError:
+        outermost = set(block.nodes)
+        evaluate([value for value in values if value.producer in outermost])
+        for value in values:
+            with suppress(ExecutionError):  # it is in a branch, which may never be taken
+                evaluate([value])
+    remove_unused(block)
+
+
+def raise_host_steps(block: Block, entry: Entry, input_names: Sequence[str]) -> None:
+    steps = [node for node in walk(block.nodes) if node.kernel]
+    if steps:
+        lines = list_by_op([(node, _reason(node)) for node in steps])
+        heading = f"{entry.subject} cannot be exported, because ONNX cannot express:"
+        raise UnsupportedError("\n  ".join([heading, *lines]) + "\n" + _advice(block, steps, input_names))
+    used = (value for node in walk(block.nodes) for value in node.operands())
+    for value in (*block.inputs, *block.outputs, *used):
+        if (
+            value.dtype is dtypes.string
+            and value.array is not None
+            and not all(map(_is_text, value.array.flat))
+        ):
+            raise UnsupportedError(f"{entry.subject} holds strings that are not UTF-8, which ONNX requires")
+    for value in (*block.inputs, *block.outputs):
+        if value.dtype.is_complex or not value.dtype.onnx:
+            raise UnsupportedError(
+                f"{entry.subject} takes or gives {value.dtype}, which ONNX Runtime cannot. "
+                "Choose other tensors with --inputs or --outputs."
+            )
+
+
+def _is_text(item: bytes) -> bool:
+    return item.decode(errors="ignore").encode() == item
+
+
+def _reason(node: Node) -> str:
+    if isinstance(cause := node.attrs.get("cause"), Exception):
+        return str(cause)
+    kinds = ", ".join(dict.fromkeys(value.dtype.name for value in node.operands()))
+    return f"tfthaw computes it in Python{f', for {kinds}' if kinds else ''}"
+
+
+def _advice(block: Block, steps: list[Node], input_names: Sequence[str]) -> str:
+    hints = []
+    if any(node.source.op.startswith(_PARSERS) for node in steps):
+        hints.append("To make the parsed features its inputs, add --features.")
+    if any(node.op_type == DEFERRED and isinstance(node.attrs["cause"], NotStaticError) for node in steps):
+        vague = [n for n, v in zip(input_names, block.inputs, strict=False) if integers(v.shape) is None]
+        hints += [f"Fixed sizes may help: --shape {name}=SIZE,SIZE,…" for name in vague[:1]]
+    return "\n".join([*hints, _cut(block, input_names)]).strip()
+
+
+def _cut(block: Block, input_names: Sequence[str]) -> str:
+    """The tensors behind the last host steps, or else those in front of the first."""
+    on_host = {node for node in block.nodes if any(inner.kernel for inner in walk([node]))}
+    ends = [value for node in on_host for value in node.outputs]
+    # Only the outputs of whole TensorFlow nodes have names, so the cut runs between those.
+    sources = {node.source for node in on_host}
+    ends += [value for node in block.nodes if node.source in sources for value in node.outputs]
+    before = {*producers(ends, lambda value: value.is_constant), *on_host}
+    after = [node for node in block.nodes if node not in before and not is_precomputed(node)]
+    if after:
+        keys = dict(zip(block.inputs, input_names, strict=False))
+        fed = [value for value in Block([], after, block.outputs).captures() if not value.is_constant]
+        found = [keys.get(value) or value.tensor for value in fed]
+        option, side = "--inputs", "behind"
+    else:
+        fetched = [v for node in block.nodes if node in on_host for v in node.operands() if not v.is_constant]
+        found = [v.tensor for v in fetched if v.producer is not None and v.producer.source not in sources]
+        option, side = "--outputs", "in front of"
+    names = ",".join(dict.fromkeys(found))
+    return f"To export what is {side} them, add {option} {names}" if found and all(found) else ""

@@ -1,0 +1,78 @@
+"""ONNX has no variables: state is refused, or passed in and out."""
+
+from collections.abc import Sequence
+
+from tfthaw.errors import UnsupportedError
+from tfthaw.graph.variables import Variable
+from tfthaw.onnx.builder import parameter
+from tfthaw.onnx.ir import CHECK, Block, Effect, Node, Value, walk
+from tfthaw.onnx.passes import remove_unused, rewrite
+from tfthaw.ops.context import stored_as
+from tfthaw.ops.variables import ASSIGN, READ
+
+
+def refuse_state(block: Block, subject: str) -> None:
+    for node in walk(block.nodes):
+        if node.op_type == READ:
+            node.attrs["variable"].view()  # says so if it has no value
+    writers = [n for n in walk(block.nodes) if n.effect is Effect.WRITES and n.kernel and n.op_type != CHECK]
+    if variables := dict.fromkeys(repr(n.attrs["variable"].name) for n in writers if n.op_type == ASSIGN):
+        raise UnsupportedError(
+            f"{subject} assigns {', '.join(list(variables)[:5])}, and an ONNX file keeps no state. "
+            "With --state, each such variable becomes an input and an output."
+        )
+    if writers:
+        raise UnsupportedError(
+            f"{subject} changes state in {writers[0].source}, and an ONNX file keeps none."
+        )
+
+
+def thread_state(block: Block) -> list[Variable]:
+    """Append an input and an output for each variable that the block assigns."""
+    variables = _assigned([block])
+    first = {variable: parameter(stored_as(variable.dtype), variable.shape) for variable in variables}
+    block.inputs += first.values()
+    block.outputs += _thread(block, first).values()
+    rewrite(block, lambda node: node.inputs[0] if node.op_type == "Identity" else None)
+    remove_unused(block)
+    return variables
+
+
+def _assigned(blocks: Sequence[Block]) -> list[Variable]:
+    nodes = (node for block in blocks for node in walk(block.nodes))
+    return list(dict.fromkeys(node.attrs["variable"] for node in nodes if node.op_type == ASSIGN))
+
+
+def _thread(block: Block, before: dict[Variable, Value]) -> dict[Variable, Value]:
+    """Turn reads and assignments into edges. Returns each variable's value at the end of the block."""
+    latest = dict(before)
+    for node in block.nodes:
+        if node.op_type == ASSIGN:
+            (latest[node.attrs["variable"]],) = node.operands()
+        elif node.op_type == READ and node.attrs["variable"] in latest:
+            node.op_type, node.inputs = "Identity", [latest[node.attrs["variable"]]]
+            node.attrs, node.kernel, node.effect = {}, None, Effect.NONE
+        elif node.bodies:
+            _thread_through(node, latest)
+    block.nodes = [node for node in block.nodes if node.op_type != ASSIGN]
+    return latest
+
+
+def _thread_through(node: Node, latest: dict[Variable, Value]) -> None:
+    def fresh(variable: Variable) -> Value:
+        return parameter(stored_as(variable.dtype), variable.shape)
+
+    changed = _assigned(node.bodies)
+    is_loop = node.op_type == "Loop"
+    position = len(node.inputs) - 2 if is_loop else len(node.outputs)  # a loop's scanned outputs come last
+    for body in node.bodies:
+        carried = {variable: fresh(variable) for variable in changed} if is_loop else {}
+        body.inputs += carried.values()
+        ends = _thread(body, latest | carried)
+        body.outputs[position + is_loop : position + is_loop] = [ends[variable] for variable in changed]
+    if is_loop:
+        node.inputs += [latest[variable] for variable in changed]
+    for offset, variable in enumerate(changed):
+        latest[variable] = fresh(variable)
+        latest[variable].producer = node
+        node.outputs.insert(position + offset, latest[variable])
