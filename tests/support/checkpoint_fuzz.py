@@ -28,6 +28,7 @@ VALUES = {
     "f": np.arange(6, dtype=np.float32).reshape(2, 3),
     "h": np.float16([1, 2]),
     "c": np.complex64([1j]),
+    "t": np.array(b"text", object),
     "i": np.array(7),
     "s": np.array([b"", b"ab", b"c" * 130], object),
     "v": object_array([VariantTensorDataProto(type_name="t", metadata=b"m")]),
@@ -80,6 +81,7 @@ def read_all(checkpoint):
         with suppress(TfthawError):
             info, array, view = checkpoint.info(key), checkpoint[key], checkpoint.view(key)
             assert array.shape == view.shape == info.shape
+            assert info[:2] != ("string", ()) or checkpoint.read_string(key) == array.item()
             assert array.dtype == view.dtype == dtypes.from_name(info.dtype).numpy
 
 
@@ -125,6 +127,7 @@ def v1_seeds(folder):
 def in_memory(values):
     checkpoint = Overlay(None, {}, values)
     checkpoint.prefix = "memory"
+    checkpoint.read_string = lambda key: checkpoint[key].item()
     return checkpoint
 
 

@@ -32,9 +32,9 @@ def new_file(target: storage.PathLike, *, overwrite: bool = False) -> Iterator[P
     path = _target(target)
 
     def check() -> None:
-        if path.exists() and not path.is_file():
+        if storage.is_local(path) and path.exists() and not path.is_file():
             raise WriteError(f"{path} exists and is not a regular file. Choose another name.")
-        _refuse_existing(path, path.exists(), overwrite)
+        _refuse_existing(path, storage.is_file(path), overwrite)
 
     with _stage(path) as stage:
         check()
@@ -51,7 +51,7 @@ def new_folder(target: storage.PathLike, *, overwrite: bool = False) -> Iterator
     path = _target(target)
 
     def check() -> None:
-        if path.is_file():
+        if storage.is_file(path):
             raise WriteError(f"{path} is a file, and a folder is to be written. Choose another name.")
         if storage.is_local(path) and Path.cwd().is_relative_to(path.resolve()):
             raise WriteError(
@@ -156,8 +156,12 @@ def _live_shard_count(index: Path) -> int | None:
 
 def _remove_unused(index: Path, live_count: int | None, protected: set[Path]) -> None:
     for shard, count in _shards(index).items():
-        if count != live_count and shard not in protected:
+        if count == live_count or shard in protected:
+            continue
+        if storage.is_local(shard):
             shard.unlink()
+        else:  # `unlink` would take brackets and stars in the name for a pattern
+            shard.fs.rm_file(shard.path)  # type: ignore[attr-defined]
 
 
 def _shards(index: Path) -> dict[Path, int]:
@@ -256,8 +260,6 @@ def _publish(file: Path, target: Path) -> None:
 def _upload(file: Path, target: Any) -> None:
     """An object store shows an object only once all of it has arrived."""
     try:
-        if not target.parent.exists():
-            target.parent.mkdir(parents=True, exist_ok=True)
         target.fs.put_file(str(file), target.path)
     except Exception as error:  # remote drivers have no common base class for theirs
         raise OSError(str(error) or type(error).__name__) from error

@@ -33,12 +33,12 @@ def load_checkpoint(path: storage.PathLike, *, verify: bool = True, mmap: bool =
     """
     given = storage.as_path(path)
     # Files are opened on use, when the working directory may be another.
-    prefix, index, v1_files = locate(given.absolute() if storage.is_local(given) else given)
-    if index:
-        return Checkpoint(prefix, BundleReader(index), verify, mmap)
+    found = locate(given.absolute() if storage.is_local(given) else given)
+    if found.index:
+        return Checkpoint(found.prefix, BundleReader(found.index), verify, mmap)
     from tfthaw.formats.ckpt.v1 import V1Reader
 
-    return Checkpoint(prefix, V1Reader(v1_files), verify, mmap)
+    return Checkpoint(found.prefix, V1Reader(found.v1_files), verify, mmap)
 
 
 class Checkpoint(Mapping[str, Array]):
@@ -102,7 +102,10 @@ class Checkpoint(Mapping[str, Array]):
         return read_iterators(self)
 
     def updated(self, *changes: Mapping[str, object] | IteratorState) -> Overlay:
-        """These tensors with some replaced or added, as a lazy mapping to give to `save_checkpoint`."""
+        """These tensors with some replaced or added, as a lazy mapping to give to `save_checkpoint`.
+
+        A Python number or list takes the dtype of the tensor that it replaces.
+        """
         from tfthaw.formats.ckpt.iterators import IteratorState
         from tfthaw.formats.ckpt.overlay import Overlay
 

@@ -71,7 +71,12 @@ def read_error(path: object, error: Exception) -> TfthawError:
 
 def is_file(path: Path) -> bool:
     try:
-        return path.is_file()
+        # A remote `is_file` may start a download, takes a web folder for a file, and hides errors.
+        return path.is_file() if is_local(path) else stat.S_ISREG(path.stat().st_mode)
+    except (FileNotFoundError, PermissionError) as error:
+        if is_local(path):
+            raise read_error(path, error) from error
+        return False  # a bucket that may not be listed denies access to what it lacks
     except Exception as error:
         raise read_error(path, error) from error
 
@@ -79,7 +84,10 @@ def is_file(path: Path) -> bool:
 def list_names(folder: Path) -> list[str]:
     """The names in a folder, sorted. There are none if it is not a folder."""
     try:
-        return sorted(child.name for child in folder.iterdir())
+        names = sorted(child.name for child in folder.iterdir())
+        if not is_local(folder):  # the driver would answer from this listing for ever
+            folder.fs.invalidate_cache()  # type: ignore[attr-defined]
+        return names
     except (FileNotFoundError, NotADirectoryError):
         return []
     except Exception as error:

@@ -110,7 +110,7 @@ def test_a_url_without_the_extra_gives_the_install_command(monkeypatch):
 
 def test_remote_storage_is_written_and_replaced(tmp_path):
     pytest.importorskip("upath")
-    folder = f"memory://{tmp_path.name}"
+    folder = f"memory://{tmp_path.name}[1]"
     for value in (1, 2):
         save_checkpoint(f"{folder}/ckpt", {"w": np.full(3, value), "s": "text"}, overwrite=True)
     checkpoint = load_checkpoint(folder)

@@ -147,3 +147,11 @@ def test_bad_input_is_named_and_leaves_nothing(tmp_path, tensors, options, messa
     with pytest.raises(InputError, match=message):
         save_checkpoint(tmp_path / "ckpt", tensors, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_update_with_python_numbers_keeps_the_dtype(tmp_path):
+    source = load_checkpoint(save_checkpoint(tmp_path / "ckpt", {"step": np.int32(1), "rate": np.float32(1)}))
+    updated = source.updated({"step": 2, "rate": 0.5, "new": 3})
+    assert contents(updated) == contents({"step": np.int32(2), "rate": np.float32(0.5), "new": np.int64(3)})
+    with pytest.raises(InputError, match=r"'step'.*do not fit"):
+        source.updated({"step": 2**40})

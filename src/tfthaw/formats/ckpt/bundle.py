@@ -136,7 +136,7 @@ class BundleReader:
     def single_string(self, key: str) -> bytes | None:
         """A scalar string, read without NumPy. None if it needs `read`, be it to say what is wrong."""
         entry = self._entry(key, self._entries[key])
-        path = shard_path(self._prefix, entry.shard, self._header.num_shards)
+        path = shard_path(self._index, entry.shard, self._header.num_shards)
         with suppress(TfthawError, OverflowError):
             if 0 <= entry.offset <= entry.offset + entry.size <= storage.file_size(path):
                 data = storage.read_range(path, entry.offset, entry.size)

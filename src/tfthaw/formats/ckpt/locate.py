@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from tfthaw.errors import FormatError, InputError, NotFoundError
 from tfthaw.formats import storage
@@ -20,7 +20,8 @@ _MAX_STATE_DEPTH = 16
 _MAX_SNIFFED_FILES = 100  # a V1 checkpoint can have any name, so only its last bytes tell
 
 
-class Location(NamedTuple):
+@dataclass(frozen=True)
+class Location:
     prefix: Path
     index: Path | None = None  # of a V2 checkpoint
     v1_files: Sequence[Path] = ()
@@ -203,4 +204,4 @@ def _nothing_at(path: Path) -> NotFoundError:
             return _no_index(path)
         if nearby:
             return NotFoundError(f"There is no checkpoint at {path}. That folder has: {_listed(nearby)}.")
-    return NotFoundError(f"There is no checkpoint at {path}. Check the path.")
+    return NotFoundError(f"There is no checkpoint at {path}. Check the path, and your access to it.")

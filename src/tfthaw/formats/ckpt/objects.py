@@ -131,9 +131,9 @@ class ObjectGraph:
     References to nodes that do not exist are left out, and listed by `problems`.
     """
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, message: TrackableObjectGraph | None = None) -> None:
         self.checkpoint = checkpoint
-        self.message = _read_message(checkpoint)
+        self.message = read_object_graph(checkpoint) if message is None else message
         self.nodes = [TrackedObject(self, id, message) for id, message in enumerate(self.message.nodes)]
         self.root = self.nodes[0]
         self.slots: list[Slot] = []
@@ -215,7 +215,7 @@ class ObjectGraph:
         return f"<ObjectGraph: {len(self):,} objects, {len(self.slots):,} slots, root {list(self.root)[:8]}>"
 
 
-def _read_message(checkpoint: Checkpoint) -> TrackableObjectGraph:
+def read_object_graph(checkpoint: Checkpoint) -> TrackableObjectGraph:
     try:
         if checkpoint.info(OBJECT_GRAPH_KEY)[:2] != ("string", ()):
             raise Damage("it is not a single string")

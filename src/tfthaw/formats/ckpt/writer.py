@@ -56,6 +56,7 @@ def save_checkpoint(
     if max_shard_size is not None and max_shard_size <= 0:
         raise InputError(f"max_shard_size must be a positive number of bytes, not {max_shard_size}")
     info = getattr(mapping, "info", None)
+    info = info if isinstance(mapping, Mapping) and callable(info) else None  # a DataFrame has one too
     with ExitStack() as steps:  # they finish in reverse, so the state file never names what is not there
         if state_file:
             file = path.parent / state.STATE_FILE
@@ -88,9 +89,11 @@ def _checked_keys(mapping: Mapping[str, Any], mentioned: list[str]) -> list[str]
 
 
 def _earlier_state(file: Path) -> CheckpointState:
+    if not (os.path.exists(file) if storage.is_local(file) else storage.is_file(file)):
+        return CheckpointState()
     try:
-        return state.read_state(file) if file.exists() else CheckpointState()
-    except (TfthawError, OSError):
+        return state.read_state(file)
+    except TfthawError:
         raise WriteError(
             f"{file} is in the way: it is not a state file. Move it, or pass state_file=False."
         ) from None
