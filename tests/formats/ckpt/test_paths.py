@@ -48,6 +48,17 @@ def test_a_stale_state_file_is_read_beside_itself(tmp_path, named):
     assert list(load_checkpoint(tmp_path)) == ["b"]
 
 
+@pytest.mark.parametrize(
+    ("named", "expected"), [("{}/b", 1), ("{}/run/b", 2), ("run/b", 2), ("b", 1), ("/gone/run/b", 1)]
+)
+def test_a_state_file_tells_apart_checkpoints_of_one_name(tmp_path, named, expected):
+    folder = tmp_path / "run"
+    save_checkpoint(folder / "b", {"which": 1})
+    save_checkpoint(folder / "run/b", {"which": 2})
+    (folder / "checkpoint").write_text(f'model_checkpoint_path: "{named.format(folder.as_posix())}"')
+    assert load_checkpoint(folder)["which"] == expected
+
+
 def test_a_state_file_never_leads_out_of_its_folder(tmp_path):
     save_checkpoint(tmp_path / "private/ckpt", {"w": 1})
     (tmp_path / "model").mkdir()

@@ -16,7 +16,6 @@ from tfthaw.formats.foreign import refuse_foreign
 _V2_FILE = re.compile(r"(.*)\.(index|data-\d{5}-of-\d{5})", re.DOTALL)
 _V1_SHARD = re.compile(r"(.*)(?<!\.data)-(?:\d{5}|\?{5})-of-(\d{5}|\?{5})", re.DOTALL)
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt", "tfhub_module.pb")
-_MAX_STATE_DEPTH = 16
 _MAX_SNIFFED_FILES = 100  # a V1 checkpoint can have any name, so only its last bytes tell
 
 
@@ -125,17 +124,12 @@ def _of_saved_model(folder: Path) -> Location:
 
 
 def _from_state(file: Path) -> Location:
-    """A file never leads out of its folder, so a path in it counts only from where it is inside that."""
-    from tfthaw.formats.ckpt.state import base_name, read_state
+    from tfthaw.formats.ckpt.state import base_name, places, read_state
 
     named = read_state(file).model_checkpoint_path
-    parts = [part for part in re.split(r"[/\\]", named) if part not in ("", ".")]
-    inside = parts[
-        max((n + 1 for n, part in enumerate(parts) if part == ".." or ":" in part[1:2]), default=0) :
-    ]
     find = _unnamed_in if base_name(named) in ("", ".") else at_prefix
-    for start in range(max(len(inside) - _MAX_STATE_DEPTH, 0), len(inside) + (find is _unnamed_in)):
-        if "\0" not in named and (found := find(file.parent.joinpath(*inside[start:]))):
+    for names in places(named, str(file.parent)):
+        if (names or find is _unnamed_in) and (found := find(file.parent.joinpath(*names))):
             return found
     others = _prefixes(file.parent, storage.list_names(file.parent))
     advice = f"Give one that is: {_listed(others)}." if others else "Copy it there, or give its own path."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from google.protobuf import text_format
@@ -12,6 +13,9 @@ from tfthaw.proto import CheckpointState
 
 STATE_FILE = "checkpoint"
 MAX_STATE_SIZE = 2**22
+
+_MAX_DEPTH = 16  # of the folders between a state file and its checkpoint
+_ABSOLUTE = re.compile(r"[/\\]|\w+:[/\\]")
 
 
 def read_state(file: Path) -> CheckpointState:
@@ -37,6 +41,26 @@ def state_with_latest(state: CheckpointState, name: str, now: float) -> bytes:
     if times and len(times) == len(paths):  # CheckpointManager needs one for each path, or none
         updated.all_model_checkpoint_timestamps.extend([*(times[number] for number in kept), now])
     return text_format.MessageToBytes(updated, as_utf8=True)
+
+
+def places(named: str, folder: str) -> list[list[str]]:
+    """Where in a state file's folder the path that it names may be, as names below it, the likeliest first.
+
+    A file never leads out of its folder, so only the end of any other path counts.
+    """
+    names, home = _names(named), _names(folder)
+    tails: list[list[str]] = [[]]
+    for name in reversed(names[-_MAX_DEPTH:]):
+        if name == ".." or name[1:2] == ":" or "\0" in name:
+            break
+        tails.append([name, *tails[-1]])
+    if not _ABSOLUTE.match(named):
+        return tails[::-1]
+    return sorted(tails, key=lambda tail: home + tail != names)  # if it is stale, the base name leads
+
+
+def _names(path: str) -> list[str]:
+    return [name for name in re.split(r"[/\\]", path) if name not in ("", ".")]
 
 
 def base_name(path: str) -> str:
