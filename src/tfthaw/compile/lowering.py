@@ -168,7 +168,7 @@ class Scope:
         except (NotStaticError, ExecutionError, *BAD_ARGUMENTS) as error:
             # TensorFlow rejects bad arguments only if the node runs, so that is when they are reported.
             del emitted[mark:]
-            if node.signature is None or node.bodies:
+            if node.signature is None or node.bodies or node.op in CALLS:
                 raise FormatError(f"{current().source} is invalid: {error}") from error
             return defer(op, context, inputs, error, self.lowering.settings)
         if node.signature is not None and any(argument.is_ref for argument in node.signature.outputs):

@@ -2,10 +2,15 @@
 
 from collections.abc import Callable
 
+from tfthaw.onnx.fold_affine import fold_into_convolutions
 from tfthaw.onnx.ir import Block
+from tfthaw.onnx.layout import sink_transposes
 from tfthaw.onnx.passes import remove_unused
 
-PASSES: tuple[Callable[[Block], None], ...] = ()
+PASSES: tuple[Callable[[Block], None], ...] = (
+    sink_transposes,
+    fold_into_convolutions,
+)
 
 
 def optimize(block: Block) -> None:

@@ -67,6 +67,12 @@ def _reshape(node: Node, value: Value, output: Value) -> Value | None:
     if len(unknown) <= 1 and quotient(value.shape, output.shape) == 1:
         target = np.array([dim if isinstance(dim, int) else -1 for dim in output.shape], np.int64)
         node.inputs[1] = Value(dtypes.int64, target.shape, target)
+    elif 0 not in output.shape and all(
+        isinstance(dim, int) or value.shape[axis : axis + 1] == (dim,)
+        for axis, dim in enumerate(output.shape)
+    ):  # without `allowzero`, a 0 keeps the size of that axis
+        target = np.array([dim if isinstance(dim, int) else 0 for dim in output.shape], np.int64)
+        node.inputs[1], node.attrs = Value(dtypes.int64, target.shape, target), {}
     return _same_elements(node, value, output)
 
 
@@ -77,7 +83,19 @@ def _if_shape_is_kept(node: Node, value: Value, output: Value) -> Value | None:
 
 
 def _concat(node: Node, value: Value, output: Value) -> Value | None:
-    return value if len(node.inputs) == 1 else None
+    node.inputs = [part for part in node.operands() if part.shape != (0,)]
+    return node.inputs[0] if len(node.inputs) == 1 else None
+
+
+def _times_one(node: Node, value: Value, output: Value) -> Value | None:
+    first, second = node.operands()
+    for x, factor in ((first, second), (second, first))[: 1 + (node.op_type == "Mul")]:
+        is_one = (
+            factor.shape == () and factor.array is not None and factor.dtype.is_float and factor.array == 1
+        )
+        if is_one:
+            return x
+    return None
 
 
 _RULES: dict[str, Callable[[Node, Value, Value], Value | None]] = {
@@ -89,4 +107,6 @@ _RULES: dict[str, Callable[[Node, Value, Value], Value | None]] = {
     "Unsqueeze": _same_elements,
     "Expand": _if_shape_is_kept,
     "Concat": _concat,
+    "Mul": _times_one,
+    "Div": _times_one,
 }
