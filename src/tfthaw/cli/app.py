@@ -56,8 +56,19 @@ def _help(function: Callable[..., None]) -> str:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    print("tfthaw:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    # Further lines are indented, so that a line break in a name cannot pass for another message.
+    lines = [printable(line.removeprefix("  ")) for line in message.split("\n")]
+    print("tfthaw:", "\n  ".join(lines), file=sys.stderr)
     raise typer.Exit(status)
+
+
+def _flush_output() -> None:
+    """A closed pipe or a full disk must show now, and not again when Python flushes at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
 
 
 def _with_clean_errors(command: Callable[..., None], status: int) -> Callable[..., None]:
@@ -67,14 +78,13 @@ def _with_clean_errors(command: Callable[..., None], status: int) -> Callable[..
             try:
                 command(**arguments)
             finally:
-                sys.stdout.flush()  # a closed pipe or a full disk must show here, not at exit
+                _flush_output()
         except TfthawError as error:
             _fail(str(error), status)
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit
             raise typer.Exit(_CLOSED_PIPE_STATUS) from None
         except OSError as error:
-            _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.", status)
+            _fail(f"{error.filename}: " * bool(error.filename) + f"{error.strerror or error}.", status)
         except MemoryError:
             _fail("ran out of memory. Try smaller inputs, or a machine with more memory.", status)
         except KeyboardInterrupt:

@@ -40,11 +40,10 @@ def show(
     from tfthaw.errors import FormatError
     from tfthaw.inspect.summary import summarize
 
-    sections = split_commas(only)
-    summary = summarize(path, split_commas(tags), only=sections, match=match, values=values)
+    summary = summarize(path, split_commas(tags), only=split_commas(only), match=match, values=values)
     if as_json:
         print_json(summary)
     else:
-        print_lines(summary_lines(summary, in_full=bool(everything or only or match), asked=sections or ()))
+        print_lines(summary_lines(summary, in_full=bool(everything or only or match)))
     if summary["problems"]:
         raise FormatError("\n".join(summary["problems"]))

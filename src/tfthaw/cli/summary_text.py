@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+import os
+from collections.abc import Iterator, Sequence
 from textwrap import wrap
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,9 +19,10 @@ if TYPE_CHECKING:
 
 SCREEN_LINES = 48
 _WIDTH = 100
-_MAX_SHORT_CELL = 160
+_MAX_SHORT_CELL = 150
 _FEWEST_ROWS = 2
 _MAX_INDENT = 20
+_LARGE_CONSTANT = 100  # elements
 _KINDS = {"saved_model": "SavedModel", "hub_module": "Hub module", "meta_graph": "Meta graph"}
 
 Row = tuple[str, ...]
@@ -34,11 +36,11 @@ class _Section(NamedTuple):
     ranks: Sequence[int] = ()  # for each row; if some must go, the lowest ranks stay. By default, the first.
 
 
-def summary_lines(summary: Summary, *, in_full: bool, asked: Collection[str]) -> Iterator[str]:
-    sections = list(_sections(summary, in_full, asked))
+def summary_lines(summary: Summary, *, in_full: bool) -> Iterator[str]:
+    sections = list(_sections(summary, in_full))
     share = None if in_full else _share(sections)
     for number, section in enumerate(sections):
-        if number and sections[number - 1].rows:
+        if number:
             yield ""
         yield Heading(section.heading)
         count = len(section.rows) if share is None else _rows_within(section, share)
@@ -47,8 +49,8 @@ def summary_lines(summary: Summary, *, in_full: bool, asked: Collection[str]) ->
         yield from aligned(rows if in_full else [tuple(map(_shortened, row)) for row in rows])
         if count < len(section.rows):
             yield f"  ... {counted(len(section.rows) - count, 'more line')} (--only {section.name})"
-    if asked and not any(section.name for section in sections):
-        yield f"It has no {' or '.join(asked)} to list."
+    if not any(section.name for section in sections):
+        yield from ("", "Nothing to list.")
 
 
 def _rows_within(section: _Section, share: int) -> int:
@@ -60,34 +62,40 @@ def _share(sections: list[_Section]) -> int:
     """The most rows for each unit of weight with which all the sections fit a screen."""
 
     def height(share: int) -> int:
-        return sum(min(len(s.rows), _rows_within(s, share) + 1) + 1 + bool(s.rows) for s in sections)
+        return sum(min(len(s.rows), _rows_within(s, share) + 1) + 2 for s in sections)
 
     return next((n for n in range(SCREEN_LINES, _FEWEST_ROWS, -1) if height(n) <= SCREEN_LINES), _FEWEST_ROWS)
 
 
 def _shortened(cell: str) -> str:
-    return cell if len(cell) <= _MAX_SHORT_CELL else f"{cell[: _MAX_SHORT_CELL - 3]}..."
+    """The middle goes, since a name's last part and a message's advice are at the end."""
+    third = _MAX_SHORT_CELL // 3
+    return cell if len(cell) <= _MAX_SHORT_CELL else f"{cell[:third]} ... {cell[-2 * third :]}"
 
 
-def _sections(summary: Summary, in_full: bool, asked: Collection[str]) -> Iterator[_Section]:
+def _relative(path: str) -> str:
+    return path.removeprefix(os.path.join(os.getcwd(), ""))
+
+
+def _sections(summary: Summary, in_full: bool) -> Iterator[_Section]:
     graphs, checkpoint = summary["meta_graphs"], summary["checkpoint"]
     kind = _KINDS.get(summary["kind"], summary["kind"].capitalize())
     facts = [("graph", _graph_facts(graph)) for graph in graphs]
     if checkpoint:
         facts.append(("stored", _checkpoint_facts(checkpoint)))
     if summary["graph_file"] and not graphs:
-        facts.append(("graph", f"in {summary['graph_file']}"))
-    yield _Section("", f"{kind} {summary['path']}", facts, weight=0)
+        facts.append(("graph", f"in {_relative(summary['graph_file'])}"))
+    yield _Section("", f"{kind} {_relative(summary['path'])}", facts, weight=0)
     # A later meta graph mostly repeats the first, so a short summary has only its entry points.
     for number, graph in enumerate(graphs):
         label = f" [{','.join(graph['tags'])}]" if len(graphs) > 1 else ""
-        for section in _graph_sections(graph, asked):
+        for section in _graph_sections(graph, in_full):
             if in_full or not number or section.name in ("signatures", "hazards"):
                 title, colon, rest = section.heading.partition(":")
                 yield section._replace(heading=f"{title}{label}{colon}{rest}")
     if checkpoint:
         # A model's variables and objects already tell what its checkpoint holds.
-        if checkpoint.get("tensors") and (not graphs or "tensors" in asked):
+        if checkpoint.get("tensors") and (not graphs or in_full):
             yield _tensor_section("tensors", checkpoint["tensors"])
         if checkpoint.get("objects") and not any(graph.get("objects") for graph in graphs):
             yield _object_section(checkpoint["objects"])
@@ -112,16 +120,18 @@ def _checkpoint_facts(checkpoint: CheckpointSummary) -> str:
     )
 
 
-def _graph_sections(graph: MetaGraphSummary, asked: Collection[str]) -> Iterator[_Section]:
+def _graph_sections(graph: MetaGraphSummary, in_full: bool) -> Iterator[_Section]:
     if signatures := graph.get("signatures"):
         yield _signature_section(signatures)
+    elif not in_full and not graph.get("likely_outputs"):
+        yield _Section("signatures", "Signatures: none")
     for role, endpoints in (("inputs", graph.get("likely_inputs")), ("outputs", graph.get("likely_outputs"))):
         if endpoints:
             heading = f"Likely {role}: there is no signature, so name them with --{role}"
             yield _Section("signatures", heading, list(map(_endpoint_row, endpoints)), weight=2)
-    if hazards := [
-        hazard for hazard in graph.get("hazards", ()) if "hazards" in asked or not hazard["is_saver"]
-    ]:
+    if obstacles := graph.get("obstacles"):
+        yield _Section("signatures", "Cannot run: the likely outputs", _obstacle_rows(obstacles, ""))
+    if hazards := [hazard for hazard in graph.get("hazards", ()) if in_full or not hazard["is_saver"]]:
         heading = "Hazards: ops that reach outside the model when TensorFlow runs them"
         yield _Section("hazards", heading, list(map(_hazard_row, hazards)), weight=0)
     if variables := graph.get("variables"):
@@ -130,7 +140,10 @@ def _graph_sections(graph: MetaGraphSummary, asked: Collection[str]) -> Iterator
         yield _tensor_section("variables", variables)
     # Beside variables, constants are mostly shapes and axes. In a frozen graph they are the weights.
     constants = graph.get("constants", [])
-    if constants and (asked or total(constants)[1] > max(total(variables or ())[1], 1024 * bool(variables))):
+    weights = total(
+        row for row in constants if "float" in row["dtype"] or row["parameters"] > _LARGE_CONSTANT
+    )
+    if constants and (in_full or weights[0] > total(variables or ())[0]):
         yield _tensor_section("constants", constants)
     if assets := graph.get("assets"):
         yield _Section("assets", f"Assets: {len(assets):,}", list(map(_asset_row, assets)))
@@ -147,19 +160,27 @@ def _graph_sections(graph: MetaGraphSummary, asked: Collection[str]) -> Iterator
 
 def _signature_section(signatures: dict[str, SignatureSummary]) -> _Section:
     rows: list[Row] = []
-    ranks = []
+    ranks: list[int] = []
     for name, signature in sorted(signatures.items(), key=lambda item: item[0] != "serving_default"):
         rows.append((f"{name}: {'runs' if signature['runs'] else 'cannot run'}",))
-        rows += [(f"  ! {line}",) for obstacle in signature["obstacles"] for line in obstacle.split("\n")]
+        rows += _obstacle_rows(signature["obstacles"], "  ")
         first = len(ranks)
         ranks += [0, *range(1, len(rows) - first)]
         for role, specs in (("in", signature["inputs"]), ("out", signature["outputs"])):
             for rank, (key, spec) in enumerate(specs.items(), 1):
                 kind = "" if spec["kind"] == "dense" else f"{spec['kind']} "
                 described = kind + describe_type(spec["dtype"], spec["shape"])
-                rows.append((f"  {role}", key, described, ", ".join(spec["tensors"])))
+                rows.append((f"  {role}", key, described, _first_and_count(spec["tensors"])))
                 ranks.append(rank)
     return _Section("signatures", f"Signatures: {len(signatures):,}", rows, 4, ranks)
+
+
+def _obstacle_rows(obstacles: list[str], indent: str) -> list[Row]:
+    return [(f"{indent}! {line}",) for obstacle in obstacles for line in obstacle.split("\n  ")]
+
+
+def _first_and_count(names: Sequence[str]) -> str:
+    return f"{names[0]} and {len(names) - 1:,} more" if len(names) > 1 else "".join(names)
 
 
 def _endpoint_row(endpoint: Endpoint) -> Row:
@@ -169,9 +190,8 @@ def _endpoint_row(endpoint: Endpoint) -> Row:
 
 
 def _hazard_row(hazard: Hazard) -> Row:
-    first, *others = hazard["nodes"]
     users = f"used by {', '.join(hazard['used_by'])}" if hazard["used_by"] else "in no signature"
-    return hazard["op"], hazard["effect"], f"{users}: {first}{f' and {len(others):,} more' * bool(others)}"
+    return hazard["op"], hazard["effect"], f"{users}: {_first_and_count(hazard['nodes'])}"
 
 
 def _asset_row(asset: AssetSummary) -> Row:

@@ -26,12 +26,11 @@ def printable(text: object) -> str:
 
 
 def print_lines(lines: Iterable[str]) -> None:
-    styled = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    for line in lines:
-        text = printable(line)
-        sys.stdout.write(
-            f"{typer.style(text, bold=True) if styled and isinstance(line, Heading) else text}\n"
-        )
+    def styled(line: str) -> str:
+        return typer.style(printable(line), bold=True) if isinstance(line, Heading) else printable(line)
+
+    convert = styled if sys.stdout.isatty() and not os.environ.get("NO_COLOR") else printable
+    sys.stdout.write("".join([f"{convert(line)}\n" for line in lines]))
 
 
 def print_json(data: object) -> None:

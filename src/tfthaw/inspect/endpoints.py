@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, TypedDict
 
 from tfthaw import dtypes
 from tfthaw.formats.meta_graphs import node_name
 from tfthaw.formats.shapes import to_shape
+from tfthaw.graph.variable_binding import VARIABLE_OPS
 from tfthaw.inspect.graph_walk import reachable
 from tfthaw.inspect.tensors import Shape
 
@@ -16,14 +18,19 @@ if TYPE_CHECKING:
     from tfthaw.graph.bound_model import BoundModel
     from tfthaw.proto import NodeDef
 
+Edges = Mapping[str, list[str]]
+
 _SOURCE_OPS = re.compile(r"Placeholder.*|IteratorGetNext.*|QueueDequeue.*")
 # Ops that train, save, log or check: whatever they consume may still be a result.
 _UPKEEP_OPS = re.compile(
     r"NoOp|Assert|PrintV2|Assign.*|(Resource)?(Sparse)?Apply.*|(Resource)?Scatter(?!Nd$).*|Save.*|Restore.*"
     r"|MergeV2Checkpoints|.*Summary(V2)?|Initialize.*|LookupTable(Import|Insert).*|Queue(Enqueue|Close|Size).*"
-    r"|MakeIterator|IsVariableInitialized|VarIsInitializedOp|ControlTrigger"
+    r"|MakeIterator|IteratorToStringHandle|IsVariableInitialized|VarIsInitializedOp|ControlTrigger"
 )
 _GRADIENT_SCOPE = re.compile(r"(^|/)gradients(_\d+)?/")
+_OPTIMIZER_OPS = re.compile(r"(Resource)?(Sparse)?Apply")
+_LAYER_OPS = re.compile(r"Mul|Conv|Gather|BatchNorm")
+_LOSS_SCOPE = re.compile(r"cross_entropy\w*/|logistic_loss/")
 _SAVER_SCOPE = re.compile(r"save(_\d+)?/")
 _BRANCH_PIVOT = re.compile(r"/(switch_[tf]|pred_id)$")
 _BY_PRODUCT_OPS = ("Switch", "Exit", "Shape", "Const", "ReadVariableOp")
@@ -47,17 +54,15 @@ def likely_endpoints(model: BoundModel) -> tuple[list[Endpoint], list[Endpoint]]
         for tensor in node.input:
             consumers[node_name(tensor) if tensor[:1] != "^" else tensor].append(name)
 
-    upkeep = {name for name, node in nodes.items() if _UPKEEP_OPS.fullmatch(node.op)}
-    if any("Apply" in nodes[name].op for name in upkeep):  # without an optimizer, a gradient may be a result
+    upkeep = {
+        name for name, node in nodes.items() if _UPKEEP_OPS.fullmatch(node.op) or _SAVER_SCOPE.match(name)
+    }
+    upkeep |= {node_name(model.meta_graph.saver_def.filename_tensor_name)}
+    upkeep |= {node_name(asset.tensor) for asset in model.assets}
+    sources = [name for name, node in nodes.items() if _SOURCE_OPS.fullmatch(node.op) and name not in upkeep]
+    if any(_OPTIMIZER_OPS.match(node.op) for node in nodes.values()):  # otherwise a gradient may be a result
         upkeep |= reachable(filter(_GRADIENT_SCOPE.search, nodes), consumers)
-    fed_by_loader = {node_name(model.meta_graph.saver_def.filename_tensor_name)}
-    fed_by_loader |= {node_name(asset.tensor) for asset in model.assets}
-    upkeep.update(filter(_SAVER_SCOPE.match, nodes))
-    sources = [
-        name
-        for name, node in nodes.items()
-        if _SOURCE_OPS.fullmatch(node.op) and name not in fed_by_loader and name not in upkeep
-    ]
+        upkeep |= _loss_nodes(nodes, needs, consumers, sources, upkeep)
     ends = [
         name
         for name in nodes
@@ -69,12 +74,28 @@ def likely_endpoints(model: BoundModel) -> tuple[list[Endpoint], list[Endpoint]]
     fed = reachable(sources, consumers).difference(sources)
     outputs = [name for name in ends if name in fed] or [name for name in ends if name not in consumers]
     outputs = [name for name in outputs if nodes[name].op not in _BY_PRODUCT_OPS] or outputs
+    outputs.sort(key=lambda name: name.count("/"))  # people name their results at the top level
     needed = reachable(outputs, needs)
     is_old = graph.versions.producer <= _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
     return (
         [_endpoint(nodes[name], is_old) for name in sources if name in needed],
         [_endpoint(nodes[name], is_old) for name in outputs],
     )
+
+
+def _loss_nodes(
+    nodes: Mapping[str, NodeDef], needs: Edges, consumers: Edges, sources: list[str], upkeep: set[str]
+) -> set[str]:
+    """What depends on the labels, which are the inputs that never meet a weight."""
+    fed = reachable(sources, consumers)
+    weights = reachable([name for name, node in nodes.items() if node.op in VARIABLE_OPS], consumers) - fed
+    layers = [
+        name
+        for name in fed - upkeep
+        if _LAYER_OPS.search(nodes[name].op) and weights.intersection(needs[name])
+    ]
+    labels = set(sources) - reachable(layers, needs) if layers else set()
+    return reachable([*labels, *filter(_LOSS_SCOPE.search, nodes)], consumers)
 
 
 def _endpoint(node: NodeDef, is_old: bool) -> Endpoint:

@@ -16,6 +16,7 @@ from tfthaw.inspect.object_tree import ObjectRow, matching_objects, model_tree
 from tfthaw.inspect.tensors import Shape, TensorRow, constant_row, variable_row
 
 if TYPE_CHECKING:
+    from tfthaw.compile.compiler import Compiler
     from tfthaw.inspect.summary import Request
 
 
@@ -55,6 +56,7 @@ class MetaGraphSummary(TypedDict):
     signatures: NotRequired[dict[str, SignatureSummary]]
     likely_inputs: NotRequired[list[Endpoint]]
     likely_outputs: NotRequired[list[Endpoint]]
+    obstacles: NotRequired[list[str]]  # to computing the likely outputs
     hazards: NotRequired[list[Hazard]]
     variables: NotRequired[list[TensorRow]]
     why_no_values: NotRequired[str]
@@ -81,17 +83,16 @@ def summarize_meta_graph(model: BoundModel, request: Request) -> MetaGraphSummar
     return summary
 
 
+def _compiler(model: BoundModel) -> Compiler:
+    from tfthaw.compile.compiler import Compiler  # it loads ONNX, which no other section needs
+
+    return Compiler(model)
+
+
 def _add_signatures(summary: MetaGraphSummary, model: BoundModel, request: Request) -> None:
     summary["signatures"] = {}
-    if not model.signatures:
-        summary["likely_inputs"], summary["likely_outputs"] = (
-            [endpoint for endpoint in group if request.matches(endpoint["tensor"])]
-            for group in likely_endpoints(model)
-        )
-    elif names := list(filter(request.matches, model.signatures)):
-        from tfthaw.compile.compiler import Compiler  # only a signature makes `show` load ONNX
-
-        compiler = Compiler(model)
+    if names := list(filter(request.matches, model.signatures)):
+        compiler = _compiler(model)
         for name in names:
             signature, obstacles = model.signatures[name], compiler.obstacles(name)
             summary["signatures"][name] = SignatureSummary(
@@ -101,6 +102,18 @@ def _add_signatures(summary: MetaGraphSummary, model: BoundModel, request: Reque
                 runs=not obstacles,
                 obstacles=obstacles,
             )
+    # The top level of a TF2 export has only its saver and initializers.
+    elif not model.signatures and not model.meta_graph.object_graph_def.nodes:
+        _add_likely_endpoints(summary, model, request)
+
+
+def _add_likely_endpoints(summary: MetaGraphSummary, model: BoundModel, request: Request) -> None:
+    inputs, outputs = likely_endpoints(model)
+    summary["likely_inputs"] = [item for item in inputs if request.matches(item["tensor"])]
+    summary["likely_outputs"] = outputs = [item for item in outputs if request.matches(item["tensor"])]
+    if outputs:
+        feeds, fetches = ([item["tensor"] for item in group] for group in (inputs, outputs))
+        summary["obstacles"] = _compiler(model).obstacles(inputs=feeds, outputs=fetches)
 
 
 def _spec(spec: TensorSpec) -> SpecSummary:

@@ -20,6 +20,8 @@ from tfthaw.inspect.graph_walk import bodies
 from tfthaw.inspect.opening import open_checkpoint, open_models
 from tfthaw.inspect.tensors import describe_type
 
+_HEAD_BYTES = 128  # enough to tell a Git LFS pointer
+
 
 class VerificationError(FormatError):
     """`verify` found faults. `problems` has a message for each."""
@@ -29,9 +31,8 @@ class VerificationError(FormatError):
         self.problems = problems
 
     def __str__(self) -> str:
-        if len(self.problems) == 1:
-            return self.problems[0]
-        return "\n  - ".join([f"{self.args[0]} has {len(self.problems):,} problems:", *self.problems])
+        count = "1 problem" if len(self.problems) == 1 else f"{len(self.problems):,} problems"
+        return "\n  - ".join([f"{self.args[0]} has {count}:", *self.problems])
 
 
 @dataclass
@@ -88,7 +89,7 @@ def _check_model(file: Path, findings: _Findings, progress: Progress | None) -> 
         for check in _CHECKS:
             try:
                 for problem in check(model):
-                    findings.problems.append(f"{file}{tags}: {problem}.")
+                    findings.problems.append(f"{file.name}{tags}: {problem}.")
             except TfthawError as error:
                 findings.problems.append(str(error))
         findings.checked.nodes += sum(len(nodes) for _, nodes in bodies(model.meta_graph.graph_def))
@@ -141,7 +142,6 @@ def _asset_problems(model: BoundModel) -> Iterator[str]:
             yield f"the asset {asset.filename!r} is missing. Copy it to {asset.path.parent}"
 
 
-_HEAD_BYTES = 128
 _CHECKS: tuple[Callable[[BoundModel], Iterator[str]], ...] = (
     _value_problems,
     _asset_problems,
