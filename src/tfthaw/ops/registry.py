@@ -43,6 +43,20 @@ FAMILIES = (
     "convolution",
     "pooling",
     "normalization",
+    "lists",
+    "tensor_arrays",
+    "holders",
+    "strings.lookup",
+    "strings.numbers",
+    "strings.parsing",
+    "strings.hashing",
+    "strings.joining",
+    "strings.splitting",
+    "strings.regex",
+    "strings.unicode",
+    "strings.encodings",
+    "strings.csv",
+    "strings.formatting",
 )
 
 

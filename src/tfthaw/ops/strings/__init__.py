@@ -1,0 +1,1 @@
+"""Ops on byte strings, the parsers that read them, and lookup tables."""

@@ -1,0 +1,204 @@
+"""Hash buckets, fingerprints and feature crosses."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from tfthaw.dtypes import Array
+from tfthaw.errors import ExecutionError
+from tfthaw.onnx.emitter import PartialShape, Value
+from tfthaw.ops.registry import host_op, same_shape
+from tfthaw.ops.strings import rows
+from tfthaw.ops.strings.numbers import decimal_strings
+from tfthaw.runtime import hashes
+
+SEPARATOR = b"_X_"
+_Column = tuple[Array, Array]  # the values of all rows, and the length of each
+
+
+def _buckets(hashed: Array, count: int) -> Array:
+    """Without a count, the hash is only kept from being negative."""
+    buckets: Array = hashed % np.uint64(count if count > 0 else 2**63 - 1)
+    return buckets.view(np.int64)
+
+
+@host_op("StringToHashBucketFast", shapes=same_shape)
+def fast_bucket(strings: Array, *, num_buckets: int) -> Array:
+    return _buckets(hashes.fingerprint(rows.items(strings)), num_buckets).reshape(strings.shape)
+
+
+@host_op("StringToHashBucket", shapes=same_shape)
+def old_bucket(strings: Array, *, num_buckets: int) -> Array:
+    return _buckets(hashes.murmur(rows.items(strings)), num_buckets).reshape(strings.shape)
+
+
+@host_op("StringToHashBucketStrong", shapes=same_shape)
+def strong_bucket(strings: Array, *, num_buckets: int, key: list[int]) -> Array:
+    return _buckets(hashes.siphash(rows.items(strings), _pair(key)), num_buckets).reshape(strings.shape)
+
+
+def _pair(key: list[int]) -> list[int]:
+    if len(key) != 2:
+        raise ExecutionError(f"its key must have 2 elements, not {len(key)}")
+    return key
+
+
+def _row_bytes(matrix: Array) -> list[bytes]:
+    width = matrix.shape[1] * matrix.itemsize
+    return rows.items(np.ascontiguousarray(matrix).view(f"V{width}")) if width else [b""] * len(matrix)
+
+
+@host_op("Fingerprint", shapes=lambda data, method: [(data.shape[0] if data.shape else None, 8)])
+def fingerprint(data: Array, method: Array) -> Array:
+    if rows.scalar(method, "method") != b"farmhash64":
+        raise ExecutionError(f"Unsupported method: {method.item()!r}")
+    if not data.ndim:
+        raise ExecutionError("its data must have at least one dimension")
+    matrix = data.reshape(len(data), data[:1].size)
+    if data.dtype == object:
+        matrix = hashes.fingerprint(rows.items(matrix)).reshape(matrix.shape)
+        if matrix.shape[1] == 1:
+            return matrix.view(np.uint8)
+    return hashes.fingerprint(_row_bytes(matrix)).view(np.uint8).reshape(-1, 8)
+
+
+def _sparse_column(indices: Array, values: Array, shape: Array) -> _Column:
+    if shape.shape != (2,) or values.ndim != 1 or indices.shape != (len(values), 2):
+        raise ExecutionError("its sparse inputs must be matrices, with a row of indices for each value")
+    owners, count = indices[:, 0], int(shape[0])
+    if owners.size and (owners[0] < 0 or owners[-1] >= count or (owners[1:] < owners[:-1]).any()):
+        raise ExecutionError("the rows of its sparse inputs must be in range and in order")
+    rows.check_size(8 * count, "the rows")
+    return values, np.bincount(owners, minlength=count)
+
+
+def _dense_column(matrix: Array) -> _Column:
+    if matrix.ndim != 2:
+        raise ExecutionError(f"its dense inputs must be matrices, got shape {list(matrix.shape)}")
+    return matrix.ravel(), np.full(len(matrix), matrix.shape[1])
+
+
+def _cross(columns: list[_Column], prepare: Callable[[Array], Array]) -> tuple[list[Array], Array]:
+    """Each column's part in every combination, the last column changing fastest; and the row lengths."""
+    sizes = {len(lengths) for _, lengths in columns}
+    if len(sizes) > 1:
+        raise ExecutionError(f"its inputs must all have one batch size, got {sorted(sizes)}")
+    if not columns:
+        return [prepare(np.empty(0, object))], np.empty(0, np.int64)
+    counts = np.prod([lengths for _, lengths in columns], axis=0, dtype=np.float64)
+    rows.check_size(8 * counts.sum(), "the crosses")
+    if (counts == 1).all():
+        return [prepare(values) for values, _ in columns], counts.astype(np.int64)
+    totals = counts.astype(np.int64)
+    remaining = rows.ranges(0, totals)
+    parts = []
+    for values, lengths in reversed(columns):
+        remaining, position = np.divmod(remaining, lengths.repeat(totals))
+        parts.append(prepare(values)[(lengths.cumsum() - lengths).repeat(totals) + position])
+    return parts[::-1], totals
+
+
+def _joined_cross(columns: list[_Column], separator: bytes) -> _Column:
+    parts, lengths = _cross(columns, lambda v: v if v.dtype == object else decimal_strings(v))
+    return rows.shaped_like(parts[0], map(separator.join, zip(*map(rows.items, parts), strict=True))), lengths
+
+
+def _hashed_cross(columns: list[_Column], key: int, buckets: int) -> _Column:
+    parts, lengths = _cross(
+        columns, lambda v: hashes.fingerprint(rows.items(v)) if v.dtype == object else v.astype(np.uint64)
+    )
+    hashed = reduce(hashes.fingerprint_pair, parts, np.array([key & hashes.MASK], np.uint64))
+    return _buckets(hashed, buckets), lengths
+
+
+def _columns(
+    indices: list[Array], values: list[Array], shapes: list[Array], dense: list[Array]
+) -> list[_Column]:
+    return [
+        *(_sparse_column(*parts) for parts in zip(indices, values, shapes, strict=True)),
+        *map(_dense_column, dense),
+    ]
+
+
+def _as_sparse(values: Array, lengths: Array) -> tuple[Array, Array, Array]:
+    indices, shape = rows.sparse_layout(lengths)
+    return indices, values, shape
+
+
+@host_op("SparseCross", ignore=["internal_type"], shapes=rows.sparse_shapes)
+def sparse_cross(
+    *inputs: list[Array], hashed_output: bool, num_buckets: int, hash_key: int
+) -> Sequence[Array]:
+    columns = _columns(*inputs)
+    crossed = (
+        _hashed_cross(columns, hash_key, num_buckets) if hashed_output else _joined_cross(columns, SEPARATOR)
+    )
+    return _as_sparse(*crossed)
+
+
+@host_op("SparseCrossV2", shapes=rows.sparse_shapes)
+def sparse_cross_with_separator(*inputs: Any) -> Sequence[Array]:
+    return _as_sparse(*_joined_cross(_columns(*inputs[:4]), rows.scalar(inputs[4], "sep")))
+
+
+@host_op("SparseCrossHashed", shapes=rows.sparse_shapes)
+def sparse_cross_hashed(
+    indices: list[Array],
+    values: list[Array],
+    shapes: list[Array],
+    dense: list[Array],
+    num_buckets: Array,
+    strong_hash: Array,
+    salt: Array,
+) -> Sequence[Array]:
+    key = _pair(salt.ravel().tolist())
+
+    def as_strings(column: Array) -> Array:
+        """TensorFlow hashes the low four bytes of an integer."""
+        if column.dtype == object:
+            return column
+        return rows.shaped_like(column, _row_bytes(column.astype("<i4").reshape(-1, 1)))
+
+    def hashed(column: Array) -> Array:
+        if column.dtype != object:
+            return column.astype(np.uint64)
+        return (
+            hashes.siphash(rows.items(column), key) if strong_hash else hashes.fingerprint(rows.items(column))
+        )
+
+    # Without the strong hash, an integer in a dense input stands for itself.
+    dense = [*map(as_strings, dense)] if strong_hash else dense
+    parts, lengths = _cross(_columns(indices, [*map(as_strings, values)], shapes, dense), hashed)
+    return _as_sparse(_buckets(reduce(hashes.fingerprint_pair, parts), num_buckets.item()), lengths)
+
+
+def _ragged_shapes(*inputs: list[Value]) -> list[PartialShape]:
+    return [(None,), (None,)]
+
+
+@host_op("RaggedCross", shapes=_ragged_shapes)
+def ragged_cross(
+    ragged_values: list[Array],
+    ragged_splits: list[Array],
+    *others: list[Array],
+    input_order: str,
+    hashed_output: bool,
+    num_buckets: int,
+    hash_key: int,
+) -> Sequence[Array]:
+    indices, values, shapes, dense = others
+    ragged = zip(ragged_values, ragged_splits, strict=True)
+    waiting = {
+        "R": [(flat, rows.row_lengths(splits, flat.size)) for flat, splits in ragged],
+        "S": _columns(indices, values, shapes, []),
+        "D": [*map(_dense_column, dense)],
+    }
+    if sorted(input_order) != [kind for kind in "DRS" for _ in waiting[kind]]:
+        raise ExecutionError(f"its input_order {input_order!r} does not fit its inputs")
+    columns = [waiting[kind].pop(0) for kind in input_order]
+    crossed, lengths = (
+        _hashed_cross(columns, hash_key, num_buckets) if hashed_output else _joined_cross(columns, SEPARATOR)
+    )
+    return crossed, rows.row_splits(lengths)

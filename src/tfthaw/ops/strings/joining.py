@@ -1,0 +1,179 @@
+"""Making one string of several."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from itertools import dropwhile, pairwise, repeat
+from operator import not_
+
+import numpy as np
+
+from tfthaw import dtypes
+from tfthaw.dtypes import Array
+from tfthaw.errors import ExecutionError
+from tfthaw.formats.strings import object_array
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.emitter import PartialShape, Value
+from tfthaw.ops.registry import host_op
+from tfthaw.ops.strings import rows
+
+
+def _concatenated(parts: Iterable[Value], separator: bytes) -> Value:
+    def join(left: Value, right: Value) -> Value:
+        if separator:
+            left = ox.emit("StringConcat", left, ox.constant(separator))
+        return ox.emit("StringConcat", left, right)
+
+    return reduce(join, parts)
+
+
+def _join_shapes(parts: list[Value]) -> list[PartialShape]:
+    shapes = [part.shape for part in parts]
+    return [next(filter(None, shapes), None if None in shapes else ())]
+
+
+def _export_join(parts: list[Value], *, separator: bytes) -> Value:
+    return _concatenated(parts, separator) if parts else ox.constant(b"")
+
+
+@host_op("StringJoin", shapes=_join_shapes, export=_export_join)
+def join(parts: list[Array], *, separator: bytes) -> Array:
+    widest = next((part for part in parts if part.ndim), None)
+    if widest is None:
+        return np.array(separator.join(part.item() for part in parts), object)
+    if any(part.ndim and part.shape != widest.shape for part in parts):
+        raise ExecutionError(f"Input shapes do not match: {[list(part.shape) for part in parts]}")
+    columns = [rows.items(part) if part.ndim else repeat(part.item()) for part in parts]
+    return rows.shaped_like(widest, map(separator.join, zip(*columns, strict=False)))
+
+
+def _split_axes(listed: Sequence[int], rank: int) -> tuple[list[int], list[int]]:
+    """The axes that stay, and those that are joined, the one that changes fastest last."""
+    joined = [ox.normalize_axis(axis, rank) for axis in reversed(listed)]
+    if len(set(joined)) < len(joined):
+        raise ExecutionError(f"Duplicate reduction dimension in {list(listed)}")
+    return [axis for axis in range(rank) if axis not in joined], joined
+
+
+def _reduced_shapes(x: Value, axes: Value, *, keep_dims: bool) -> list[PartialShape]:
+    if x.shape is None or not axes.is_constant:
+        return [None]
+    kept, _ = _split_axes(ox.static_ints(axes), x.rank)
+    return [[dim if axis in kept else 1 for axis, dim in enumerate(x.dims) if keep_dims or axis in kept]]
+
+
+def _export_reduce_join(x: Value, axes: Value, *, keep_dims: bool, separator: bytes) -> Value:
+    listed = [ox.normalize_axis(axis, x.rank) for axis in ox.static_ints(axes)]
+    if len(listed) > 1:
+        kept, joined = _split_axes(listed, x.rank)
+        x = ox.transpose(x, kept + joined)
+        count = ox.emit("ReduceProd", ox.shape_of(x, len(kept)))
+        x = ox.reshape(x, ox.vector(ox.shape_of(x, 0, len(kept)) if kept else [], count))
+    if listed:
+        x = _join_axis(x, listed[0] if len(listed) == 1 else x.rank - 1, separator)
+    return ox.unsqueeze(x, *listed) if keep_dims else x
+
+
+def _join_axis(x: Value, axis: int, separator: bytes) -> Value:
+    def append(step: Value, text: Value) -> list[Value]:
+        if separator:
+            text = ox.emit("StringConcat", text, ox.where(step > 0, ox.constant(separator), ox.constant(b"")))
+        return [step + 1, ox.emit("StringConcat", text, ox.emit("Gather", x, step, axis=axis))]
+
+    sizes = [ox.size_of(x, other) for other in range(x.rank) if other != axis]
+    count, start = ox.size_of(x, axis), [ox.constant(0), ox.full(sizes, b"", dtypes.string)]
+    return ox.loop(lambda step, text: step < count, append, start)[1]
+
+
+@host_op("ReduceJoin", shapes=_reduced_shapes, export=_export_reduce_join)
+def reduce_join(x: Array, axes: Array, *, keep_dims: bool, separator: bytes) -> Array:
+    kept, joined = _split_axes(axes.ravel().tolist(), x.ndim)
+    shape = [size if axis in kept else 1 for axis, size in enumerate(x.shape) if keep_dims or axis in kept]
+    count, width = math.prod(shape), math.prod(x.shape[axis] for axis in joined)
+    if not width:
+        return np.full(shape, np.array(b"", object))
+    groups = zip(*[iter(rows.items(x.transpose(kept + joined)))] * (width if count else 1), strict=True)
+    return np.fromiter(map(separator.join, groups), object, count).reshape(shape)
+
+
+def _segment_shapes(x: Value, ids: Value, count: Value) -> list[PartialShape]:
+    if x.shape is None or ids.shape is None:
+        return [None]
+    return [(ox.static_int(count) if count.is_constant else None, *x.dims[ids.rank :])]
+
+
+@host_op("UnsortedSegmentJoin", shapes=_segment_shapes)
+def segment_join(x: Array, ids: Array, num_segments: Array, *, separator: bytes) -> Array:
+    count, inner = int(num_segments.item()), x.shape[ids.ndim :]
+    if x.shape[: ids.ndim] != ids.shape:
+        raise ExecutionError(
+            f"its input, of shape {list(x.shape)}, must start with the shape {list(ids.shape)}"
+        )
+    if count < 0 or (ids.size and not 0 <= ids.min() <= ids.max() < count):
+        raise ExecutionError(f"segment_ids must be at least 0 and less than num_segments, which is {count}")
+    rows.check_size(8 * count * max(1, math.prod(inner)), "the segments")
+    ordered = x.reshape(ids.size, math.prod(inner))[np.argsort(ids.ravel(), kind="stable")]
+    splits = rows.row_splits(np.bincount(ids.ravel(), minlength=count)).tolist()
+    result = np.empty((count, ordered.shape[1]), object)
+    for position, column in enumerate(ordered.T.tolist()):
+        # TensorFlow puts no separator after the empty strings that a segment starts with.
+        segments = (dropwhile(not_, column[start:end]) for start, end in pairwise(splits))
+        result[:, position] = np.fromiter(map(separator.join, segments), object, count)
+    return result.reshape(count, *inner)
+
+
+@host_op("StringNGrams", shapes=lambda data, splits: [(None,), splits.shape])
+def ngrams(
+    data: Array,
+    splits: Array,
+    *,
+    separator: bytes,
+    ngram_widths: list[int],
+    left_pad: bytes,
+    right_pad: bytes,
+    pad_width: int,
+    preserve_short_sequences: bool,
+) -> tuple[Array, Array]:
+    if min(ngram_widths, default=1) <= 0:
+        raise ExecutionError("ngram_widths must contain positive values")
+    lengths = rows.row_lengths(splits, data.size) if splits.size else splits
+    if not data.size or not splits.size:
+        return np.full(data.shape, np.array(b"", object)), np.zeros_like(splits)
+    tokens = np.concatenate([data.ravel(), object_array([left_pad, right_pad])])
+    starts, ends = splits[:-1].astype(np.int64), splits[1:]
+
+    def windows(width: int, pad: int, counts: Array) -> Array:
+        """The n-grams of one width, from all rows."""
+        rows.check_size(8.0 * width * counts.sum(dtype=np.float64), "the n-grams")
+        if width == 1 or not counts.any():
+            return tokens[: counts.sum()]
+        places = rows.ranges(starts - pad, counts) + np.arange(width)[:, None]
+        if pad:
+            places = np.where(
+                places < starts.repeat(counts), -2, np.where(places < ends.repeat(counts), places, -1)
+            )
+        return rows.shaped_like(places[0], map(separator.join, zip(*tokens[places].tolist(), strict=True)))
+
+    pads = [width - 1 if pad_width < 0 else min(pad_width, width - 1) for width in ngram_widths]
+    counts = [
+        np.maximum(lengths + 2 * pad - width + 1, 0) for width, pad in zip(ngram_widths, pads, strict=True)
+    ]
+    groups = list(map(windows, ngram_widths, pads, counts))
+    totals = sum(counts, np.zeros_like(lengths))
+    if preserve_short_sequences and (is_short := (totals == 0) & (lengths > 0)).any():
+        if pad_width < 0:
+            raise ExecutionError("Pad width should be >= 0 when preserve_short_sequences is True")
+        rows.check_size(16.0 * pad_width * is_short.sum(), "the padding")
+        before, after = [left_pad] * pad_width, [right_pad] * pad_width
+        bounds = zip(starts[is_short], ends[is_short], strict=True)
+        groups.append(object_array([separator.join([*before, *tokens[a:b], *after]) for a, b in bounds]))
+        counts.append(is_short.astype(np.int64))
+        totals = totals + is_short
+    result_splits = rows.row_splits(totals)
+    if len(groups) == 1:
+        return groups[0], result_splits
+    result, filled = np.empty(result_splits[-1], object), result_splits[:-1]
+    for group, count in zip(groups, counts, strict=True):
+        result[rows.ranges(filled, count)] = group
+        filled = filled + count
+    return result, result_splits

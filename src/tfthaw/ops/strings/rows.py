@@ -1,0 +1,86 @@
+"""What the string ops share: working element by element, and on rows of unequal length."""
+
+from collections.abc import Iterable, Sequence, Sized
+
+import numpy as np
+
+from tfthaw.dtypes import Array
+from tfthaw.errors import ExecutionError, LimitError
+from tfthaw.onnx.ir import PartialShape, Value, new_dim
+
+# Of one result whose size an attribute or a number decides, rather than the size of the input.
+MAX_MADE_BYTES = 2**31
+
+
+def items(strings: Array) -> list[bytes]:
+    flat: list[bytes] = strings.ravel().tolist()
+    return flat
+
+
+def shaped_like(array: Array, results: Iterable[object], dtype: object = object) -> Array:
+    """An array with one result for each element of `array`."""
+    return np.fromiter(results, dtype, array.size).reshape(array.shape)  # type: ignore[call-overload,no-any-return]
+
+
+def sizes_of(strings: Sequence[Sized]) -> Array:
+    return np.fromiter(map(len, strings), np.int64, len(strings))
+
+
+def scalar(array: Array, name: str) -> bytes:
+    if array.ndim:
+        raise ExecutionError(f"{name} must be a scalar, got shape {list(array.shape)}")
+    item: bytes = array.item()
+    return item
+
+
+def check_size(size: float, what: str) -> None:
+    if size > MAX_MADE_BYTES:
+        raise LimitError(f"{what} would take {int(size):,} bytes; the limit is {MAX_MADE_BYTES:,}")
+
+
+def flattened(rows: Iterable[list[bytes]]) -> tuple[Array, Array]:
+    """The values of all rows, and the length of each."""
+    values: list[bytes] = []
+    ends = [0]
+    for row in rows:  # keeping the rows would make the garbage collector walk them again and again
+        values += row
+        ends.append(len(values))
+    splits = np.array(ends)
+    return np.fromiter(values, object, len(values)), splits[1:] - splits[:-1]
+
+
+def row_splits(lengths: Array) -> Array:
+    splits = np.zeros(len(lengths) + 1, np.int64)
+    lengths.cumsum(out=splits[1:])
+    return splits
+
+
+def row_lengths(splits: Array, count: int) -> Array:
+    lengths = np.diff(splits.ravel().astype(np.int64))
+    if splits.ndim != 1 or splits[:1].tolist() != [0] or splits[-1] != count or (lengths < 0).any():
+        raise ExecutionError(f"its row splits must be a vector that rises from 0 to {count}")
+    return lengths
+
+
+def ranges(starts: Array | int, lengths: Array) -> Array:
+    """The numbers from each start on, as many as its length, all in one vector."""
+    numbers: Array = (starts + lengths - lengths.cumsum()).repeat(lengths)
+    numbers += np.arange(len(numbers))
+    return numbers
+
+
+def sparse_layout(lengths: Array) -> tuple[Array, Array]:
+    """The indices and dense shape of a sparse matrix whose rows are filled from the left."""
+    widest = int(lengths.max(initial=0))
+    rows = np.arange(len(lengths)).repeat(lengths)
+    indices = np.zeros((len(rows), 2), np.int64)
+    indices[:, 0] = rows
+    if widest > 1:
+        indices[:, 1] = ranges(0, lengths)
+    return indices, np.array([len(lengths), widest])
+
+
+def sparse_shapes(*inputs: Value) -> list[PartialShape]:
+    """For `shapes`: the indices, values and dense shape of a sparse matrix."""
+    count = new_dim()
+    return [(count, 2), (count,), (2,)]

@@ -1,0 +1,135 @@
+"""Cutting strings into pieces, and measuring them."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from tfthaw import dtypes
+from tfthaw.dtypes import Array
+from tfthaw.errors import ExecutionError, UnsupportedError
+from tfthaw.formats.strings import object_array
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.emitter import PartialShape, Value
+from tfthaw.ops.registry import host_op, same_shape
+from tfthaw.ops.strings import rows
+
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+_CHARACTER = re.compile(rb".[\x80-\xbf]*", re.DOTALL)  # as TensorFlow steps through UTF-8, valid or not
+
+
+@cache
+def _single_bytes() -> Array:
+    return object_array([bytes([byte]) for byte in range(256)])
+
+
+def _vector_items(strings: Array) -> list[bytes]:
+    if strings.ndim != 1:
+        raise ExecutionError(f"input must be a vector, got shape: {list(strings.shape)}")
+    return rows.items(strings)
+
+
+def _as_sparse(values: Array, lengths: Array) -> Sequence[Array]:
+    indices, shape = rows.sparse_layout(lengths)
+    return indices, values, shape
+
+
+def _export_pieces(
+    strings: Value, separator: bytes, *, least: int = 0, skip_empty: bool = False
+) -> list[Value]:
+    """ONNX gives no piece for an empty string; `least` says how many TensorFlow gives."""
+    padded, counts = ox.emit_many("StringSplit", 2, strings, delimiter=separator.decode())
+    if least:
+        counts = ox.emit("Max", counts, least)
+        blank = ox.full([ox.size_of(strings, 0), 1], b"", dtypes.string)
+        padded = ox.emit("Concat", padded, blank, axis=1)
+    if skip_empty:
+        is_piece = ~ox.equal(padded, ox.constant(b""))
+    else:
+        is_piece = ox.emit("Range", 0, ox.size_of(padded, 1), 1) < ox.unsqueeze(counts, 1)
+    places = ox.transpose(ox.emit("NonZero", is_piece), [1, 0])
+    columns = ox.emit("GatherND", ox.emit("CumSum", ox.as_int64(is_piece), 1, exclusive=1), places)
+    indices = ox.emit("Concat", ox.slice_axis(places, 1, 0, 1), ox.unsqueeze(columns, 1), axis=1)
+    widest = ox.emit("ReduceMax", ox.vector(columns + 1, 0))
+    return [indices, ox.emit("GatherND", padded, places), ox.vector(ox.size_of(strings, 0), widest)]
+
+
+def _export_split(strings: Value, delimiters: Value, *, skip_empty: bool) -> list[Value]:
+    delimiter = ox.static(delimiters).item()
+    if len(delimiter) != 1 or not delimiter.isascii():
+        raise UnsupportedError("ONNX splits only at one ASCII delimiter")
+    return _export_pieces(strings, delimiter, skip_empty=skip_empty)
+
+
+@host_op("StringSplit", shapes=rows.sparse_shapes, export=_export_split)
+def split_at_bytes(strings: Array, delimiters: Array, *, skip_empty: bool) -> Sequence[Array]:
+    texts, marks = _vector_items(strings), rows.scalar(delimiters, "delimiter")
+    if not marks:
+        return _as_sparse(
+            _single_bytes().take(np.frombuffer(b"".join(texts), np.uint8)), rows.sizes_of(texts)
+        )
+    mark = marks[:1]
+    if len(marks) > 1:
+        table = bytes.maketrans(marks, mark * len(marks))
+        texts = [text.translate(table) for text in texts]
+    if skip_empty:
+        return _as_sparse(*rows.flattened([*filter(None, text.split(mark))] for text in texts))
+    return _as_sparse(*rows.flattened(text.split(mark) if text else [] for text in texts))
+
+
+def _export_split_v2(strings: Value, separator: Value, *, maxsplit: int) -> list[Value]:
+    text = ox.static(separator).item()
+    if not text or maxsplit >= 0:
+        raise UnsupportedError("ONNX Runtime splits differently at whitespace, and with maxsplit")
+    return _export_pieces(strings, text, least=1)
+
+
+@host_op("StringSplitV2", shapes=rows.sparse_shapes, export=_export_split_v2)
+def split(strings: Array, separator: Array, *, maxsplit: int) -> Sequence[Array]:
+    texts, mark = _vector_items(strings), rows.scalar(separator, "sep") or None
+    if maxsplit == 0:
+        return _as_sparse(strings, np.ones(len(texts), np.int64))
+    pieces = (text.split(mark, maxsplit) for text in texts)
+    if mark is None and maxsplit > 0:  # TensorFlow adds what is left after the last split, even nothing
+        pieces = ([*row, b""] if len(row) == maxsplit else row for row in pieces)
+    return _as_sparse(*rows.flattened(pieces))
+
+
+def _substring_shapes(strings: Value, positions: Value, lengths: Value) -> list[PartialShape]:
+    if positions.shape == () or strings.shape is None or positions.shape is None:
+        return [strings.shape if positions.shape == () else None]
+    return [strings.shape if strings.shape == positions.shape else [None] * max(strings.rank, positions.rank)]
+
+
+@host_op("Substr", shapes=_substring_shapes)
+def substring(strings: Array, positions: Array, lengths: Array, *, unit: str) -> Array:
+    if positions.shape != lengths.shape:
+        raise ExecutionError(
+            f"pos and len differ in shape: {list(positions.shape)} and {list(lengths.shape)}"
+        )
+
+    def cut(text: bytes, position: int, length: int) -> bytes:
+        characters = _CHARACTER.findall(text) if unit != "BYTE" and not text.isascii() else None
+        size = len(text if characters is None else characters)
+        if not -size <= position <= size:
+            raise ExecutionError(f"pos {position} out of range for string {text[:60]!r}")
+        start = position + size if position < 0 else position
+        end = start + length if length >= 0 else size if unit == "BYTE" else start
+        return text[start:end] if characters is None else b"".join(characters[start:end])
+
+    arrays = np.broadcast_arrays(strings, positions, lengths)
+    return rows.shaped_like(arrays[0], map(cut, *(array.ravel().tolist() for array in arrays)))
+
+
+@host_op("StringLength", shapes=same_shape)
+def length(strings: Array, *, unit: str) -> Array:
+    texts = rows.items(strings)
+    if unit != "BYTE":
+        texts = [text.translate(None, _CONTINUATION_BYTES) for text in texts]
+    return rows.shaped_like(strings, map(len, texts), np.int32)
+
+
+@host_op("StringStrip", shapes=same_shape)
+def strip(strings: Array) -> Array:
+    return rows.shaped_like(strings, map(bytes.strip, rows.items(strings)))
