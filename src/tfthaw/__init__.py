@@ -17,10 +17,13 @@ from tfthaw.errors import (
 )
 
 if TYPE_CHECKING:
-    from tfthaw.api.model import Model, load
+    from tfthaw.api.convert import convert
+    from tfthaw.api.model import Model, load, save_model
     from tfthaw.compile.composite import RaggedTensor, SparseTensor
     from tfthaw.compile.custom_ops import register_op, unregister_op
     from tfthaw.compile.function import Function
+    from tfthaw.edit.average import average
+    from tfthaw.edit.editing import edit_copy
     from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
     from tfthaw.formats.ckpt.object_builder import ObjectGraphBuilder
     from tfthaw.formats.ckpt.writer import save_checkpoint
@@ -30,6 +33,10 @@ if TYPE_CHECKING:
 
 # Each name loads on first use, so that a job pays only for the libraries that it needs.
 _HOMES: dict[str, str] = {
+    "average": "tfthaw.edit.average",
+    "edit_copy": "tfthaw.edit.editing",
+    "convert": "tfthaw.api.convert",
+    "save_model": "tfthaw.api.model",
     "Function": "tfthaw.compile.function",
     "RaggedTensor": "tfthaw.compile.composite",
     "SparseTensor": "tfthaw.compile.composite",
@@ -65,11 +72,15 @@ __all__ = [
     "UnsupportedError",
     "VerificationError",
     "WriteError",
+    "average",
+    "convert",
     "diff",
+    "edit_copy",
     "load",
     "load_checkpoint",
     "register_op",
     "save_checkpoint",
+    "save_model",
     "summarize",
     "unregister_op",
     "verify",

@@ -7,13 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tfthaw.dtypes import Array
 from tfthaw.formats.model_files import Tags
-from tfthaw.formats.storage import PathLike
+from tfthaw.formats.storage import PathLike, as_path
 from tfthaw.graph.assets import Asset
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.signatures import Signature
 from tfthaw.graph.variables import Variables
-from tfthaw.proto import MetaGraphDef
+from tfthaw.proto import MetaGraphDef, SavedModel
 
 if TYPE_CHECKING:
     from tfthaw.compile.compiler import Compiler
@@ -29,11 +30,30 @@ def load(path: PathLike, tags: Tags = None, *, checkpoint: PathLike | None = Non
     return Model(BoundModel(path, tags, checkpoint))
 
 
+def save_model(
+    path: PathLike,
+    graph: MetaGraphDef | MetaGraphDef.Builder | SavedModel | SavedModel.Builder,
+    variables: Mapping[str, Any] | None = None,
+    assets: Mapping[str, PathLike | bytes] | None = None,
+    *,
+    overwrite: bool = False,
+    text: bool = False,
+) -> Path:
+    """Write a new SavedModel from a message or a builder, and return its folder.
+
+    `variables` has the values by checkpoint key, and `assets` the bytes or the file by name.
+    """
+    from tfthaw.edit.assemble import assemble
+
+    return assemble(as_path(path), graph, variables or {}, assets or {}, overwrite=overwrite, text=text)
+
+
 class Model:
     """One meta graph with its variables and assets. Functions compiled from it share its state."""
 
     def __init__(self, bound: BoundModel) -> None:
         self._bound = bound
+        self._earlier_tables: dict[str, Array] = {}  # changes made by functions compiled before an edit
 
     @property
     def path(self) -> Path:
@@ -45,7 +65,14 @@ class Model:
 
     @property
     def meta_graph(self) -> MetaGraphDef:
+        """To change it, assign a message or a builder. Variables that still fit keep their values."""
         return self._bound.meta_graph
+
+    @meta_graph.setter
+    def meta_graph(self, meta_graph: MetaGraphDef | MetaGraphDef.Builder) -> None:
+        from tfthaw.edit.model_changes import with_meta_graph
+
+        self._switch_to(with_meta_graph(self._bound, MetaGraphDef.new_builder(meta_graph).build()))
 
     @property
     def signatures(self) -> Mapping[str, Signature]:
@@ -83,6 +110,46 @@ class Model:
         return self._compiler.function(
             signature, inputs=inputs, outputs=outputs, threads=threads, providers=providers
         )
+
+    def rename_signature(self, old: str, new: str) -> None:
+        from tfthaw.edit.model_changes import rename_signature
+
+        rename_signature(self._bound, old, new)
+
+    def drop_signature(self, name: str) -> None:
+        from tfthaw.edit.model_changes import drop_signature
+
+        drop_signature(self._bound, name)
+
+    def set_asset(self, name: str, content: PathLike | bytes, *, tensor: str | None = None) -> None:
+        """Add or replace the asset `name`, with bytes or with a file's. `tensor` is to be fed its path."""
+        from tfthaw.edit.model_changes import with_asset
+
+        self._switch_to(with_asset(self._bound, name, content, tensor))
+
+    def remove_asset(self, name: str) -> None:
+        """Remove an asset that nothing reads."""
+        from tfthaw.edit.model_changes import without_asset
+
+        self._switch_to(without_asset(self._bound, name))
+
+    def save(self, path: PathLike, *, overwrite: bool = False, text: bool | None = None) -> Path:
+        """Write the model as it is now, in the form that it was loaded from, and return its folder or file.
+
+        `text` chooses between saved_model.pbtxt and saved_model.pb.
+        """
+        from tfthaw.edit.save import save_bound_model
+
+        return save_bound_model(self._bound, as_path(path), self._tables(), overwrite=overwrite, text=text)
+
+    def _tables(self) -> dict[str, Array]:
+        return self._earlier_tables | (self._compiler.changed_tables() if "_compiler" in vars(self) else {})
+
+    def _switch_to(self, bound: BoundModel) -> None:
+        """Functions compiled from now on see the edit. Those compiled before keep their graph and tables."""
+        self._earlier_tables = self._tables()
+        self._bound = bound
+        vars(self).pop("_compiler", None)
 
     def __repr__(self) -> str:
         return f"<Model {str(self.path)!r}: signatures {list(self.signatures)}>"

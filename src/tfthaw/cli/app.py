@@ -21,6 +21,9 @@ COMMANDS: list[str] = [
     "verify",
     "diff",
     "run",
+    "convert",
+    "edit",
+    "average",
 ]
 
 _FAILURE_STATUS = {"diff": 2}  # as in diff(1), where 1 means "they differ"

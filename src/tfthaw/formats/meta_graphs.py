@@ -1,13 +1,14 @@
-"""Reading a MetaGraphDef's collections, and the spelling of tensor names."""
+"""Finding one's way in a MetaGraphDef: tensor names, dependencies and collections."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
 from tfthaw.errors import FormatError
-from tfthaw.proto import MetaGraphDef, VariableDef
+from tfthaw.proto import MetaGraphDef, NodeDef, VariableDef
 
 M = TypeVar("M", bound=Message)
 
@@ -15,6 +16,21 @@ M = TypeVar("M", bound=Message)
 def node_name(tensor: str) -> str:
     """The node in `node`, `node:1`, `node:output:1` or `^node`."""
     return tensor.removeprefix("^").partition(":")[0]
+
+
+def ancestors(
+    nodes: Mapping[str, NodeDef], tensors: Iterable[str], *, control: bool = True
+) -> dict[str, NodeDef]:
+    """The nodes that the tensors depend on, their own included. Names that no node has are passed over."""
+    found: dict[str, NodeDef] = {}
+    pending = list(tensors)
+    while pending:
+        tensor = pending.pop()
+        name = node_name(tensor)
+        if name not in found and name in nodes and (control or tensor[:1] != "^"):
+            found[name] = nodes[name]
+            pending += nodes[name].input
+    return found
 
 
 def collection_names(meta_graph: MetaGraphDef, key: str) -> list[str]:

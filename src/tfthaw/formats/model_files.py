@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 
-from tfthaw.errors import FormatError, InputError, LimitError, NotFoundError
+from tfthaw.errors import FormatError, InputError, LimitError, NotFoundError, UnsupportedError
 from tfthaw.formats import storage
 from tfthaw.formats.model_paths import HUB_MARKER, SAVED_MODEL_FILES, locate_model
 from tfthaw.proto import POOL, GraphDef, MetaGraphDef, SavedModel
@@ -107,12 +107,27 @@ def read_model_file(path: storage.PathLike) -> ModelFile:
 
 
 def serialize(message: Root, *, text: bool) -> bytes:
+    try:
+        data = message.SerializeToString(deterministic=True)
+    except EncodeError:
+        data = None
+    if data is None or len(data) > MAX_MESSAGE_BYTES:
+        raise LimitError(
+            "The graph would be over 2 GiB, which TensorFlow cannot read. Keep the values in variables."
+        )
     if text:
+        known = type(message).FromString(data)
+        known.DiscardUnknownFields()
+        if lost := len(data) - known.ByteSize():
+            raise UnsupportedError(
+                f"Text cannot hold {lost:,} bytes of fields that a newer TensorFlow added to this "
+                f"{type(message).__name__}. Keep it binary."
+            )
         from google.protobuf import text_format
 
-        # Any stays as escaped bytes: TensorFlow's C++ parser refuses the expanded form.
+        # With an empty pool, an Any stays as the bytes that it holds, so nothing in it is lost.
         return text_format.MessageToString(message, descriptor_pool=type(POOL)()).encode()
-    return message.SerializeToString(deterministic=True)
+    return data
 
 
 def _binary_root(file: Path, data: bytes) -> type[Root]:

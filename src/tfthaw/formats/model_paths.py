@@ -37,7 +37,7 @@ def locate_model(path: Path) -> Path:
 
 
 def find_model(path: Path) -> Path | None:
-    """As `locate_model`, but None if the path is a checkpoint without a graph, or nothing at all."""
+    """As `locate_model`, but None if the path is a checkpoint without a graph, or nothing."""
     if not storage.is_file(path):
         return _in_folder(path) or _of_checkpoint(path)
     if path.name in _COMPANIONS and (found := saved_model_file(path.parent)):
@@ -48,6 +48,19 @@ def find_model(path: Path) -> Path | None:
         return _of_checkpoint(path)
     refuse_foreign(path)
     return path
+
+
+def names_model(path: Path) -> bool:
+    """Whether a path means a whole model, and not just a checkpoint, which may be a model's."""
+    if path.suffix in GRAPH_SUFFIXES and storage.is_file(path):
+        return True
+    if (prefix := _checkpoint_prefix(path)) is None:
+        return find_model(path) is not None
+    return (
+        path not in (prefix, prefix.parent)
+        and not storage.is_file(path)
+        and prefix.parent.name == "variables"
+    )
 
 
 def saved_model_file(folder: Path) -> Path | None:

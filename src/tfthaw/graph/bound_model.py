@@ -19,11 +19,12 @@ from tfthaw.graph.variables import Revision, SavedValues, Variable, Variables
 if TYPE_CHECKING:
     from tfthaw.formats.checkpoint import Checkpoint
 
+FROZEN_INIT_OP = "init_all_tables"  # a graph file has no collections, so custom fixes the name
 _INIT_OP_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "serving_init_op")
 
 
 class BoundModel:
-    """What TensorFlow has after loading a model, short of running its init ops. Each part is made on first use.
+    """What TensorFlow has after loading a model, short of running its init ops. Parts are made on use.
 
     `checkpoint` names other values than the model's own, as a graph file needs.
     """
@@ -118,8 +119,17 @@ class BoundModel:
         # What a training session or Hub runs after restoring.
         names = [item.initializer_name for item in variable_defs(meta_graph, "local_variables")]
         names += collection_names(meta_graph, "table_initializer")
+        if self.file.kind == "graph":
+            names.append(FROZEN_INIT_OP)
         present = {node.name for node in meta_graph.graph_def.node} if names else set()
         return [name for name in dict.fromkeys(map(node_name, names)) if name in present]
+
+    def with_file(self, file: ModelFile, position: int) -> BoundModel:
+        """This model with changed messages. The variables that they still have are shared with it."""
+        changed = BoundModel(file, file.tag_sets[position])
+        changed.saved, changed.revision, changed.new_assets = self.saved, self.revision, dict(self.new_assets)
+        changed.binding.adopt(self.binding)
+        return changed
 
     def __repr__(self) -> str:
         return f"<BoundModel {str(self.path)!r}>"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tfthaw.errors import FormatError, LimitError
-from tfthaw.formats.meta_graphs import node_name
+from tfthaw.formats.meta_graphs import ancestors, node_name
 from tfthaw.formats.tensors import to_array
 from tfthaw.proto import FunctionDef, GraphDef, NodeDef
 
@@ -15,6 +15,7 @@ CALL_OPS = ("StatefulPartitionedCall", "PartitionedCall")
 ASSIGN_OPS = ("Assign", "AssignVariableOp")
 IMPORT_OPS = ("LookupTableImportV2", "LookupTableImport")
 RESTORE_OPS = ("RestoreV2", "RestoreSlice", "Restore")
+_PASSIVE_OPS = frozenset({"Const", "Identity", "Reshape", "NoOp", "VarHandleOp", "VariableV2", *RESTORE_OPS})
 # Nodes that may be visited a second time, because a function is called from several places.
 MAX_REPEATED_NODES = 200_000
 
@@ -33,6 +34,8 @@ class RestoreTargets:
 
     variables: dict[str, Restored] = field(default_factory=dict)
     tables: dict[str, tuple[str, str]] = field(default_factory=dict)
+    #: Keys that go elsewhere: to an iterator, say, or through a conversion.
+    others: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -95,18 +98,12 @@ def trace_restore_op(graph: GraphDef, nodes: Mapping[str, NodeDef], restore_op: 
     """Follow the restore op's inputs, and the functions that it calls, to each assignment."""
     functions = {function.signature.name: function for function in graph.library.function}
     targets, seen, repeated = RestoreTargets(), set[str](), 0
-    pending = [(_Body(nodes), _ancestors(nodes, node_name(restore_op)))]
+    pending = [(_Body(nodes), list(ancestors(nodes, [restore_op]).values()))]
     while pending:
         body, members = pending.pop()
         for node in members:
             op = node.op
-            if op in ASSIGN_OPS or op in IMPORT_OPS:
-                match [body.origin(tensor) for tensor in node.input[: 2 if op in ASSIGN_OPS else 3]]:
-                    case [str(variable), Restored() as value] if op in ASSIGN_OPS:
-                        targets.variables[variable] = value
-                    case [str(table), Restored() as keys, Restored() as values]:
-                        targets.tables[table] = keys.key, values.key
-            elif op in CALL_OPS and (name := called_function(node)) in functions:
+            if op in CALL_OPS and (name := called_function(node)) in functions:
                 if name in seen:
                     repeated += len(functions[name].node_def) + len(node.input)
                 if repeated > MAX_REPEATED_NODES:
@@ -116,6 +113,14 @@ def trace_restore_op(graph: GraphDef, nodes: Mapping[str, NodeDef], restore_op: 
                     )
                 seen.add(name)
                 pending.append(_call(body, node, functions[name]))
+            elif op not in _PASSIVE_OPS:
+                match [body.origin(tensor) for tensor in node.input if tensor[:1] != "^"]:
+                    case [str(variable), Restored() as value] if op in ASSIGN_OPS:
+                        targets.variables[variable] = value
+                    case [str(table), Restored() as keys, Restored() as values] if op in IMPORT_OPS:
+                        targets.tables[table] = keys.key, values.key
+                    case origins:
+                        targets.others.update(item.key for item in origins if isinstance(item, Restored))
     return targets
 
 
@@ -124,14 +129,3 @@ def _call(caller: _Body, node: NodeDef, function: FunctionDef) -> tuple[_Body, l
     arguments = {argument.name: caller.origin(tensor) for argument, tensor in pairs}
     members = list(function.node_def)
     return _Body({member.name: member for member in members}, arguments), members
-
-
-def _ancestors(nodes: Mapping[str, NodeDef], name: str) -> list[NodeDef]:
-    found: dict[str, NodeDef] = {}
-    pending = [name]
-    while pending:
-        name = pending.pop()
-        if name not in found and name in nodes:
-            found[name] = nodes[name]
-            pending += map(node_name, nodes[name].input)
-    return list(found.values())

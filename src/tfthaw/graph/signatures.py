@@ -16,7 +16,8 @@ from tfthaw.proto import Signature as BundleSignature
 
 DEFAULT_SIGNATURE = "serving_default"
 INIT_OP_SIGNATURE = "__saved_model_init_op"
-PSEUDO_SIGNATURES = (INIT_OP_SIGNATURE, "__saved_model_train_op")
+TRAIN_OP_SIGNATURE = "__saved_model_train_op"
+PSEUDO_SIGNATURES = (INIT_OP_SIGNATURE, TRAIN_OP_SIGNATURE)
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,16 @@ def read_signatures(meta_graph: MetaGraphDef) -> dict[str, Signature]:
         for name in sorted(protos)
         if name not in PSEUDO_SIGNATURES
     }
+
+
+def tensor_names(signature: SignatureDef) -> list[str]:
+    """Every tensor that a signature feeds or fetches."""
+    return [
+        name
+        for infos in (signature.inputs, signature.outputs)
+        for info in infos.values()
+        for name in _spec(info).names
+    ]
 
 
 def _specs(infos: Mapping[str, TensorInfo]) -> dict[str, TensorSpec]:

@@ -12,16 +12,15 @@ from functools import cached_property
 
 from tfthaw import dtypes
 from tfthaw.errors import FormatError
+from tfthaw.formats.ckpt.objects import ATTRIBUTES, VARIABLE_VALUE, read_object_graph
+from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY
 from tfthaw.formats.meta_graphs import node_name, variable_defs
 from tfthaw.formats.tensors import to_shape
-from tfthaw.formats.wire import Damage, parse
 from tfthaw.graph.restore_op import CALL_OPS, Restored, RestoreTargets, called_function, trace_restore_op
 from tfthaw.graph.variables import Part, PartitionedVariable, Revision, SavedValues, Variable, Variables
-from tfthaw.proto import MetaGraphDef, NodeDef, SavedVariable, TrackableObjectGraph, VariableDef
+from tfthaw.proto import MetaGraphDef, NodeDef, SavedVariable, VariableDef
 
 VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")
-OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
-VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 # The shared name that asks TensorFlow for a variable that is shared with no other.
 ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
@@ -52,11 +51,21 @@ class VariableBinding:
         uses, taken = Counter(variable.name for variable in variables), set[str]()
         for number, variable in enumerate(variables):
             if variable.keys and (uses[variable.name] > 1 or not variable.name):
-                variable.name = variable.keys[0].removesuffix(VALUE_SUFFIX)
+                variable.name = variable.keys[0].removesuffix(ATTRIBUTES + VARIABLE_VALUE)
             while variable.name in taken:
                 variable.name += f"_{number}"
             taken.add(variable.name)
         return Variables(variables)
+
+    def adopt(self, earlier: VariableBinding) -> None:
+        """Use the variables of an earlier version of the graph, with their values, where they still fit."""
+
+        def identity(variable: Variable) -> tuple[object, ...]:
+            return variable.keys or variable.name, variable.dtype, variable.shape, repr(variable.part)
+
+        known = {identity(v): v for v in (*earlier.by_node.values(), *earlier.by_object.values())}
+        self.by_node = {name: known.get(identity(v), v) for name, v in self.by_node.items()}
+        self.by_object = {number: known.get(identity(v), v) for number, v in self.by_object.items()}
 
     def _sort_nodes(self) -> None:
         for node in self._meta_graph.graph_def.node:
@@ -151,22 +160,15 @@ class VariableBinding:
         checkpoint = self._saved.checkpoint
         if checkpoint is None or OBJECT_GRAPH_KEY not in checkpoint:
             return {}
-        try:
-            stored = checkpoint.get_tensor(OBJECT_GRAPH_KEY)
-            if not isinstance(stored, bytes):
-                raise Damage("it is not a single string")
-            graph = parse(TrackableObjectGraph, stored)
-        except Damage as damage:
-            raise damage.within(checkpoint.prefix, "its object graph") from None
         return {
             number: attribute.checkpoint_key
-            for number, node in enumerate(graph.nodes)
+            for number, node in enumerate(read_object_graph(checkpoint).nodes)
             for attribute in node.attributes
-            if attribute.name == "VARIABLE_VALUE"
+            if attribute.name == VARIABLE_VALUE
         }
 
     def _captured_nodes(self, objects: Mapping[int, SavedVariable]) -> dict[int, Variable]:
-        """A top-level call passes, after its own arguments, the nodes of the objects that its function captures."""
+        """After its own arguments, a call passes the nodes of the objects that its function captures."""
         functions = self._meta_graph.object_graph_def.concrete_functions
         captured: dict[int, Variable] = {}
         for call in self._calls:

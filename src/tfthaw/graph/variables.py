@@ -13,7 +13,6 @@ import numpy as np
 
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import FormatError, InputError, MissingKeyError, NotFoundError
-from tfthaw.formats import storage
 from tfthaw.formats.tensors import as_tensor
 
 if TYPE_CHECKING:
@@ -66,15 +65,15 @@ class SavedValues:
                 raise NotFoundError(f"The variable {variable!r} has no value. {self.why_absent}")
             if key not in self.checkpoint:
                 raise NotFoundError(
-                    f"The variable {variable!r} has no value: {self.checkpoint.prefix} lacks the key {key!r}. "
+                    f"The variable {variable!r} has no value: {self.checkpoint.prefix} lacks {key!r}. "
                     "Check that the graph and the checkpoint come from the same export."
                 )
             self._views[key] = self.checkpoint.view(key)
         return self._views[key]
 
-    def reopen(self, path: storage.PathLike) -> None:
+    def reopen(self, path: Path) -> None:
         """Read from another copy of the checkpoint from now on."""
-        self.path = storage.as_path(path)
+        self.path = path
         self.__dict__.pop("checkpoint", None)
         self._views.clear()
 
@@ -92,6 +91,7 @@ class Variable:
         self.part: Part | None = None
         self.reshapes = False  # whether the saver reshapes the stored tensor
         self.saved: SavedValues | None = None
+        self.is_edited = False  # whether a caller, and not the graph, has set the value
         self.version = 0
         self._revision = revision
         self._assigned: Array | None = None
@@ -126,6 +126,7 @@ class Variable:
                 f"{list(array.shape)}. Give a value of the same shape."
             )
         self.assign(np.array(array, order="C"))
+        self.is_edited = True
 
     def view(self) -> Array:
         """The current value, not copied. Do not write to it."""
@@ -154,7 +155,7 @@ class Variable:
                 f"{self.keys[0]!r} is {stored.dtype}{list(stored.shape)}. Check that the graph and the "
                 "checkpoint come from the same export."
             )
-        return stored[(*self.part.slices, ...)] if self.part else stored
+        return stored[self.part.slices] if self.part else stored
 
     def __repr__(self) -> str:
         shape = "[...]" if self.shape is None else list(self.shape)
@@ -194,7 +195,7 @@ class PartitionedVariable(Variable):
     def assign(self, array: Array) -> None:
         self.version += 1
         for place, variable in self.parts:
-            variable.assign(array[(*place.slices, ...)])
+            variable.assign(array[place.slices])
 
 
 class Variables(Mapping[str, Variable]):

@@ -1,0 +1,54 @@
+"""`tfthaw.convert`: the target's suffix chooses the conversion."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tfthaw.edit.convert import GRAPH_TARGETS, convert_graph, convert_tensors
+from tfthaw.edit.report import Report
+from tfthaw.errors import InputError
+from tfthaw.formats.ckpt.reader import Progress
+from tfthaw.formats.model_files import Tags
+from tfthaw.formats.storage import PathLike, as_path
+from tfthaw.graph.bound_model import BoundModel
+
+
+def convert(
+    source: PathLike,
+    target: PathLike,
+    *,
+    tags: Tags = None,
+    signature: str | None = None,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    checkpoint: PathLike | None = None,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> Report:
+    """Write `source` as .onnx, a frozen .pb or .pbtxt, .safetensors, .npz, or else a V2 checkpoint.
+
+    The first three take a model, and the arguments that `load` and `Model.compile` take.
+    """
+    source, target = as_path(source), as_path(target)
+    inputs, outputs = ([names] if isinstance(names, str) else names for names in (inputs, outputs))
+    suffix = target.suffix.lower()
+    if suffix == ".onnx":
+        from tfthaw.compile.compiler import Compiler
+        from tfthaw.compile.export import export_onnx
+
+        compiler = Compiler(BoundModel(source, tags, checkpoint))
+        export_onnx(
+            compiler, target, signature=signature, inputs=inputs, outputs=outputs, overwrite=overwrite
+        )
+        return Report(str(target))
+    if suffix in GRAPH_TARGETS:
+        model = BoundModel(source, tags, checkpoint)
+        return convert_graph(
+            model, target, signature=signature, inputs=inputs, outputs=outputs, overwrite=overwrite
+        )
+    if signature or inputs or outputs or checkpoint:
+        raise InputError(
+            "A signature, inputs, outputs or a checkpoint can be chosen only for a target that ends in .onnx, "
+            f".pb or .pbtxt. Leave them out, or rename {target}."
+        )
+    return convert_tensors(source, target, overwrite=overwrite, progress=progress)

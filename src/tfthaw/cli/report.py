@@ -1,0 +1,26 @@
+"""How `edit`, `average` and `convert` say what they did."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tfthaw.cli.terminal import printable
+
+if TYPE_CHECKING:
+    from tfthaw.edit.report import Report
+
+
+def print_report(report: Report) -> None:
+    for line in report.changes:
+        print(printable(line))
+    for note in report.notes:
+        print(f"note: {printable(note)}")
+    before, after = report.size_before, report.size_after
+    if before and after is not None:
+        from rich.filesize import decimal
+
+        change = f"{decimal(abs(before - after))} {'saved' if after <= before else 'more'}"
+        print(
+            f"tensors: {decimal(before)} before, {decimal(after)} after, {change} ({abs(1 - after / before):.0%})"
+        )
+    print(f"wrote {printable(report.target)}" if report.is_written else "dry run: nothing was written")

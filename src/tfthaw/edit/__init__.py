@@ -1,0 +1,1 @@
+"""Writing changed copies of models and checkpoints: saving, editing, averaging and converting."""

@@ -1,0 +1,157 @@
+"""`tfthaw edit`: a copy of a checkpoint or a model with tensors dropped, renamed or cast."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tfthaw import dtypes
+from tfthaw.dtypes import Array, DType
+from tfthaw.edit.keys import KeyEdits, KeyPlan, plan_keys
+from tfthaw.edit.model_keys import follow_keys
+from tfthaw.edit.report import Report
+from tfthaw.edit.save import asset_bytes, asset_path, changed_tensors, write_model
+from tfthaw.edit.tensors import (
+    CHUNK_ELEMENTS,
+    LazyTensors,
+    Tensors,
+    describe,
+    read_through,
+    total_size,
+    write_checkpoint,
+)
+from tfthaw.errors import InputError, NotFoundError, UnsupportedError
+from tfthaw.formats import storage
+from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
+from tfthaw.formats.ckpt.reader import Progress
+from tfthaw.formats.model_files import read_model_file
+from tfthaw.formats.model_paths import names_model
+from tfthaw.formats.tensors import as_tensor
+from tfthaw.graph.bound_model import BoundModel
+
+CASTABLE = (dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64)
+
+
+def edit_copy(
+    source: storage.PathLike,
+    target: storage.PathLike,
+    *,
+    drop_optimizer: bool = False,
+    drop: str | Sequence[str] = (),
+    rename: Mapping[str, str] | None = None,
+    cast: str | None = None,
+    assets: Mapping[str, storage.PathLike | bytes] | None = None,
+    dry_run: bool = False,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> Report:
+    """Write an edited copy of a checkpoint, a SavedModel or a .meta file with its checkpoint.
+
+    `drop` has regular expressions to search keys with. `rename` maps keys, scopes or object paths to new
+    ones. `cast` is the dtype for a checkpoint's floats. `assets` maps file names to their new content.
+    """
+    source, target = storage.as_path(source), storage.as_path(target)
+    edits = KeyEdits(drop_optimizer, [drop] if isinstance(drop, str) else drop, rename or {})
+    if not (edits or cast or assets):
+        raise InputError("Nothing to change. Give --drop-optimizer, --drop, --rename, --cast or --asset.")
+    report = Report(str(target), is_written=not dry_run)
+    if names_model(source):
+        if cast:
+            raise UnsupportedError(
+                f"The variables of {source} cannot be cast: its graph would still compute in their old dtype, "
+                "and TensorFlow would not load it. To cast the values alone, give the path of its .index file."
+            )
+        _edit_model(source, target, edits, assets or {}, report, overwrite, progress)
+        return report
+    checkpoint = load_checkpoint(source)
+    if assets:
+        raise InputError(f"{source} is a checkpoint, which has no assets. Give a SavedModel.")
+    plan = plan_keys(checkpoint, edits)
+    kept = plan.tensors(checkpoint)
+    report.changes += _key_changes(checkpoint, plan)
+    tensors = _cast(kept, cast, report) if cast else kept
+    report.size_before, report.size_after = total_size(checkpoint), total_size(tensors)
+    if not dry_run:
+        write_checkpoint(target, tensors, overwrite=overwrite, progress=progress)
+    elif cast:
+        read_through(tensors, progress)  # an overflow shows only in the values
+    return report
+
+
+def _edit_model(
+    source: Path,
+    target: Path,
+    edits: KeyEdits,
+    assets: Mapping[str, storage.PathLike | bytes],
+    report: Report,
+    overwrite: bool,
+    progress: Progress | None,
+) -> None:
+    file = read_model_file(source)
+    models = [BoundModel(file, tags) for tags in file.tag_sets]
+    tensors, checkpoint = changed_tensors(models[0], {}), models[0].checkpoint
+    for name in assets:
+        exists = storage.is_file(asset_path(file.folder, name))
+        if exists or any(asset.filename == name for model in models for asset in model.assets):
+            report.changes.append(f"replaced the asset {name}")
+        else:
+            report.changes.append(f"added the asset {name}")
+            report.notes.append(f"The graph does not read {name!r}: no asset had that name.")
+    contents = {name: asset_bytes(content) for name, content in assets.items()}
+    if edits:
+        if checkpoint is None:
+            raise NotFoundError(f"{source} has no tensors to edit. {models[0].saved.why_absent}")
+        plan = plan_keys(checkpoint, edits, keep_ids=True)
+        tensors = kept = plan.tensors(checkpoint)
+        report.changes += _key_changes(checkpoint, plan)
+        for model in models:
+            report.changes += follow_keys(model, plan, kept)
+        report.size_before, report.size_after = total_size(checkpoint), total_size(kept)
+    if report.is_written:
+        report.target = str(
+            write_model(file, target, tensors, contents, overwrite=overwrite, progress=progress)
+        )
+
+
+def _key_changes(source: Checkpoint, plan: KeyPlan) -> list[str]:
+    dropped = [f"dropped {key}" for key in source if key not in plan.new_keys]
+    moved = [f"moved {old} to {new}" for old, new in plan.moves]
+    return dropped + moved + [f"renamed {old} to {new}" for old, new in plan.new_keys.items() if old != new]
+
+
+def _cast(tensors: Tensors, name: str, report: Report) -> LazyTensors:
+    by_name = {dtype.name: dtype for dtype in CASTABLE}
+    if name not in by_name:
+        raise InputError(f"Floats cannot be cast to {name!r}. Choose from: {', '.join(by_name)}.")
+    dtype, infos = by_name[name], describe(tensors)
+    floats = {key: info for key, info in infos.items() if info.dtype in by_name}
+    if not floats:
+        raise InputError("There is no floating-point tensor to cast. `tfthaw show` lists the dtypes.")
+    report.changes += [
+        f"cast {k} from {info.dtype} to {name}" for k, info in floats.items() if info.dtype != name
+    ]
+    infos |= {
+        key: info._replace(dtype=name, nbytes=info.size * dtype.itemsize) for key, info in floats.items()
+    }
+    return LazyTensors(
+        infos, lambda key: _cast_array(key, tensors[key], dtype) if key in floats else tensors[key]
+    )
+
+
+def _cast_array(key: str, array: Array, dtype: DType) -> Array:
+    if array.dtype == dtype.numpy:
+        return array
+    flat, result = array.reshape(-1), np.empty(array.size, dtype.numpy)
+    for start in range(0, array.size, CHUNK_ELEMENTS):
+        chunk = flat[start : start + CHUNK_ELEMENTS]
+        try:
+            result[start : start + CHUNK_ELEMENTS] = as_tensor(chunk, dtype)[0]
+        except InputError:
+            largest = float(np.abs(chunk[np.isfinite(chunk)]).max())
+            raise InputError(
+                f"Casting {key!r} to {dtype} overflows: it holds a value of size {largest:g}. Choose a dtype "
+                "with a wider range, or drop that tensor."
+            ) from None
+    return result.reshape(array.shape)

@@ -1,0 +1,31 @@
+"""What an edit, an average or a conversion did."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+MAX_LISTED = 5
+
+
+@dataclass
+class Report:
+    """`changes` has a line for each change. `notes` say what the target does not hold as the source did."""
+
+    target: str
+    changes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    #: The size of the tensors in bytes, where the job can change it.
+    size_before: int | None = None
+    size_after: int | None = None
+    is_written: bool = True
+
+
+def listed(items: Sequence[str]) -> str:
+    """The first few items, for a message."""
+    more = f" and {len(items) - MAX_LISTED:,} more" if len(items) > MAX_LISTED else ""
+    return ", ".join(items[:MAX_LISTED]) + more
+
+
+def quoted(names: Sequence[str]) -> str:
+    return listed([repr(name) for name in names])

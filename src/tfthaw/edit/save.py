@@ -1,0 +1,199 @@
+"""Writing a model: its messages, its checkpoint, its assets and whatever else its folder holds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from tfthaw.dtypes import Array
+from tfthaw.edit.tensors import read_through, write_checkpoint
+from tfthaw.errors import InputError, TfthawError, UnsupportedError, WriteError
+from tfthaw.formats import atomic, storage
+from tfthaw.formats.checkpoint import Checkpoint
+from tfthaw.formats.ckpt.locate import at_prefix
+from tfthaw.formats.ckpt.reader import Progress
+from tfthaw.formats.ckpt.writer import save_checkpoint
+from tfthaw.formats.model_files import ModelFile, read_model_file, serialize
+from tfthaw.formats.model_paths import FINGERPRINT, SAVED_MODEL_FILES, saved_model_file
+from tfthaw.graph.assets import ASSETS_FOLDER, inside
+from tfthaw.graph.bound_model import BoundModel
+
+VARIABLES = "variables"
+COPY_BYTES = 2**24
+
+
+def save_bound_model(
+    model: BoundModel, target: Path, tables: Mapping[str, Array], *, overwrite: bool, text: bool | None
+) -> Path:
+    tensors = changed_tensors(model, tables)
+    written = write_model(model.file, target, tensors, model.new_assets, overwrite=overwrite, text=text)
+    if tensors is not None and written.resolve() == model.path.resolve():
+        model.saved.reopen(model.path)  # the index that it had read describes files that are gone
+    return written
+
+
+def changed_tensors(model: BoundModel, tables: Mapping[str, Array]) -> Mapping[str, object] | None:
+    """The model's checkpoint, with the current value in every stored copy of each variable."""
+    checkpoint = model.checkpoint
+    values: dict[str, object] = dict(tables)
+    for variable in model.variables.values():
+        if variable.is_edited and not variable.keys:
+            raise InputError(
+                f"The new value of {variable.name!r} would be lost: the model does not save that variable. "
+                "Change its initializer in the meta graph instead."
+            )
+        for key in variable.keys if variable.is_assigned else ():
+            value = variable.view()
+            reshaped = variable.reshapes and checkpoint is not None and key in checkpoint
+            values[key] = value.reshape(checkpoint.info(key).shape) if checkpoint and reshaped else value
+    absent = [v for v in model.variables.values() if v.keys and not v.has_value]
+    if absent and (model.file.is_folder or values):
+        absent[0].view()  # raises, and says what is missing
+    if checkpoint is None:
+        return values or None
+    return checkpoint.updated(values) if values else checkpoint
+
+
+def write_model(
+    file: ModelFile,
+    target: Path,
+    tensors: Mapping[str, object] | None,
+    assets: Mapping[str, bytes | None],
+    *,
+    overwrite: bool = False,
+    text: bool | None = None,
+    progress: Progress | None = None,
+) -> Path:
+    """Write a model of the same kind as `file`, and return its folder or file."""
+    if file.is_folder:
+        _write_changed_folder(
+            file, target, tensors, assets, overwrite, file.is_text if text is None else text, progress
+        )
+        return target
+    if assets:
+        raise UnsupportedError(f"{file.path} has no folder to keep assets in. Use tfthaw.save_model.")
+    if text is None:
+        text = target.suffix == ".pbtxt" or (file.is_text and target.suffix != ".pb")
+    if file.kind == "graph" and tensors is not None:
+        raise UnsupportedError(
+            "A graph file cannot hold the values of variables. `tfthaw convert` freezes it."
+        )
+    if file.kind == "meta_graph" and target.suffix not in (".meta", ".pb", ".pbtxt"):
+        target = storage.with_ending(target, ".meta")
+    data = serialize(file.message, text=text)
+    prefix = target.parent / target.stem
+    if tensors is not None and overwrite and at_prefix(prefix) and storage.is_file(target):
+        _refuse_other_graph(file, target)
+    with atomic.new_file(target, overwrite=overwrite) as staged:
+        staged.write_bytes(data)
+        if tensors is not None:
+            write_checkpoint(prefix, tensors, overwrite=overwrite, progress=progress)
+    return target
+
+
+def _write_changed_folder(
+    file: ModelFile,
+    target: Path,
+    tensors: Mapping[str, object] | None,
+    assets: Mapping[str, bytes | None],
+    overwrite: bool,
+    text: bool,
+    progress: Progress | None,
+) -> None:
+    refuse_other_folder(target, overwrite)
+    own_prefix = file.folder / VARIABLES / VARIABLES
+    same_values = tensors is None or (isinstance(tensors, Checkpoint) and tensors.prefix == own_prefix)
+    same_graph = text == file.is_text and _holds(file.path, file)
+    left_out = set() if same_graph else {file.path, *(file.folder / name for name in SAVED_MODEL_FILES)}
+    left_out |= {asset_path(file.folder, name) for name in assets}
+    if not (same_graph and same_values and not assets):
+        left_out.add(file.folder / FINGERPRINT)
+    sources = [
+        source
+        for source in _files(file.folder)
+        if source not in left_out
+        and (same_values or source.parent != own_prefix.parent or not source.name.startswith(VARIABLES))
+    ]
+    with atomic.new_folder(target, overwrite=overwrite) as folder:
+        for name in (VARIABLES, ASSETS_FOLDER):  # TensorFlow writes them even if they stay empty
+            if storage.is_local(file.folder) and (file.folder / name).is_dir():
+                (folder / name).mkdir()
+        if isinstance(tensors, Checkpoint) and same_values:
+            read_through(tensors, progress)
+        elif tensors is not None:
+            save_checkpoint(folder / VARIABLES / VARIABLES, tensors, state_file=False, progress=progress)
+        for source in sources:
+            _copy(source, folder.joinpath(*source.relative_to(file.folder).parts))
+        if not same_graph:
+            (folder / SAVED_MODEL_FILES[text]).write_bytes(serialize(file.saved_model, text=text))
+        write_assets(folder, assets)
+
+
+def _holds(path: Path, file: ModelFile) -> bool:
+    """Whether the file at `path` has the very messages that `file` has now."""
+    try:
+        return serialize(read_model_file(path).message, text=False) == serialize(file.message, text=False)
+    except TfthawError:
+        return False
+
+
+def _refuse_other_graph(file: ModelFile, target: Path) -> None:
+    if not _holds(target, file):
+        raise WriteError(
+            f"{target} and its checkpoint cannot both be replaced in one step, so an interruption would leave "
+            "the graph of one version with the values of another. Name a new target, or remove these first."
+        )
+
+
+def refuse_other_folder(target: Path, overwrite: bool) -> None:
+    if overwrite and storage.list_names(target) and not saved_model_file(target):
+        raise WriteError(
+            f"{target} is not a SavedModel, and replacing it would delete all that it holds. Name a new folder."
+        )
+
+
+def _files(top: Path) -> Iterator[Path]:
+    """All the files of a model. Links to files are followed, as download caches need."""
+    folders = [top]
+    for folder in folders:
+        for name in storage.list_names(folder):
+            path = folder / name
+            if storage.is_file(path):
+                yield path
+            elif not (storage.is_local(path) and path.is_symlink()) or path in (
+                top / VARIABLES,
+                top / ASSETS_FOLDER,
+            ):
+                folders.append(path)
+            else:
+                raise UnsupportedError(f"{path} is a link to a folder or to nothing. Remove or replace it.")
+
+
+def _copy(source: Path, target: Path) -> None:
+    storage.refuse_lfs_pointer(source)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    size = storage.file_size(source)
+    with target.open("wb") as stream:
+        for offset in range(0, size, COPY_BYTES):
+            stream.write(storage.read_range(source, offset, min(COPY_BYTES, size - offset)))
+
+
+def asset_path(folder: Path, name: str) -> Path:
+    path = inside(folder / ASSETS_FOLDER, name)
+    if path is None:
+        raise InputError(
+            f"{name!r} cannot name an asset. Give a name inside the assets folder, without `..`."
+        )
+    return path
+
+
+def asset_bytes(content: storage.PathLike | bytes) -> bytes:
+    return content if isinstance(content, bytes) else storage.read_file(storage.as_path(content))
+
+
+def write_assets(folder: Path, assets: Mapping[str, bytes | None]) -> None:
+    for name, data in assets.items():
+        if data is not None:
+            path = asset_path(folder, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
