@@ -71,11 +71,6 @@ def softmax(logits: Value, *, context: Context) -> Value:
     return ox.emit(context.op, logits, axis=-1)
 
 
-@op("L2Loss")
-def l2_loss(x: Value) -> Value:
-    return ox.cast(ox.emit("ReduceSumSquare", widened(x), keepdims=0) * 0.5, x.dtype)
-
-
 @op("SoftmaxCrossEntropyWithLogits")
 def softmax_cross_entropy(logits: Value, labels: Value) -> list[Value]:
     wide, targets = widened(logits), widened(labels)

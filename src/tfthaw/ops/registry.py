@@ -57,6 +57,11 @@ FAMILIES = (
     "strings.encodings",
     "strings.csv",
     "strings.formatting",
+    "quantization",
+    "fused",
+    "solvers",
+    "decompositions",
+    "optimizers",
 )
 
 
