@@ -68,6 +68,23 @@ def test_a_signature_says_why_it_cannot_run(tmp_path):
     assert "MyCustomOp" in signature["obstacles"][0]
 
 
+def test_a_signature_cannot_run_without_its_variables(tmp_path):
+    meta = meta_graph()
+    meta.graph_def.node[1].input[0] = "w"
+    shutil.rmtree(write_saved_model(tmp_path, meta) / "variables")
+    assert "'w' has no value" in only_graph(tmp_path)["signatures"]["serving_default"]["obstacles"][0]
+
+
+def test_saved_functions_stand_in_for_signatures(tmp_path):
+    import tensorflow as tf
+
+    module = tf.Module()
+    module.same = tf.function(lambda x: x, input_signature=[tf.TensorSpec([2])])
+    tf.saved_model.save(module, str(tmp_path), signatures={})
+    function = only_graph(tmp_path)["functions"]["same"]
+    assert (function["runs"], function["inputs"]["x"]["shape"]) == (True, (2,))
+
+
 def test_every_meta_graph_unless_tags_choose(tmp_path):
     write_saved_model(tmp_path, meta_graph(["train"]), meta_graph(["serve", "gpu"]))
     assert [graph["tags"] for graph in tfthaw.summarize(tmp_path)["meta_graphs"]] == [
@@ -120,6 +137,15 @@ def test_likely_endpoints_leave_out_training(tmp_path):
     ]
     assert [output["tensor"] for output in graph["likely_outputs"]] == ["probabilities:0"]
     assert "no checkpoint beside it" in graph["why_no_values"]
+
+
+def test_an_input_pipeline_is_cut_at_the_tensors_that_it_hands_out(tmp_path):
+    pipeline = (
+        placeholder("handle"),
+        node("next", "IteratorGetNext", "handle", _output_shapes=[(1,), (2,), (3,)]),
+    )
+    graph = only_graph(write_graph(tmp_path / "g.pb", *pipeline, node("y", "Mine", "next", "next:2")))
+    assert [(x["tensor"], x["shape"]) for x in graph["likely_inputs"]] == [("next:0", (1,)), ("next:2", (3,))]
 
 
 def test_frozen_graph(tmp_path):

@@ -86,6 +86,15 @@ def test_a_damaged_graph_does_not_hide_a_damaged_checkpoint(tmp_path):
     assert_problems(tmp_path, "cut short", "is missing")
 
 
+def test_a_folder_with_a_graph_and_a_checkpoint_stands_for_both(tmp_path):
+    graph = write_graph(tmp_path / "graph.pb", placeholder("x"))
+    write_checkpoint(tmp_path / "c", WEIGHTS)
+    (tmp_path / "c.data-00000-of-00001").unlink()
+    assert_problems(tmp_path, "is missing")
+    assert tfthaw.verify(graph).nodes == 1
+    assert tfthaw.summarize(tmp_path)["checkpoint"]["tensor_count"] == 2
+
+
 def test_any_flipped_bit_of_a_shard_is_found(tmp_path):
     prefix = write_checkpoint(tmp_path / "c", {**WEIGHTS, "s": np.array([b"ab", b""], object)})
     shard = tmp_path / "c.data-00000-of-00001"

@@ -122,7 +122,9 @@ def _checkpoint_facts(checkpoint: CheckpointSummary) -> str:
 
 def _graph_sections(graph: MetaGraphSummary, in_full: bool) -> Iterator[_Section]:
     if signatures := graph.get("signatures"):
-        yield _signature_section(signatures)
+        yield _signature_section(f"Signatures: {len(signatures):,}", signatures)
+    elif functions := graph.get("functions"):
+        yield _signature_section("Functions: there is no signature, so name one with --signature", functions)
     elif not in_full and not graph.get("likely_outputs"):
         yield _Section("signatures", "Signatures: none")
     for role, endpoints in (("inputs", graph.get("likely_inputs")), ("outputs", graph.get("likely_outputs"))):
@@ -143,7 +145,8 @@ def _graph_sections(graph: MetaGraphSummary, in_full: bool) -> Iterator[_Section
     weights = total(
         row for row in constants if "float" in row["dtype"] or row["parameters"] > _LARGE_CONSTANT
     )
-    if constants and (in_full or weights[0] > total(variables or ())[0]):
+    least = max(total(variables or ())[0], _LARGE_CONSTANT if graph.get("objects") else 0)
+    if constants and (in_full or weights[0] > least):
         yield _tensor_section("constants", constants)
     if assets := graph.get("assets"):
         yield _Section("assets", f"Assets: {len(assets):,}", list(map(_asset_row, assets)))
@@ -158,7 +161,7 @@ def _graph_sections(graph: MetaGraphSummary, in_full: bool) -> Iterator[_Section
         yield _Section("nodes", f"Nodes: {len(nodes):,}", rows)
 
 
-def _signature_section(signatures: dict[str, SignatureSummary]) -> _Section:
+def _signature_section(heading: str, signatures: dict[str, SignatureSummary]) -> _Section:
     rows: list[Row] = []
     ranks: list[int] = []
     for name, signature in sorted(signatures.items(), key=lambda item: item[0] != "serving_default"):
@@ -172,7 +175,7 @@ def _signature_section(signatures: dict[str, SignatureSummary]) -> _Section:
                 described = kind + describe_type(spec["dtype"], spec["shape"])
                 rows.append((f"  {role}", key, described, _first_and_count(spec["tensors"])))
                 ranks.append(rank)
-    return _Section("signatures", f"Signatures: {len(signatures):,}", rows, 4, ranks)
+    return _Section("signatures", heading, rows, 4, ranks)
 
 
 def _obstacle_rows(obstacles: list[str], indent: str) -> list[Row]:

@@ -85,7 +85,12 @@ class Compiler:
             lowered = self._lower(entry.emit, entry.parameters, Settings(), set())
             if lines := obstacles(lowered.block):
                 return lines
-            self.lower(entry, entry.parameters, Settings(), set())
+            lowering = self.lower(entry, entry.parameters, Settings(), set()).lowering
+            unset = [
+                v for v in lowering.used - lowering.written if isinstance(v, Variable) and not v.has_value
+            ]
+            if unset:
+                min(unset, key=lambda variable: variable.name).view()  # raises, with the reason
         except TfthawError as error:
             return [str(error).removeprefix(f"{self.model.path}: ")]
         return []

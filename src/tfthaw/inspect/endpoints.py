@@ -73,14 +73,26 @@ def likely_endpoints(model: BoundModel) -> tuple[list[Endpoint], list[Endpoint]]
     ]
     fed = reachable(sources, consumers).difference(sources)
     outputs = [name for name in ends if name in fed] or [name for name in ends if name not in consumers]
-    outputs = [name for name in outputs if nodes[name].op not in _BY_PRODUCT_OPS] or outputs
-    outputs.sort(key=lambda name: name.count("/"))  # people name their results at the top level
-    needed = reachable(outputs, needs)
+    outputs.sort(key=_depth)  # people name their results at the top level
+    outputs = [name for name in outputs if nodes[name].op not in _BY_PRODUCT_OPS] or [
+        name for name in outputs if _depth(name) == _depth(outputs[0])
+    ]
+    needed = reachable(outputs, needs | {name: [] for name in sources})
+    # An input pipeline hands out several tensors from one node.
+    ports: dict[str, set[str]] = {name: set() for name in sources}
+    for name in needed.intersection(nodes).difference(sources):
+        for source, _, port in (tensor.partition(":") for tensor in nodes[name].input):
+            if source in ports:
+                ports[source].add(port or "0")
     is_old = graph.versions.producer <= _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
     return (
-        [_endpoint(nodes[name], is_old) for name in sources if name in needed],
-        [_endpoint(nodes[name], is_old) for name in outputs],
+        [_endpoint(nodes[name], port, is_old) for name in sources for port in sorted(ports[name])],
+        [_endpoint(nodes[name], "0", is_old) for name in outputs],
     )
+
+
+def _depth(name: str) -> int:
+    return name.count("/")
 
 
 def _loss_nodes(
@@ -98,10 +110,11 @@ def _loss_nodes(
     return reachable([*labels, *filter(_LOSS_SCOPE.search, nodes)], consumers)
 
 
-def _endpoint(node: NodeDef, is_old: bool) -> Endpoint:
+def _endpoint(node: NodeDef, port: str, is_old: bool) -> Endpoint:
     attrs, dtype, shape = node.attr, None, None
-    if "_output_shapes" in attrs and attrs["_output_shapes"].list.shape:
-        shape = to_shape(attrs["_output_shapes"].list.shape[0])
+    if "_output_shapes" in attrs:
+        shapes = enumerate(attrs["_output_shapes"].list.shape)
+        shape = next((to_shape(item) for number, item in shapes if str(number) == port), None)
     if node.op.startswith("Placeholder"):
         if "dtype" in attrs:
             dtype = dtypes.from_number(attrs["dtype"].type).name
@@ -109,4 +122,4 @@ def _endpoint(node: NodeDef, is_old: bool) -> Endpoint:
             shape = to_shape(attrs["shape"].shape)
         if shape == () and is_old and node.op == "Placeholder":
             shape = None
-    return Endpoint(tensor=f"{node.name}:0", op=node.op, dtype=dtype, shape=shape)
+    return Endpoint(tensor=f"{node.name}:{port}", op=node.op, dtype=dtype, shape=shape)

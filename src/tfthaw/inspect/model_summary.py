@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NotRequired, TypedDict
 
 from tfthaw.formats import storage
 from tfthaw.formats.tensors import to_array
 from tfthaw.graph.assets import Asset
 from tfthaw.graph.bound_model import BoundModel
-from tfthaw.graph.signatures import TensorSpec
+from tfthaw.graph.saved_functions import SavedFunction, saved_functions
+from tfthaw.graph.signatures import Signature, TensorSpec
 from tfthaw.inspect.endpoints import Endpoint, likely_endpoints
 from tfthaw.inspect.graph_walk import bodies, constants, count_ops, full_name
 from tfthaw.inspect.hazards import Hazard, find_hazards
@@ -54,6 +56,7 @@ class MetaGraphSummary(TypedDict):
     node_count: int
     function_count: int
     signatures: NotRequired[dict[str, SignatureSummary]]
+    functions: NotRequired[dict[str, SignatureSummary]]  # of a TF2 export without signatures
     likely_inputs: NotRequired[list[Endpoint]]
     likely_outputs: NotRequired[list[Endpoint]]
     obstacles: NotRequired[list[str]]  # to computing the likely outputs
@@ -90,21 +93,36 @@ def _compiler(model: BoundModel) -> Compiler:
 
 
 def _add_signatures(summary: MetaGraphSummary, model: BoundModel, request: Request) -> None:
-    summary["signatures"] = {}
-    if names := list(filter(request.matches, model.signatures)):
-        compiler = _compiler(model)
-        for name in names:
-            signature, obstacles = model.signatures[name], compiler.obstacles(name)
-            summary["signatures"][name] = SignatureSummary(
-                method=signature.method_name,
-                inputs={key: _spec(spec) for key, spec in signature.inputs.items()},
-                outputs={key: _spec(spec) for key, spec in signature.outputs.items()},
-                runs=not obstacles,
-                obstacles=obstacles,
-            )
-    # The top level of a TF2 export has only its saver and initializers.
-    elif not model.signatures and not model.meta_graph.object_graph_def.nodes:
+    summary["signatures"] = _callables(model.signatures, model, request)
+    if model.signatures:
+        return
+    if model.meta_graph.object_graph_def.nodes:
+        # The root's own functions: with those of every layer there would be hundreds to compile.
+        own = {edge.local_name for edge in model.meta_graph.object_graph_def.nodes[0].children}
+        found = saved_functions(model.meta_graph)
+        functions = {name: found[name] for name in found if name.partition("[")[0] in own}
+        summary["functions"] = _callables(functions, model, request)
+    else:
         _add_likely_endpoints(summary, model, request)
+
+
+def _callables(
+    callables: Mapping[str, Signature | SavedFunction], model: BoundModel, request: Request
+) -> dict[str, SignatureSummary]:
+    names = list(filter(request.matches, callables))
+    if not names:
+        return {}
+    compiler, summaries = _compiler(model), {}
+    for name in names:
+        item, obstacles = callables[name], compiler.obstacles(name)
+        summaries[name] = SignatureSummary(
+            method=item.method_name if isinstance(item, Signature) else "",
+            inputs={key: _spec(spec) for key, spec in item.inputs.items()},
+            outputs={key: _spec(spec) for key, spec in item.outputs.items()},
+            runs=not obstacles,
+            obstacles=obstacles,
+        )
+    return summaries
 
 
 def _add_likely_endpoints(summary: MetaGraphSummary, model: BoundModel, request: Request) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tfthaw.errors import NotFoundError
 from tfthaw.formats import storage
 from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
-from tfthaw.formats.model_paths import GRAPH_SUFFIXES, find_model
+from tfthaw.formats.model_paths import GRAPH_SUFFIXES, SAVED_MODEL_FILES, find_model
 
 if TYPE_CHECKING:
     from tfthaw.formats.model_files import Tags
@@ -28,7 +28,18 @@ def open_path(path: storage.PathLike, tags: Tags = None) -> Opened:
     if file is None or not (file == given or given.suffix in GRAPH_SUFFIXES or storage.list_names(given)):
         return Opened([], open_checkpoint(given), file)
     models = open_models(file, tags)
-    return Opened(models, models[0].checkpoint, file)
+    is_graph = models[0].file.kind == "graph"
+    return Opened(models, checkpoint_with(file, given) if is_graph else models[0].checkpoint, file)
+
+
+def checkpoint_with(file: Path, given: Path) -> Checkpoint | None:
+    """The checkpoint that goes with a graph's file. A plain graph has one only if its folder was given."""
+    try:
+        if file.suffix == ".meta" or file.name in SAVED_MODEL_FILES:
+            return load_checkpoint(file)
+        return load_checkpoint(given) if storage.list_names(given) else None
+    except NotFoundError:  # whether one is needed is for the variables to say
+        return None
 
 
 def open_models(file: Path, tags: Tags = None) -> list[BoundModel]:

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
 
-from tfthaw.errors import FormatError, NotFoundError, TfthawError
+from tfthaw.errors import FormatError, TfthawError
 from tfthaw.formats import storage
-from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
+from tfthaw.formats.checkpoint import Checkpoint
 from tfthaw.formats.ckpt.reader import Progress
-from tfthaw.formats.model_paths import SAVED_MODEL_FILES, find_model
+from tfthaw.formats.model_paths import find_model
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.variables import Variable, fits
 from tfthaw.inspect.graph_checks import constant_problems, edge_problems, entry_problems, object_problems
 from tfthaw.inspect.graph_walk import bodies
-from tfthaw.inspect.opening import open_checkpoint, open_models
+from tfthaw.inspect.opening import checkpoint_with, open_checkpoint, open_models
 from tfthaw.inspect.tensors import describe_type
 
 _HEAD_BYTES = 128  # enough to tell a Git LFS pointer
@@ -60,7 +60,7 @@ def verify(path: storage.PathLike, *, progress: Progress | None = None) -> Verif
     if file is None:
         _check_checkpoint(open_checkpoint(given), findings, progress)
     else:
-        _check_model(file, findings, progress)
+        _check_model(file, given, findings, progress)
     if findings.problems:
         raise VerificationError(str(given), list(dict.fromkeys(findings.problems)))
     return findings.checked
@@ -71,19 +71,18 @@ def _check_checkpoint(checkpoint: Checkpoint, findings: _Findings, progress: Pro
     findings.problems += checkpoint.problems(progress)
 
 
-def _check_model(file: Path, findings: _Findings, progress: Progress | None) -> None:
+def _check_model(file: Path, given: Path, findings: _Findings, progress: Progress | None) -> None:
     """A fault in the graph does not keep the checkpoint from being checked, nor the other way round."""
     models: list[BoundModel] = []
     try:
         models = open_models(file)
     except TfthawError as error:
         findings.problems.append(str(error))
-    if models[0].file.kind != "graph" if models else file.suffix == ".meta" or file.name in SAVED_MODEL_FILES:
-        try:
-            with suppress(NotFoundError):  # whether one is needed is for the variables to say
-                _check_checkpoint(load_checkpoint(file), findings, progress)
-        except TfthawError as error:
-            findings.problems.append(str(error))
+    try:
+        if (checkpoint := checkpoint_with(file, given)) is not None:
+            _check_checkpoint(checkpoint, findings, progress)
+    except TfthawError as error:
+        findings.problems.append(str(error))
     for model in models:
         tags = f" [{','.join(model.meta_graph.meta_info_def.tags)}]" if len(models) > 1 else ""
         for check in _CHECKS:
