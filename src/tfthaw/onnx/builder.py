@@ -118,6 +118,8 @@ def emit_many(op_type: str, count: int, /, *inputs: Any, **attrs: Any) -> list[V
     for position in inference.SHAPING_INPUTS.get(op_type, ()):
         if position < len(values) and (value := values[position]) is not None and value.is_constant:
             static(value)
+    if op_type == "Concat":
+        _evaluate_sizes([value for value in values if value is not None])
     node = Node(op_type, values, [], current().source, attrs)
     if op_type in RANDOM_OPS:
         node.effect = Effect.READS
@@ -126,6 +128,14 @@ def emit_many(op_type: str, count: int, /, *inputs: Any, **attrs: Any) -> list[V
     if count == 1 and (simpler := simplified(node)) is not None:
         return [simpler]
     return add_node(node).outputs
+
+
+def _evaluate_sizes(parts: Sequence[Value]) -> None:
+    """In a shape such as [batch, width // heads], the constant part is worth knowing."""
+    if not all(part.is_constant for part in parts) and all(map(shape_values.contents, parts)):
+        for part in parts:
+            if part.is_constant:
+                static(part)
 
 
 def _as_values(op_type: str, inputs: Sequence[Any]) -> list[Value | None]:

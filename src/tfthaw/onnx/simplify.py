@@ -1,7 +1,7 @@
 """Nodes that need not be emitted, because their result is already at hand."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -45,7 +45,16 @@ def _transpose(node: Node, value: Value, output: Value) -> Value | None:
         (value,) = earlier.operands()
         node.inputs = [value]
         node.attrs = {"perm": tuple(earlier.attrs["perm"][axis] for axis in node.attrs["perm"])}
-    return value if node.attrs["perm"] == tuple(range(len(node.attrs["perm"]))) else None
+    perm = node.attrs["perm"]
+    if perm == tuple(range(len(perm))):
+        return value
+    return _same_elements(node, value, output) if moves_no_data(value, perm) else None
+
+
+def moves_no_data(value: Value, perm: Sequence[int]) -> bool:
+    """Whether a transpose only moves axes of size 1."""
+    moved = [axis for axis in perm if value.shape is None or value.shape[axis] != 1]
+    return moved == sorted(moved)
 
 
 def _same_elements(node: Node, value: Value, output: Value) -> Value | None:

@@ -1,10 +1,28 @@
-"""Ops that read elements by their indices."""
+"""Ops that read elements by their indices, and those that make indices."""
 
+from tfthaw import dtypes
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.context import Context
-from tfthaw.ops.indices import as_index, expect_shape, not_negative, on_sizes, pick
+from tfthaw.ops.indices import (
+    arange,
+    as_index,
+    concat,
+    coordinates,
+    expect_rank,
+    expect_shape,
+    ignores_bad_indices,
+    merge_axes,
+    not_negative,
+    on_sizes,
+    pick,
+    product,
+    row_numbers_or_spare,
+    size_hint,
+    with_spare,
+    within,
+)
 from tfthaw.ops.registry import op
 from tfthaw.ops.variables import read
 
@@ -40,3 +58,86 @@ def gather(params: Value, indices: Value, axis: Value | None = None, *, batch_di
 def resource_gather(handle: Value, indices: Value, *, batch_dims: int, context: Context) -> Value:
     axis = batch_dims + indices.rank if batch_dims < 0 else batch_dims
     return _gather(read(handle, context), indices, axis, axis)
+
+
+@op("GatherNd")
+def gather_nd(params: Value, indices: Value, *, bad_indices_policy: str = "") -> Value:
+    depth, indices = ox.static_size(indices, -1), ox.as_int64(indices)
+    if depth > params.rank or not params.rank:
+        raise ExecutionError(f"indices of length {depth} do not fit an input of rank {params.rank}")
+    if not depth:
+        return ox.expand(params, ox.vector(ox.shape_of(indices, 0, -1), ox.shape_of(params)))
+    if ignores_bad_indices(bad_indices_policy):
+        rows = row_numbers_or_spare(indices, ox.shape_of(params, 0, depth))
+        return pick(with_spare(merge_axes(params, 0, depth), 0), rows)
+    found = ox.emit("GatherND", params, not_negative(indices, "indices"))
+    return ox.with_shape(found, (*indices.dims[:-1], *params.dims[depth:]))
+
+
+@op("ResourceGatherNd")
+def resource_gather_nd(handle: Value, indices: Value, *, context: Context) -> Value:
+    return gather_nd(read(handle, context), indices)
+
+
+@op("OneHot")
+def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int) -> Value:
+    """ONNX's own OneHot wraps negative indices, and is slower."""
+    for value, name in ((depth, "depth"), (on, "on_value"), (off, "off_value")):
+        expect_rank(value, 0, name)
+    classes = arange(not_negative(ox.as_int64(depth), "depth"))
+    ox.with_shape(classes, [size_hint(depth)])
+    if axis != -1:
+        if not 0 <= axis <= indices.rank:
+            raise ExecutionError(f"axis {axis} is out of range for indices of rank {indices.rank}")
+        classes = ox.unsqueeze(classes, *range(1, indices.rank - axis + 1))
+    is_on = ox.equal(ox.unsqueeze(ox.as_int64(indices), axis), classes)
+    is_real = on.dtype.kind in ("float", "int", "uint", "bool")
+    if is_real and on.is_constant and off.is_constant and (ox.static(on), ox.static(off)) == (1, 0):
+        return ox.cast(is_on, on.dtype)
+    return ox.where(is_on, on, off)
+
+
+@op("Where")
+def where(condition: Value) -> Value:
+    if condition.dtype is not dtypes.bool_:
+        condition = ~ox.equal(condition, ox.zero(condition.dtype))
+    if not condition.rank:
+        return ox.full([ox.as_int64(condition), 0], 0, dtypes.int64)
+    return ox.transpose(ox.emit("NonZero", condition), [1, 0])
+
+
+@op("DynamicPartition")
+def dynamic_partition(data: Value, partitions: Value, *, num_partitions: int) -> list[Value]:
+    partitions = expect_shape(partitions, ox.shape_of(data, 0, partitions.rank), "partitions")
+    rows = merge_axes(data, 0, partitions.rank)
+    owners = within(merge_axes(partitions, 0, partitions.rank), ox.constant(num_partitions, dtypes.int32))
+    parts = [ox.emit("Compress", rows, ox.equal(owners, part), axis=0) for part in range(num_partitions)]
+    return [ox.with_shape(part, (None, *rows.dims[1:])) for part in parts]
+
+
+@op("UnravelIndex")
+def unravel_index(indices: Value, dims: Value) -> Value:
+    sizes = ox.as_int64(expect_rank(dims, 1, "dims"))
+    if indices.rank > 1:
+        raise ExecutionError(f"indices must be a scalar or a vector, but have rank {indices.rank}")
+    numbers = within(ox.as_int64(indices), product(not_negative(sizes, "dims")))
+    return ox.cast(concat([ox.unsqueeze(item, 0) for item in coordinates(numbers, sizes)]), indices.dtype)
+
+
+def _positions(letters: str, within_letters: str) -> list[int]:
+    if sorted(letters) != sorted(within_letters) or len(set(letters)) != len(letters):
+        raise ExecutionError(f"the formats {letters!r} and {within_letters!r} do not name the same axes")
+    return [within_letters.index(letter) for letter in letters]
+
+
+@op("DataFormatDimMap")
+def data_format_dim_map(x: Value, *, src_format: str, dst_format: str) -> Value:
+    return pick(ox.constant(_positions(src_format, dst_format), x.dtype), x)
+
+
+@op("DataFormatVecPermute")
+def data_format_vec_permute(x: Value, *, src_format: str, dst_format: str) -> Value:
+    if ox.static_size(x, 0) == len(src_format) - 2:  # the spatial axes alone
+        src_format, dst_format = (text.replace("N", "").replace("C", "") for text in (src_format, dst_format))
+    wanted = [len(src_format), 2][: max(x.rank, 1)]
+    return pick(expect_shape(x, ox.constant(wanted), "x"), _positions(dst_format, src_format))

@@ -6,7 +6,7 @@ from tfthaw import dtypes
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.emitter import Dim, Value
+from tfthaw.onnx.emitter import Dim, PartialShape, Value
 
 
 def flat(x: Value) -> Value:
@@ -22,7 +22,8 @@ def known(x: Value) -> Sequence[Dim | None]:
 
 def are_sizes(x: Value) -> bool:
     """Whether each element is known to be a size or a constant."""
-    return None not in (ox.contents(x) or (None,))
+    items = ox.contents(x)
+    return items is not None and (x.is_constant or None not in items)
 
 
 def on_sizes(compute: Callable[..., Value], *values: Value) -> Value:
@@ -94,3 +95,67 @@ def expect_shape(x: Value, shape: Value, what: str) -> Value:
         return x
     found = ox.shape_of(x)
     return ox.checked(x, ox.equal(found, shape), what + " must have shape {1}, not {0}", found, shape)
+
+
+def merge_axes(x: Value, start: int, end: int) -> Value:
+    """`x` with its axes from `start` up to `end` made into one."""
+    if end - start == 1:
+        return x
+    if start == end:
+        return ox.unsqueeze(x, start)
+    merged = product(ox.shape_of(x, start, end))
+    return ox.reshape(x, ox.vector(ox.shape_of(x, 0, start), merged, ox.shape_of(x, end)))
+
+
+def with_spare(x: Value, axis: int, item: Value | None = None) -> Value:
+    """`x` with one more slice at the end of an axis, for indices that lead nowhere."""
+    return ox.emit("Pad", x, [0, 1], item, [axis])
+
+
+def row_numbers(indices: Value, sizes: Value) -> Value:
+    """Positions in row-major order, from int64 coordinates along the last axis."""
+    count = ox.static_size(indices, -1)
+    if not count:
+        return ox.full(ox.shape_of(indices, 0, -1), 0, dtypes.int64)
+    numbers = pick(indices, 0, -1)
+    for axis in range(1, count):
+        numbers = numbers * pick(sizes, axis) + pick(indices, axis, -1)
+    return numbers
+
+
+def row_numbers_or_spare(indices: Value, sizes: Value) -> Value:
+    """Like `row_numbers`, with the position after the last for coordinates that are out of range."""
+    faults = ox.emit("ReduceSum", ox.as_int64((indices < 0) | (indices >= sizes)), [-1], keepdims=0)
+    return ox.where(faults > 0, product(sizes), row_numbers(indices, sizes))
+
+
+def coordinates(numbers: Value, sizes: Value) -> list[Value]:
+    """The reverse of `row_numbers`: a value for each axis."""
+    found = []
+    for axis in range(ox.static_size(sizes, 0) - 1, 0, -1):
+        size = ox.emit("Max", pick(sizes, axis), 1)
+        found.append(ox.emit("Mod", numbers, size))
+        numbers = numbers / size
+    return [numbers, *found[::-1]]
+
+
+def ignores_bad_indices(policy: str) -> bool:
+    if policy not in ("", "DEFAULT", "ERROR", "IGNORE"):
+        raise ExecutionError(f"bad_indices_policy cannot be {policy!r}")
+    return policy == "IGNORE"
+
+
+def size_hint(x: Value) -> Dim | None:
+    """What is known of a scalar that gives a size."""
+    (item,) = known(flat(x)) if x.is_constant or ox.contents(x) else (None,)
+    return None if isinstance(item, int) and item < 0 else item
+
+
+def shape_hint(sizes: Value) -> PartialShape:
+    """What is known of the shape that a vector gives, for a host step's output."""
+    items = ox.static_ints(sizes) if sizes.is_constant else ox.contents(sizes)
+    return items and [None if isinstance(item, int) and item < 0 else item for item in items]
+
+
+def dim_hint(x: Value, axis: int) -> Dim | None:
+    return x.shape[axis] if x.shape and -len(x.shape) <= axis < len(x.shape) else None

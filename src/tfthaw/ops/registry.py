@@ -62,6 +62,12 @@ FAMILIES = (
     "solvers",
     "decompositions",
     "optimizers",
+    "sparse",
+    "ragged",
+    "counting",
+    "sparse_math",
+    "sets",
+    "sparse_packing",
 )
 
 

@@ -1,10 +1,13 @@
 """Ops that read or change a tensor's shape, join or split tensors, or fill them."""
 
+import numpy as np
+
 from tfthaw import dtypes
-from tfthaw.dtypes import DType
+from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Dim, Value
+from tfthaw.onnx.list_steps import ListNote
 from tfthaw.ops.indices import (
     are_sizes,
     concat,
@@ -16,7 +19,7 @@ from tfthaw.ops.indices import (
     on_sizes,
     pick,
 )
-from tfthaw.ops.registry import op
+from tfthaw.ops.registry import host_op, op
 
 
 @op("Shape")
@@ -76,6 +79,13 @@ def transpose(x: Value, perm: Value) -> Value:
     if len(set(axes)) != len(axes) or (x.shape is not None and x.rank != len(axes)):
         raise ExecutionError(f"{order} is not a permutation of its input's axes")
     return ox.transpose(x, axes)
+
+
+@op("ConjugateTranspose")
+def conjugate_transpose(x: Value, perm: Value) -> Value:
+    if x.dtype.is_complex:
+        (x,) = ox.host(np.conj, [x], [(x.dtype, x.shape)], name="Conj")
+    return transpose(x, perm)
 
 
 @op("Pack")
@@ -174,6 +184,10 @@ def empty(sizes: Value, *, dtype: DType) -> Value:
 
 @op("ZerosLike")
 def zeros_like(x: Value) -> Value:
+    if isinstance(x.note, ListNote):
+        from tfthaw.ops import list_access
+
+        return list_access.zeros_like(x)
     if x.dtype.kind == "opaque":
         raise UnsupportedError(f"its input is a {x.dtype}, which only training fills with zeros")
     return ox.expand(ox.zero(x.dtype), ox.shape_of(x))
@@ -211,8 +225,7 @@ def broadcast_to(x: Value, sizes: Value) -> Value:
         return result
     # ONNX also broadcasts the other way.
     fits = ox.equal(ox.shape_of(x), 1) | ox.equal(ox.shape_of(x), ox.slice_axis(sizes, 0, -x.rank))
-    result = ox.checked(result, fits, "it cannot broadcast shape {} to {}", ox.shape_of(x), sizes)
-    return result
+    return ox.checked(result, fits, "it cannot broadcast shape {} to {}", ox.shape_of(x), sizes)
 
 
 @op("BroadcastArgs")
@@ -223,5 +236,14 @@ def broadcast_args(first: Value, second: Value) -> Value:
         for sizes, own, other in zip((first, second), lengths, lengths[::-1], strict=True)
     )
     fits = ox.equal(a, 1) | ox.equal(b, 1) | ox.equal(a, b)
-    result = ox.checked(ox.where(ox.equal(a, 1), b, a), fits, "incompatible shapes: {} and {}", first, second)
-    return result
+    return ox.checked(ox.where(ox.equal(a, 1), b, a), fits, "incompatible shapes: {} and {}", first, second)
+
+
+@host_op("BroadcastGradientArgs", shapes=lambda first, second: [[None], [None]])
+def broadcast_gradient_args(first: Array, second: Array) -> list[Array]:
+    """The axes along which each operand was broadcast."""
+    length = max(len(first), len(second))
+    a, b = (np.pad(sizes, (length - len(sizes), 0), constant_values=1) for sizes in (first, second))
+    if ((a != b) & (a != 1) & (b != 1)).any():
+        raise ExecutionError(f"incompatible shapes: {first} and {second}")
+    return [np.flatnonzero((sizes == 1) & (not np.array_equal(first, second))) for sizes in (a, b)]

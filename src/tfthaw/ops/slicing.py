@@ -1,16 +1,17 @@
-"""Slices, padding and reversal."""
+"""Slices and strided slices."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tfthaw import dtypes
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import END, Value
-from tfthaw.ops.indices import concat, expect_rank, expect_shape, known, not_negative, on_sizes, pick
+from tfthaw.ops.context import Context
+from tfthaw.ops.indices import expect_rank, known, on_sizes, pick
 from tfthaw.ops.registry import op
 
 Index = int | Value
+MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")  # read together
 _BEFORE_START = -END  # as the end of a slice that runs backwards
 _LONGEST = 2**31 - 2  # ONNX Runtime reads the next number as "to the end", in either direction
 
@@ -57,7 +58,6 @@ class Subscript:
 
     @classmethod
     def parse(cls, rank: int, bounds: Sequence[Value], masks: Sequence[int]) -> "Subscript":
-        """`masks` are those for begin, end, ellipsis, new axes and shrinking."""
         begins, ends, steps = (_elements(expect_rank(vector, 1, "a bound")) for vector in bounds)
         if not len(begins) == len(ends) == len(steps):
             raise ExecutionError("begin, end and strides differ in length")
@@ -129,56 +129,7 @@ def _onnx_range(
     return ox.where(step > 0, ahead[0], first), ox.where(step > 0, ahead[1], last), step
 
 
-@op("StridedSlice")
-def strided_slice(
-    x: Value,
-    *bounds: Value,
-    begin_mask: int,
-    end_mask: int,
-    ellipsis_mask: int,
-    new_axis_mask: int,
-    shrink_axis_mask: int,
-) -> Value:
-    masks = begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask
+@op("StridedSlice", ignore=MASKS)
+def strided_slice(x: Value, *bounds: Value, context: Context) -> Value:
+    masks = [context.attrs[name] for name in MASKS]
     return on_sizes(Subscript.parse(x.rank, bounds, masks).apply, x)
-
-
-def _rows(matrix: Value) -> list[Value]:
-    """The rows of a matrix. Where it was stacked from them, what is known of each is kept."""
-    node = matrix.producer
-    if node is not None and not matrix.is_constant:
-        parts = list(node.operands())
-        if node.op_type == "Concat" and node.attrs["axis"] == 0:
-            return [row for part in parts for row in _rows(part)]
-        if node.op_type == "Unsqueeze" and ox.contents(parts[1]) == (0,):
-            return parts[:1]
-    if matrix.is_constant:
-        return [ox.constant(row) for row in ox.static(matrix)]
-    return [pick(matrix, row) for row in range(ox.static_size(matrix, 0))]
-
-
-def pad_amounts(paddings: Value, count: int) -> Value:
-    """TensorFlow's matrix of `count` pairs as ONNX's vector: all befores, then all afters."""
-    if expect_rank(paddings, 2, "paddings").dims != (count, 2):
-        paddings = ox.reshape(expect_shape(paddings, ox.constant([count, 2]), "paddings"), [count, 2])
-    if paddings.is_constant:
-        return not_negative(ox.constant(ox.static(paddings).T.reshape(-1), dtypes.int64), "paddings")
-    pairs = concat([ox.as_int64(row) for row in _rows(paddings)])
-    return not_negative(pick(pairs, [*range(0, 2 * count, 2), *range(1, 2 * count, 2)]), "paddings")
-
-
-def padded(x: Value, amounts: Value, item: Value | None = None, mode: str | None = None) -> Value:
-    """ONNX's Pad, which keeps the sizes of the axes that are not padded."""
-    counts = known(amounts)
-    is_kept = [counts[axis] == 0 == counts[x.rank + axis] for axis in range(x.rank)]
-    if all(is_kept):
-        return x
-    result = ox.emit("Pad", x, amounts, *([] if item is None else [item]), mode=mode)
-    return ox.with_shape(result, [dim if kept else None for dim, kept in zip(x.dims, is_kept, strict=True)])
-
-
-@op("Pad", "PadV2")
-def pad(x: Value, paddings: Value, item: Value | None = None) -> Value:
-    if item is not None:
-        expect_rank(item, 0, "constant_values")
-    return padded(x, pad_amounts(paddings, x.rank), item) if x.rank else x

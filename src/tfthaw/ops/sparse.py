@@ -1,0 +1,174 @@
+"""Ops that rearrange sparse tensors, or make them dense."""
+
+import numpy as np
+
+from tfthaw.dtypes import Array
+from tfthaw.errors import ExecutionError
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.emitter import PartialShape, Value
+from tfthaw.ops import sparse_export
+from tfthaw.ops.indices import dim_hint, shape_hint
+from tfthaw.ops.keys import splits_of
+from tfthaw.ops.registry import host_op
+from tfthaw.ops.sparse_layout import (
+    Sparse,
+    check_bounds,
+    check_order,
+    check_sparse,
+    in_order,
+    new_shape,
+    positions,
+    sparse_shapes,
+)
+
+
+@host_op(
+    "SparseToDense",
+    shapes=lambda indices, shape, values, default: [shape_hint(shape)],
+    export=sparse_export.to_dense,
+)
+def sparse_to_dense(
+    indices: Array, shape: Array, values: Array, default: Array, *, validate_indices: bool
+) -> Array:
+    indices = (indices.reshape(-1, 1) if indices.ndim < 2 else indices).astype(np.int64, copy=False)
+    if default.ndim:
+        raise ExecutionError("default_value must be a scalar")
+    values = values if values.ndim else np.broadcast_to(values, len(indices))
+    check_sparse(indices, values, shape)
+    check_bounds(indices, shape)
+    places = positions(indices, shape)
+    if validate_indices:
+        check_order(indices, places)
+    sizes = shape.tolist()
+    dense = np.empty(sizes, values.dtype)
+    if validate_indices and len(values) == dense.size:
+        return values.reshape(sizes)
+    dense[...] = default
+    dense.reshape(-1)[places] = values
+    return dense
+
+
+def _reshaped(indices: Value, old: Value, wanted: Value) -> list[PartialShape]:
+    return [[dim_hint(indices, 0), dim_hint(wanted, 0)], [dim_hint(wanted, 0)]]
+
+
+@host_op("SparseReshape", shapes=_reshaped, export=sparse_export.reshape)
+def sparse_reshape(indices: Array, old: Array, wanted: Array) -> tuple[Array, Array]:
+    if indices.ndim != 2 or old.shape != indices.shape[1:] or wanted.ndim != 1:
+        raise ExecutionError(f"indices of shape {list(indices.shape)} do not fit {old} and {wanted}")
+    shape = new_shape(old, wanted)
+    sizes = shape.tolist()
+    if sizes == old.tolist():
+        return indices, shape
+    if len(indices) and 0 in sizes:
+        raise ExecutionError(f"the dense shape {old.tolist()} has no room for its {len(indices)} entries")
+    places = positions(indices, old)
+    moved = np.empty((len(indices), len(sizes)), np.int64)
+    for axis in range(len(sizes) - 1, 0, -1):
+        outer = places // max(sizes[axis], 1)  # NumPy divides far faster than it takes remainders
+        np.subtract(places, outer * sizes[axis], out=moved[:, axis])
+        places = outer
+    moved[:, :1] = places[:, None]
+    return moved, shape
+
+
+def fill_rows(indices: Array, values: Array, height: int, default: Array) -> tuple[Array, ...]:
+    """Give each empty row an entry in column 0, and sort the entries by row."""
+    if default.ndim:
+        raise ExecutionError("default_value must be a scalar")
+    check_bounds(indices[:, :1], np.array([height]))
+    rows, moved_to = indices[:, 0], np.arange(len(values))
+    is_empty = np.ones(height, bool)
+    is_empty[rows] = False
+    empty = np.flatnonzero(is_empty)
+    if (rows[1:] < rows[:-1]).any():
+        moved_to[np.argsort(rows, kind="stable")] = np.arange(len(values))
+    elif not len(empty):
+        return indices, values, is_empty, moved_to
+    moved_to += splits_of(is_empty).take(rows)
+    total = len(values) + len(empty)
+    new_indices, new_values = np.zeros((total, indices.shape[1]), np.int64), np.empty(total, values.dtype)
+    is_added = np.ones(total, bool)
+    is_added[moved_to] = False
+    added = np.flatnonzero(is_added)
+    new_values[moved_to], new_values[added] = values, default
+    for axis in range(indices.shape[1]):
+        new_indices[:, axis][moved_to] = indices[:, axis]
+    new_indices[:, 0][added] = empty
+    return new_indices, new_values, is_empty, moved_to
+
+
+def _filled(indices: Value, values: Value, shape: Value, default: Value) -> list[PartialShape]:
+    height = (shape_hint(shape) or [None])[0]
+    return [*sparse_shapes(indices)[:2], [height], [dim_hint(values, 0)]]
+
+
+@host_op("SparseFillEmptyRows", shapes=_filled, export=sparse_export.fill_empty_rows)
+def sparse_fill_empty_rows(indices: Array, values: Array, shape: Array, default: Array) -> tuple[Array, ...]:
+    check_sparse(indices, values, shape)
+    return fill_rows(indices, values, int(shape[0]), default)
+
+
+@host_op(
+    "SparseReorder",
+    shapes=lambda indices, values, shape: [indices.shape, values.shape],
+    export=sparse_export.reorder,
+)
+def sparse_reorder(indices: Array, values: Array, shape: Array) -> tuple[Array, Array]:
+    check_sparse(indices, values, shape)
+    return in_order(indices, values)
+
+
+@host_op(
+    "SparseConcat",
+    shapes=lambda indices, values, shapes: sparse_shapes(indices[0]),
+    export=sparse_export.join,
+)
+def sparse_concat(
+    indices: list[Array], values: list[Array], shapes: list[Array], *, concat_dim: int
+) -> Sparse:
+    for parts in zip(indices, values, shapes, strict=True):
+        check_sparse(*parts)
+    axis = ox.normalize_axis(concat_dim, len(shapes[0]))
+    sizes = np.stack(shapes)
+    if np.delete(sizes != sizes[0], axis, 1).any():
+        raise ExecutionError(f"the dense shapes {sizes.tolist()} cannot be joined along axis {axis}")
+    joined, offsets = np.concatenate(indices), splits_of(sizes[:, axis])
+    joined[:, axis] += np.repeat(offsets[:-1], list(map(len, values)))
+    sizes[0, axis] = offsets[-1]
+    return *in_order(joined, np.concatenate(values)), sizes[0]
+
+
+@host_op("SparseSlice", shapes=sparse_shapes, export=sparse_export.cut)
+def sparse_slice(indices: Array, values: Array, shape: Array, start: Array, size: Array) -> Sparse:
+    check_sparse(indices, values, shape)
+    if not start.shape == size.shape == shape.shape:
+        raise ExecutionError(f"start and size must have one element for each of the {len(shape)} axes")
+    moved, is_kept = indices - start, np.ones(len(values), bool)
+    for column, length in zip(moved.T, size, strict=True):
+        is_kept &= (column >= 0) & (column < length)
+    kept = np.flatnonzero(is_kept)
+    return moved.take(kept, 0), values.take(kept), np.maximum(np.minimum(shape - start, size), 0)
+
+
+def _split_shapes(axis: Value, indices: Value, *others: Value, num_split: int) -> list[PartialShape]:
+    return [shape for shape in sparse_shapes(indices) for _ in range(num_split)]
+
+
+@host_op("SparseSplit", shapes=_split_shapes)
+def sparse_split(
+    axis: Array, indices: Array, values: Array, shape: Array, *, num_split: int
+) -> list[tuple[Array, ...]]:
+    check_sparse(indices, values, shape)
+    along = ox.normalize_axis(int(axis), len(shape))
+    if num_split > shape[along]:
+        raise ExecutionError(f"it cannot split the size {shape[along]} into {num_split} parts")
+    check_bounds(indices, shape)
+    width, longer = divmod(int(shape[along]), num_split)
+    start, parts = np.zeros_like(shape), []
+    for part in range(num_split):
+        size = shape.copy()
+        size[along] = width + (part < longer)
+        parts.append(sparse_slice(indices, values, shape, start, size))
+        start[along] += size[along]
+    return list(zip(*parts, strict=True))
