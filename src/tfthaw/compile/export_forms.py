@@ -1,30 +1,38 @@
 """Leaves only ONNX nodes in a block, or says what stands in the way."""
 
-import math
 from collections.abc import Sequence
-from contextlib import suppress
 
 from tfthaw import dtypes
 from tfthaw.compile.entry import Entry
 from tfthaw.compile.refusals import list_by_op
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx.builder import current
-from tfthaw.onnx.ir import CHECK, DEFERRED, Block, Node, NotStaticError, Value, producers, walk
+from tfthaw.onnx.folding import fold
+from tfthaw.onnx.ir import (
+    CHECK,
+    DEFERRED,
+    Block,
+    Node,
+    NotStaticError,
+    Value,
+    is_precomputed,
+    producers,
+    walk,
+)
 from tfthaw.onnx.legalize import legalize
+from tfthaw.onnx.list_tensors import lists_to_tensors
 from tfthaw.onnx.passes import remove_unused, rewrite
 from tfthaw.onnx.shape_values import integers
-from tfthaw.runtime.plan import BAD_ARGUMENTS, evaluate
-from tfthaw.runtime.schedule import is_precomputed
+from tfthaw.runtime.plan import BAD_ARGUMENTS
 
 MAX_ROUNDS = 4  # an ONNX form may itself need mending, and a mend may need an ONNX form
-LARGE_FILL = 4096  # elements; a larger tensor that is made from a few numbers stays a formula
-_FILLING_OPS = ("ConstantOfShape", "Expand", "Tile", "Range")
 _PARSERS = ("ParseExample", "ParseSingleExample", "ParseSequenceExample", "ParseSingleSequenceExample")
 
 
 def to_plain_onnx(block: Block) -> None:
+    lists_to_tensors(block)
     for round_number in range(MAX_ROUNDS):
-        _fold(block, [node for node in walk(block.nodes) if node.kernel and is_precomputed(node)])
+        fold(block, [node for node in walk(block.nodes) if node.kernel and is_precomputed(node)])
         replaceable = any(node.export or node.op_type == CHECK for node in walk(block.nodes))
         if round_number and not replaceable:
             return
@@ -48,40 +56,6 @@ def _onnx_form(node: Node) -> Value | Sequence[Value] | None:
         node.export, node.attrs = None, {**node.attrs, "cause": error}
         return None
     return results
-
-
-def fold_constants(block: Block) -> None:
-    """Store the results of all that does not depend on the inputs."""
-    kept: set[Value | None] = set()
-    foldable = []
-    for node in filter(is_precomputed, walk(block.nodes)):
-        is_fill = (
-            node.op_type in _FILLING_OPS and math.prod(integers(node.outputs[0].shape) or ()) > LARGE_FILL
-        )
-        if is_fill or not kept.isdisjoint(node.inputs):
-            kept.update(node.outputs)
-        else:
-            foldable.append(node)
-    _fold(block, foldable)
-
-
-def _fold(block: Block, nodes: list[Node]) -> None:
-    inside = set(nodes)
-    needed = {*block.outputs}
-    for node in walk(block.nodes):
-        if node not in inside:
-            needed.update(value for value in node.inputs if value is not None)
-            needed.update(value for body in node.bodies for value in body.outputs)
-    values = [value for node in nodes for value in node.outputs if value in needed]
-    try:
-        evaluate(values)
-    except ExecutionError:
-        outermost = set(block.nodes)
-        evaluate([value for value in values if value.producer in outermost])
-        for value in values:
-            with suppress(ExecutionError):  # it is in a branch, which may never be taken
-                evaluate([value])
-    remove_unused(block)
 
 
 def raise_host_steps(block: Block, entry: Entry, input_names: Sequence[str]) -> None:

@@ -1,13 +1,16 @@
 """Emits If and Loop nodes from Python functions that emit their bodies."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfthaw import dtypes
-from tfthaw.errors import ExecutionError, UnsupportedError
-from tfthaw.onnx.builder import add_node, building, current, parameter, static
+from tfthaw.errors import ExecutionError
+from tfthaw.onnx.builder import add_node, building, constant, current, parameter, static
 from tfthaw.onnx.helpers import reshape
-from tfthaw.onnx.ir import Block, Node, Shape, Value, common_shape, named_shape, new_dim, strongest_effect
+from tfthaw.onnx.ir import Block, Node, PartialShape, Shape, Value, common_shape
+from tfthaw.onnx.ir import strongest_effect
+from tfthaw.onnx.shape_values import contents
 
 Body = Callable[..., Sequence[Value]]
 
@@ -24,6 +27,9 @@ def branch(condition: Value, if_true: Body, if_false: Body) -> list[Value]:
     for body, emit_body in zip(bodies, (if_true, if_false), strict=True):
         with building(body):
             body.outputs = list(emit_body())
+    for body, other in (bodies, bodies[::-1]):
+        pairs = list(zip(body.outputs, other.outputs, strict=True))
+        body.outputs = [a if a.dtype is dtypes.variant else _as_dtype_of(a, b) for a, b in pairs]
     pairs = list(zip(bodies[0].outputs, bodies[1].outputs, strict=True))
     results = [first if _is_same(first, second) else _either(first, second) for first, second in pairs]
     chosen = [position for position, result in enumerate(results) if result is not pairs[position][0]]
@@ -41,8 +47,6 @@ def _is_same(first: Value, second: Value) -> bool:
 
 
 def _either(first: Value, second: Value) -> Value:
-    if first.dtype is not second.dtype:
-        raise ExecutionError(f"one branch gives {first.dtype} where the other gives {second.dtype}")
     result = Value(first.dtype, common_shape(first.shape, second.shape))
     result.note = _common_note(first.note, second.note)
     return result
@@ -53,51 +57,73 @@ def loop(condition: Callable[..., Value], step: Body, initial: Sequence[Value]) 
     starts = reshape(condition(*initial), [])
     if starts.is_constant and not static(starts):
         return list(initial)
-    shapes = [value.shape for value in initial]
+
+    def iterate(_: Value, *values: Value) -> list[Value]:
+        results = step(*values)
+        return [reshape(condition(*results), []), *results]
+
+    return _add_loop(None, starts, iterate, initial)
+
+
+def scan(count: Value, step: Body, initial: Sequence[Value]) -> list[Value]:
+    """Call `step(iteration, *values)` `count` times. What it returns after the new values is stacked."""
+    return _add_loop(count, constant(True), lambda *values: [constant(True), *step(*values)], initial)
+
+
+def _add_loop(count: Value | None, starts: Value, iterate: Body, initial: Sequence[Value]) -> list[Value]:
+    initial = list(initial)
+    shapes: list[PartialShape] = [value.shape for value in initial]
     notes = [value.note for value in initial]
-    while True:  # each round forgets at least one size, so this ends
-        body = _loop_body(condition, step, initial, shapes, notes)
-        results = body.outputs[1:]
-        looser = [
-            _loosen(s, first.shape, r.shape) for s, first, r in zip(shapes, initial, results, strict=True)
-        ]
+    while True:  # each round forgets something, so this ends
+        body = _loop_body(iterate, initial, shapes, notes)
+        results = body.outputs[1 : 1 + len(initial)]
+        retyped = [i for i, result in enumerate(results) if result.dtype is not initial[i].dtype]
+        for i in retyped:
+            initial[i] = _as_dtype_of(initial[i], results[i])
+            notes[i] = initial[i].note
+        looser = [_loosen(shape, result.shape) for shape, result in zip(shapes, results, strict=True)]
         common = [_common_note(note, result.note) for note, result in zip(notes, results, strict=True)]
-        if looser == shapes and all(new is old for new, old in zip(common, notes, strict=True)):
+        if not retyped and looser == shapes and all(map(operator.is_, common, notes)):
             break
         shapes, notes = looser, common
-    outputs = []
-    for first, shape, note in zip(initial, shapes, notes, strict=True):
-        # A name that stood for one iteration's size must not leave the loop.
-        outputs.append(Value(first.dtype, common_shape(first.shape, shape)))
-        outputs[-1].note = note
-    effect = strongest_effect([body])
-    return add_node(
-        Node("Loop", [None, starts, *initial], outputs, current().source, {}, (body,), effect=effect)
-    ).outputs
+    outputs = _parameters(initial, shapes, notes)
+    rows = None if count is None else (contents(count) or (None,))[0]
+    for item in body.outputs[1 + len(initial) :]:
+        sizes = item.shape and [size if isinstance(size, int) else None for size in item.shape]
+        outputs.append(parameter(item.dtype, None if sizes is None else [rows, *sizes]))
+    inputs = [count, starts, *initial]
+    node = Node("Loop", inputs, outputs, current().source, {}, (body,), effect=strongest_effect([body]))
+    return add_node(node).outputs
+
+
+def _parameters(initial: Sequence[Value], shapes: list[PartialShape], notes: list[Any]) -> list[Value]:
+    """Sizes that vary get new names each time, so that no name stands for two iterations' sizes."""
+    values = [parameter(value.dtype, shape) for value, shape in zip(initial, shapes, strict=True)]
+    for value, note in zip(values, notes, strict=True):
+        value.note = note
+    return values
 
 
 def _loop_body(
-    condition: Callable[..., Value],
-    step: Body,
-    initial: Sequence[Value],
-    shapes: list[Shape],
-    notes: list[Any],
+    iterate: Body, initial: Sequence[Value], shapes: list[PartialShape], notes: list[Any]
 ) -> Block:
-    carried = [parameter(value.dtype, shape) for value, shape in zip(initial, shapes, strict=True)]
-    for value, note in zip(carried, notes, strict=True):
-        value.note = note
-    with building(Block([parameter(dtypes.int64, ()), parameter(dtypes.bool_, ()), *carried])) as body:
-        results = list(step(*carried))
-        for before, after in zip(carried, results, strict=True):
-            if before.dtype is not after.dtype:
-                raise UnsupportedError(f"a loop value changes from {before.dtype} to {after.dtype}")
-        body.outputs = [reshape(condition(*results), []), *results]
+    iteration, carried = parameter(dtypes.int64, ()), _parameters(initial, shapes, notes)
+    with building(Block([iteration, parameter(dtypes.bool_, ()), *carried])) as body:
+        body.outputs = list(iterate(iteration, *carried))
     return body
 
 
-def _loosen(assumed: Shape, first: Shape, found: Shape) -> Shape:
-    """The shape to assume next, for a value that was `first` before the loop and `found` after a step."""
-    if assumed is None or first is None or found is None or len(found) != len(assumed):
+def _loosen(assumed: PartialShape, found: Shape) -> PartialShape:
+    if assumed is None or found is None or len(found) != len(assumed):
         return None
-    sizes = zip(assumed, first, found, strict=True)
-    return named_shape([new_dim() if size == start != end else size for size, start, end in sizes])
+    return tuple(size if size == end else None for size, end in zip(assumed, found, strict=True))
+
+
+def _as_dtype_of(value: Value, other: Value) -> Value:
+    """An old TensorArray's flow starts as a float. It stands for the list that nothing has written to."""
+    if value.dtype is other.dtype:
+        return value
+    origin: Value | None = getattr(other.note, "origin", None)
+    if origin is None or value.dtype is not dtypes.float32:
+        raise ExecutionError(f"it gives {value.dtype} at one time and {other.dtype} at another")
+    return origin

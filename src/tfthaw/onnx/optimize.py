@@ -3,13 +3,19 @@
 from collections.abc import Callable
 
 from tfthaw.onnx.fold_affine import fold_into_convolutions
+from tfthaw.onnx.fuse_layer_norm import fuse_layer_norms
 from tfthaw.onnx.ir import Block
 from tfthaw.onnx.layout import sink_transposes
+from tfthaw.onnx.list_scans import scan_lists
+from tfthaw.onnx.loop_counts import count_loops
 from tfthaw.onnx.passes import remove_unused
 
 PASSES: tuple[Callable[[Block], None], ...] = (
+    count_loops,
+    scan_lists,
     sink_transposes,
     fold_into_convolutions,
+    fuse_layer_norms,
 )
 
 

@@ -1,0 +1,197 @@
+"""Gives loops that count a trip count, and moves what is the same in each iteration out of them."""
+
+from collections.abc import Iterator
+from functools import partial, reduce
+
+from tfthaw import dtypes
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.builder import add_node, current
+from tfthaw.onnx.ir import CHECK, Block, Dim, Effect, Node, Value, producers, walk
+from tfthaw.onnx.passes import rewrite
+from tfthaw.onnx.shape_values import integers
+
+_COUNTER_DTYPES = (dtypes.int32, dtypes.int64)
+# These cannot fail, so they may run even if the loop does not.
+_SAFE_OPS = frozenset(
+    {"Shape", "Size", "Cast", "Transpose", "Unsqueeze", "Not", "Neg", "Abs", "Exp", "Sqrt", "Tanh", "Sigmoid"}
+)
+_SAFE_IF_SHAPES_AGREE = frozenset({"Add", "Sub", "Mul", "Min", "Max", "And", "Or", "Less", "Equal", "Where"})
+
+
+def has_loops(block: Block) -> bool:
+    return any(node.op_type == "Loop" for node in walk(block.nodes))
+
+
+def known_size(value: Value) -> Dim | None:
+    """The number in a scalar, or the name of the size that it holds."""
+    if value.shape != ():
+        return None
+    if value.is_constant and value.dtype in _COUNTER_DTYPES:
+        return ox.static_int(value)
+    return (ox.contents(value) or (None,))[0]
+
+
+def made_by(value: Value, *op_types: str) -> Node | None:
+    node = value.producer
+    return node if node is not None and node.op_type in op_types else None
+
+
+class Loop:
+    """A view of a Loop node."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        (self.body,) = node.bodies
+        self.trips = node.inputs[0]
+        self.iteration, _, *self.carried = self.body.inputs
+        initial = [value for value in node.inputs[2:] if value is not None]
+        self.first = dict(zip(self.carried, initial, strict=True))
+        self.next = dict(zip(self.carried, self.body.outputs[1:], strict=False))
+        self.final = dict(zip(self.carried, node.outputs, strict=False))
+        self.varying = {*self.body.inputs}
+        for inner in self.body.nodes:
+            if inner.effect is not Effect.NONE or not self.varying.isdisjoint(inner.operands()):
+                self.varying.update(inner.outputs)
+
+    def __repr__(self) -> str:
+        return f"Loop({self.node.source})"
+
+    def counter(self, value: Value) -> tuple[Value, int] | None:
+        """The value as a number added to one that goes up by 1 in each iteration."""
+        root, offset = _plus_constant(value)
+        counts = root is self.iteration or (
+            root in self.next and _plus_constant(self.next[root]) == (root, 1)
+        )
+        return (root, offset) if counts and root.shape == () else None
+
+    def offset(self, value: Value) -> int | None:
+        """How far the value is ahead of the number of the iteration."""
+        if (found := self.counter(value)) is None:
+            return None
+        start = 0 if found[0] is self.iteration else known_size(self.first[found[0]])
+        return start + found[1] if isinstance(start, int) else None
+
+    def move_out(self, nodes: list[Node]) -> None:
+        """Put nodes of the body where the builder stands, before the loop."""
+        moved = set(nodes)
+        current().nodes.extend(node for node in self.body.nodes if node in moved)
+        self.body.nodes[:] = [node for node in self.body.nodes if node not in moved]
+
+    def outside(self, value: Value) -> Value:
+        """Make a value that does not vary available before the loop."""
+        inside = {output for node in self.body.nodes for output in node.outputs}
+        self.move_out(producers([value], lambda other: other not in inside))
+        return value
+
+
+def _plus_constant(value: Value) -> tuple[Value, int]:
+    offset = 0
+    while value.dtype in _COUNTER_DTYPES and (node := made_by(value, "Add", "Cast")):
+        operands = sorted(node.operands(), key=lambda operand: operand.is_constant)
+        step = known_size(operands[1]) if node.op_type == "Add" else 0
+        if not isinstance(step, int) or operands[0].dtype not in _COUNTER_DTYPES:
+            break
+        value, offset = operands[0], offset + step
+    return value, offset if value.dtype in _COUNTER_DTYPES else 0
+
+
+def count_loops(block: Block) -> None:
+    if has_loops(block):
+        rewrite(block, _count)
+
+
+def _count(node: Node) -> list[Value] | None:
+    if node.op_type != "Loop":
+        return None
+    loop = Loop(node)
+    if loop.trips is None and (trips := _trip_count(loop)) is not None:
+        node.inputs[:2] = trips, ox.constant(True)
+        loop.body.outputs[0] = ox.constant(True)
+        loop.trips = trips
+    rewrite(loop.body, partial(_use_iteration, loop))
+    _hoist(loop)
+    results = list(node.outputs)
+    for position, carried in enumerate(loop.carried):
+        if is_counted(loop) and loop.counter(carried):
+            assert loop.trips is not None
+            results[position] = loop.first[carried] + ox.cast(loop.trips, carried.dtype)
+    add_node(node)
+    return results
+
+
+def is_counted(loop: Loop) -> bool:
+    """Whether the loop runs exactly `trips` times."""
+    conditions = loop.node.inputs[1], loop.body.outputs[0]
+    return loop.trips is not None and all(c is None or (c.array is not None and c.array) for c in conditions)
+
+
+def _conjuncts(condition: Value) -> Iterator[Value]:
+    pending = {condition: None}
+    while pending:
+        value, _ = pending.popitem()
+        if node := made_by(value, "And"):
+            pending.update(dict.fromkeys(node.operands()))
+        elif not (value.is_constant and ox.static(value).all()):
+            yield value
+
+
+def _trip_count(loop: Loop) -> Value | None:
+    """For a condition that only compares counters with fixed limits. The first test is the same one."""
+    limits = []
+    for test in _conjuncts(loop.body.outputs[0]):
+        if (node := made_by(test, "Less", "LessOrEqual", "Greater", "GreaterOrEqual")) is None:
+            return None
+        low, limit = list(node.operands())[:: 1 if node.op_type.startswith("Less") else -1]
+        counter = loop.counter(low)
+        if counter is None or counter[0] not in loop.first or limit in loop.varying or limit.shape != ():
+            return None
+        limits.append((limit, loop.first[counter[0]], 1 - counter[1] + node.op_type.endswith("Equal")))
+    counts: dict[Dim | Value, Value] = {}
+    for limit, start, extra in limits:
+        count = ox.as_int64(loop.outside(limit))
+        if known_size(start) != extra:
+            count = count - ox.as_int64(start) + extra
+        size = known_size(count)
+        counts[count if size is None else size] = count
+    if not counts:
+        return None
+    trips = reduce(partial(ox.emit, "Min"), counts.values())
+    size = known_size(trips)
+    return ox.constant(max(size, 0)) if isinstance(size, int) else trips if size else ox.emit("Max", trips, 0)
+
+
+def _use_iteration(loop: Loop, node: Node) -> Value | None:
+    """Index by the loop's own counter, which cannot be negative."""
+    if node.op_type == "Gather" and node.inputs[1] is not None and loop.offset(node.inputs[1]) == 0:
+        node.inputs[1] = loop.iteration
+    if node.op_type == CHECK and node.outputs and (test := made_by(next(node.operands()), "GreaterOrEqual")):
+        index, least = test.operands()
+        if (offset := loop.offset(index)) is not None and offset >= 0 and known_size(least) == 0:
+            return node.inputs[1]
+    return None
+
+
+def _hoist(loop: Loop) -> None:
+    size = None if loop.trips is None else known_size(loop.trips)
+    always_runs = is_counted(loop) and isinstance(size, int) and size > 0
+    staying, moving = set(loop.body.inputs), []
+    for node in loop.body.nodes:
+        is_fixed = node.effect is Effect.NONE and staying.isdisjoint(node.operands())
+        if is_fixed and (always_runs or _cannot_fail(node)):
+            moving.append(node)
+        else:
+            staying.update(node.outputs)
+    loop.move_out(moving)
+
+
+def _cannot_fail(node: Node) -> bool:
+    if node.kernel is not None or node.bodies:
+        return False
+    shapes = {value.shape for value in node.operands()}
+    if node.op_type in _SAFE_IF_SHAPES_AGREE:
+        return None not in shapes and (len(shapes - {()}) <= 1 or None not in map(integers, shapes))
+    if node.op_type == "MatMul":
+        left, right = (value.shape or () for value in node.operands())
+        return len(left) >= 2 == len(right) and left[-1] == right[0]
+    holds_sizes = None not in (node.outputs[0].contents or (None,))
+    return node.op_type in _SAFE_OPS or holds_sizes

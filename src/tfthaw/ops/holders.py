@@ -1,0 +1,84 @@
+"""Stacks and optionals, in which loops and branches keep values for their gradients."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfthaw import dtypes
+from tfthaw.dtypes import Array, DType
+from tfthaw.errors import ExecutionError
+from tfthaw.graph.variables import fits
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.emitter import Effect, PartialShape, Value
+from tfthaw.ops.context import Context
+from tfthaw.ops.registry import host_op, op
+
+
+@dataclass(eq=False)
+class Stack:
+    dtype: DType
+    capacity: int
+    items: list[Array] = field(default_factory=list, repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Optional:
+    components: list[Array] | None
+
+
+@op("Stack", "StackV2", ignore=["stack_name"])
+def stack(capacity: Value | None = None, *, elem_type: DType) -> list[Value]:
+    def kernel(capacity: Array | None) -> Stack:
+        return Stack(elem_type, -1 if capacity is None else capacity.item())
+
+    return ox.host(kernel, [capacity], [(dtypes.resource, ())], name="Stack", effect=Effect.READS)
+
+
+@host_op(
+    *("StackPush", "StackPushV2"),
+    ignore=["swap_memory"],
+    shapes=lambda handle, item: [item.shape],
+    effect=Effect.WRITES,
+)
+def push(handle: Array, item: Array) -> Array:
+    target: Stack = handle.item()
+    if item.dtype != target.dtype.numpy:
+        raise ExecutionError(f"the stack holds {target.dtype}, not {item.dtype}")
+    if len(target.items) == target.capacity:
+        raise ExecutionError(f"the stack is full, with {target.capacity} elements")
+    target.items.append(item)
+    return item
+
+
+@host_op("StackPop", "StackPopV2", effect=Effect.WRITES)
+def pop(handle: Array) -> Array:
+    source: Stack = handle.item()
+    if not source.items:
+        raise ExecutionError("the stack is empty")
+    return source.items.pop()
+
+
+def _scalar(*inputs: Any) -> list[PartialShape]:
+    return [()]
+
+
+@host_op("OptionalFromValue", "OptionalNone", shapes=_scalar)
+def optional(components: list[Array] | None = None) -> Optional:
+    return Optional(components)
+
+
+@host_op("OptionalHasValue", shapes=_scalar)
+def has_value(holder: Array) -> bool:
+    return holder.item().components is not None
+
+
+@host_op("OptionalGetValue", shapes=lambda holder, *, output_shapes: output_shapes)
+def get_value(
+    holder: Array, *, output_shapes: list[tuple[int | None, ...] | None], context: Context
+) -> list[Array]:
+    components: list[Array] | None = holder.item().components
+    if components is None:
+        raise ExecutionError("the optional has no value")
+    for array, dtype, shape in zip(components, context.output_dtypes, output_shapes, strict=True):
+        if array.dtype != dtype.numpy or not fits(array.shape, shape):
+            raise ExecutionError(f"the optional holds {array.dtype}{list(array.shape)}, not {dtype}{shape}")
+    return components
