@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tfthaw.edit.convert import GRAPH_TARGETS, convert_graph, convert_tensors
 from tfthaw.edit.report import Report
@@ -22,12 +22,16 @@ def convert(
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     checkpoint: PathLike | None = None,
+    opset: int | None = None,
+    shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    state: bool = False,
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Report:
     """Write `source` as .onnx, a frozen .pb or .pbtxt, .safetensors, .npz, or else a V2 checkpoint.
 
     The first three take a model, and the arguments that `load` and `Model.compile` take.
+    For `opset`, `shapes` and `state`, see `Model.export_onnx`.
     """
     source, target = as_path(source), as_path(target)
     inputs, outputs = ([names] if isinstance(names, str) else names for names in (inputs, outputs))
@@ -37,10 +41,23 @@ def convert(
         from tfthaw.compile.export import export_onnx
 
         compiler = Compiler(BoundModel(source, tags, checkpoint))
-        export_onnx(
-            compiler, target, signature=signature, inputs=inputs, outputs=outputs, overwrite=overwrite
+        names = export_onnx(
+            compiler,
+            target,
+            signature=signature,
+            inputs=inputs,
+            outputs=outputs,
+            overwrite=overwrite,
+            opset=opset,
+            shapes=shapes,
+            state=state,
         )
-        return Report(str(target))
+        return Report(
+            str(target),
+            changes=[f"inputs: {', '.join(names.inputs)}", f"outputs: {', '.join(names.outputs)}"],
+        )
+    if opset or shapes or state:
+        raise InputError(f"An opset, shapes and state are for a target that ends in .onnx, unlike {target}.")
     if suffix in GRAPH_TARGETS:
         model = BoundModel(source, tags, checkpoint)
         return convert_graph(

@@ -18,7 +18,10 @@ from tfthaw.proto import MetaGraphDef, SavedModel
 
 if TYPE_CHECKING:
     from tfthaw.compile.compiler import Compiler
+    from tfthaw.compile.export import Exported
+    from tfthaw.compile.function import Function
     from tfthaw.formats.checkpoint import Checkpoint
+    from tfthaw.graph.saved_functions import SavedFunction
 
 
 def load(path: PathLike, tags: Tags = None, *, checkpoint: PathLike | None = None) -> Model:
@@ -79,6 +82,13 @@ class Model:
         return self._bound.signatures
 
     @property
+    def functions(self) -> Mapping[str, SavedFunction]:
+        """The `tf.function`s of a TF2 SavedModel, by attribute path. `compile` takes these names too."""
+        from tfthaw.graph.saved_functions import saved_functions
+
+        return saved_functions(self.meta_graph)
+
+    @property
     def variables(self) -> Variables:
         return self._bound.variables
 
@@ -105,11 +115,21 @@ class Model:
         outputs: Sequence[str] | None = None,
         threads: int | None = None,
         providers: Sequence[Any] | None = None,
-    ) -> Any:
-        """A function that computes a signature, or the tensors `outputs` from the tensors `inputs`."""
+    ) -> Function:
+        """A function that computes a signature, a saved function, or the tensors `outputs` from `inputs`."""
         return self._compiler.function(
             signature, inputs=inputs, outputs=outputs, threads=threads, providers=providers
         )
+
+    def export_onnx(self, path: PathLike, signature: str | None = None, **options: Any) -> Exported:
+        """Write an ONNX file, with the variables as they are now. The options are those of `convert`.
+
+        `shapes` gives inputs' sizes, as numbers or names. With `state`, each variable that the signature
+        assigns becomes an input and an output.
+        """
+        from tfthaw.compile.export import export_onnx
+
+        return export_onnx(self._compiler, path, signature=signature, **options)
 
     def rename_signature(self, old: str, new: str) -> None:
         from tfthaw.edit.model_changes import rename_signature

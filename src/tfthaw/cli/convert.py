@@ -5,6 +5,16 @@ import typer
 from tfthaw.cli.options import Force, Inputs, Outputs, Signature, Tags, split_commas
 from tfthaw.cli.progress import progress_bar
 from tfthaw.cli.report import print_report
+from tfthaw.errors import InputError
+
+
+def _parse_shape(text: str) -> tuple[str, list[int | str | None]]:
+    name, _, sizes = text.rpartition("=")
+    items = split_commas(sizes.strip(" []()")) or []
+    is_open = {"?", "-1", "None"}.__contains__
+    if not name or not all(item.isdecimal() or item.isidentifier() or is_open(item) for item in items):
+        raise InputError(f"--shape {text} is not a name with its sizes, as in --shape image=batch,224,224,3")
+    return name, [None if is_open(item) else int(item) if item.isdecimal() else item for item in items]
 
 
 def convert(
@@ -19,6 +29,14 @@ def convert(
     checkpoint: Annotated[
         str | None, typer.Option(metavar="PATH", help="The values of the variables, if not the model's own.")
     ] = None,
+    opset: Annotated[int | None, typer.Option(metavar="N", help="For .onnx: the opset, if not 21.")] = None,
+    shape: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=A,B", help="For .onnx: an input's sizes, as numbers or names. Repeat it."),
+    ] = None,
+    state: Annotated[
+        bool, typer.Option("--state", help="For .onnx: pass the variables that change in and out.")
+    ] = False,
     force: Force = False,
 ) -> None:
     """Convert a model or a checkpoint to the format that DST's suffix names.
@@ -28,6 +46,7 @@ def convert(
 
     Examples:
       tfthaw convert model model.onnx
+      tfthaw convert model model.onnx --opset 17 --shape features=batch,4
       tfthaw convert model.ckpt.meta frozen.pb --outputs logits:0
       tfthaw convert run/ckpt-9 weights.safetensors
     """
@@ -42,6 +61,9 @@ def convert(
             inputs=split_commas(inputs),
             outputs=split_commas(outputs),
             checkpoint=checkpoint,
+            opset=opset,
+            shapes=dict(map(_parse_shape, shape or [])),
+            state=state,
             overwrite=force,
             progress=progress,
         )

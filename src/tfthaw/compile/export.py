@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from tfthaw.compile.compiler import Compiler
 from tfthaw.compile.entry import Request
-from tfthaw.compile.export_forms import fold_constants, raise_host_steps, to_plain_onnx
+from tfthaw.compile.export_forms import raise_host_steps, to_plain_onnx
 from tfthaw.compile.export_shapes import ShapeOverrides, input_shapes
 from tfthaw.compile.export_state import refuse_state, thread_state
 from tfthaw.formats.storage import PathLike
 from tfthaw.graph.signatures import TensorSpec
 from tfthaw.onnx.builder import building
 from tfthaw.onnx.files import write_model
+from tfthaw.onnx.folding import fold_constants
 from tfthaw.onnx.ir import OPSET, Block, Value
 from tfthaw.runtime.plan import evaluate
 from tfthaw.runtime.sessions import Settings

@@ -61,7 +61,8 @@ def _by_path(nodes: Sequence[SavedObject]) -> Iterator[tuple[Path, SavedObject]]
     while pending:
         path, number = pending.popleft()
         yield path, nodes[number]
-        for child in nodes[number].children if len(path) < MAX_PATH_LENGTH else ():
+        is_function = nodes[number].HasField("function")  # its children are its own traces
+        for child in nodes[number].children if len(path) < MAX_PATH_LENGTH and not is_function else ():
             if (
                 0 <= child.node_id < len(nodes)
                 and child.node_id not in seen

@@ -23,6 +23,8 @@ CHECK = "Check"  # inputs: condition, the value to pass on or None, details for 
 DEFERRED = "Deferred"  # an op that is lowered when it runs; attrs["reason"] says why
 UNSUPPORTED = "Unsupported"  # an op that cannot run; attrs["reason"] says why
 
+ERFC = "Erfc"  # has no kernel: legalisation spells it out, unless it has become part of a Gelu
+
 _dim_numbers = itertools.count()
 
 
@@ -168,6 +170,10 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
         yield node
         for body in node.bodies:
             yield from walk(body.nodes)
+
+
+def is_precomputed(node: Node) -> bool:
+    return bool(node.outputs) and node.outputs[0].is_constant
 
 
 def strongest_effect(bodies: Sequence[Block]) -> Effect:

@@ -10,6 +10,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import Block, Node, Value
 from tfthaw.onnx.matching import constant_ints, made_by
 from tfthaw.onnx.passes import rewrite
+from tfthaw.onnx.simplify import moves_no_data
 
 _ELEMENTWISE = frozenset(
     {"Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Pow", "PRelu", "Where", "Clip", "Cast"}
@@ -59,17 +60,12 @@ def _merged_transpose(node: Node) -> Value | None:
     if made_by(x, "Transpose"):
         return ox.transpose(x, perm)
     # Squeeze-and-excitation reshapes a mean to [batch, 1, 1, channels], only to transpose it back.
-    if (reshaping := made_by(x, "Reshape", "Unsqueeze")) and _moves_no_data(x, perm):
+    if (reshaping := made_by(x, "Reshape", "Unsqueeze")) and moves_no_data(x, perm):
         source = next(reshaping.operands())
         pooled = next(squeeze.operands()) if (squeeze := made_by(source, "Squeeze")) else source
         if pooled.shape == node.outputs[0].shape:
             return pooled
     return None
-
-
-def _moves_no_data(x: Value, perm: Sequence[int]) -> bool:
-    moved = [axis for axis in perm if x.shape is None or x.shape[axis] != 1]
-    return moved == sorted(moved)
 
 
 def _on_all_inputs(node: Node, origins: list[Value | None], rank: int) -> Value | None:

@@ -11,6 +11,7 @@ from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError, TfthawError
 from tfthaw.onnx.builder import building
+from tfthaw.onnx.folding import fold_constants
 from tfthaw.onnx.ir import CHECK, DEFERRED, Block, Node, Value, producers, walk
 from tfthaw.onnx.legalize import legalize
 from tfthaw.onnx.passes import copy_nodes, remove_unused
@@ -27,6 +28,7 @@ BAD_ARGUMENTS = (ValueError, IndexError, KeyError, TypeError, ArithmeticError, A
 def prepare(block: Block, settings: Settings) -> Run:
     """The block as a function from input arrays to output arrays that the caller owns."""
     with building(Block([]), evaluate):
+        fold_constants(block)  # ONNX Runtime would, but with every intermediate copy of the weights alive
         legalize(block)
     remove_unused(block)
     return Plan(block, settings).entry()

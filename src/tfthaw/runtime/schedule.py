@@ -2,16 +2,12 @@
 
 from collections import defaultdict
 
-from tfthaw.onnx.ir import CHECK, Block, Effect, Node, Value, producers, walk
+from tfthaw.onnx.ir import CHECK, Block, Effect, Node, Value, is_precomputed, producers, walk
 
 
 def runs_on_host(node: Node, host_checks: bool) -> bool:
     """A loop or branch does if anything inside it does."""
     return any(inner.kernel and (host_checks or inner.op_type != CHECK) for inner in walk([node]))
-
-
-def is_precomputed(node: Node) -> bool:
-    return bool(node.outputs) and node.outputs[0].is_constant
 
 
 def schedule(block: Block, host_checks: bool) -> list[Node | list[Node]]:

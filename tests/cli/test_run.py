@@ -1,0 +1,69 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from support.cli import tfthaw
+from support.saved import save
+
+MODEL = Path(__file__).parents[2] / "examples/model"
+ROWS = [[2.0, 0.25, 0.0, 1.0], [0.0, 2.0, 1.0, -0.5]]
+
+
+def run(*arguments):
+    result = tfthaw("run", *arguments)
+    return result.exit_code, result.stdout + result.stderr
+
+
+@pytest.fixture(scope="module")
+def expected():
+    model = tf.saved_model.load(str(MODEL))
+    return model.signatures["serving_default"](features=tf.constant(ROWS))["probabilities"].numpy()
+
+
+def test_every_kind_of_input(expected, tmp_path):
+    np.save(tmp_path / "x.npy", ROWS)
+    np.savez(tmp_path / "x.npz", features=ROWS)
+    (tmp_path / "x.json").write_text(json.dumps(ROWS), encoding="utf-16")
+    (tmp_path / "a=b.json").write_text(json.dumps({"features": ROWS}), encoding="utf-8-sig")
+    (tmp_path / "x.CSV").write_bytes(b'\xef\xbb\xbf2, 0.25,0,"1"\r\n\r\n0,2,1,-0.5\r\n')
+    named = [
+        f"features={source}" for source in (tmp_path / "x.npy", tmp_path / "x.json", tmp_path / "x.CSV", ROWS)
+    ]
+    for argument in (*named, tmp_path / "x.npz", tmp_path / "a=b.json", tmp_path / "x.npy"):
+        status, text = run(MODEL, "--input", argument, "--json")
+        assert status == 0, text
+        np.testing.assert_allclose(json.loads(text)["probabilities"], expected, rtol=1e-4)
+
+
+def test_results_are_printed_or_written(expected, tmp_path):
+    assert run(MODEL, "-i", ROWS)[1].startswith("probabilities: float32 [2, 3]\n[[")
+    assert run(MODEL, "-i", ROWS, "-o", tmp_path / "y.npz")[0] == 0
+    np.testing.assert_allclose(np.load(tmp_path / "y.npz")["probabilities"], expected, rtol=1e-4)
+    assert "already exists" in run(MODEL, "-i", ROWS, "-o", tmp_path / "y.npz")[1]
+
+
+def test_a_file_is_one_string_and_stays_text_in_the_terminal(tmp_path):
+    save(tmp_path / "model", f=(lambda text: text, tf.TensorSpec([None], tf.string, "text")))
+    (tmp_path / "note.txt").write_bytes(b"a\x1b[31m\n\0")
+    assert run(tmp_path / "model", "-i", tmp_path / "note.txt")[1].endswith("[b'a\\x1b[31m\\n\\x00']\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("x.csv", b"a,b,c,d\n1,2,3,4\n", "tfthaw predict"),
+        ("x.csv", b"1,,3,4\n", "cannot be read"),
+        ("x.npy", b"\x93NUMPY\x01", "cannot be read"),
+        ("x.json", b"[[1, 2, 3, null]]", "float32"),
+        ("x.png", b"", "Use .npy"),
+        ("absent.npy", None, "neither a file nor a JSON value"),
+    ],
+)
+def test_bad_input_files(tmp_path, name, content, message):
+    if content is not None:
+        (tmp_path / name).write_bytes(content)
+    status, text = run(MODEL, "-i", f"features={tmp_path / name}")
+    assert status == 1
+    assert message in text
