@@ -101,4 +101,4 @@ def ensure_shape(x: Value, *, shape: tuple[int | None, ...] | None) -> Value:
     if not axes:
         return x
     fits = ox.equal(ox.emit("Gather", ox.shape_of(x), axes), [shape[axis] for axis in axes])
-    return ox.checked(x, fits, message, ox.shape_of(x))
+    return ox.with_shape(ox.checked(x, fits, message, ox.shape_of(x)), shape)

@@ -2,7 +2,6 @@
 
 import math
 
-from tfthaw import dtypes
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
@@ -78,17 +77,11 @@ def space_and_depth(x: Value, *, block_size: int, data_format: str, context: Con
     expect_rank(x, 4, "input")
     x = ox.transpose(x, [data_format.index(axis) for axis in "NCHW"])
     batch, channels, height, width = (ox.size_of(x, axis) for axis in range(4))
-    block = [block_size] * 2
     if context.op == "SpaceToDepth":
-        height, width = _divided(x, 2, block_size), _divided(x, 3, block_size)
-        split, order = ox.vector(batch, channels, height, block_size, width, block_size), [0, 3, 5, 1, 2, 4]
-        shape = ox.vector(batch, channels * block_size**2, height, width)
+        shape = ox.vector(
+            batch, channels * block_size**2, *(_divided(x, axis, block_size) for axis in (2, 3))
+        )
     else:
-        channels = _divided(x, 1, block_size**2)
-        split, order = ox.vector(batch, block, channels, height, width), [0, 3, 4, 1, 5, 2]
-        shape = ox.vector(batch, channels, height * block_size, width * block_size)
-    if x.dtype is dtypes.float32:
-        result = ox.with_shape(ox.emit(context.op, x, blocksize=block_size), known(shape))
-    else:
-        result = ox.reshape(ox.transpose(ox.reshape(x, split), order), shape)
+        shape = ox.vector(batch, _divided(x, 1, block_size**2), height * block_size, width * block_size)
+    result = ox.with_shape(ox.emit(context.op, x, blocksize=block_size), known(shape))
     return ox.transpose(result, ["NCHW".index(axis) for axis in data_format])

@@ -102,7 +102,7 @@ def where(condition: Value) -> Value:
     if condition.dtype is not dtypes.bool_:
         condition = ~ox.equal(condition, ox.zero(condition.dtype))
     if not condition.rank:
-        return ox.full([ox.as_int64(condition), 0], 0, dtypes.int64)
+        raise ExecutionError("its input must not be a scalar")
     return ox.transpose(ox.emit("NonZero", condition), [1, 0])
 
 

@@ -94,7 +94,8 @@ def expect_shape(x: Value, shape: Value, what: str) -> Value:
     if x.dims == wanted:
         return x
     found = ox.shape_of(x)
-    return ox.checked(x, ox.equal(found, shape), what + " must have shape {1}, not {0}", found, shape)
+    result = ox.checked(x, ox.equal(found, shape), what + " must have shape {1}, not {0}", found, shape)
+    return ox.with_shape(result, [size if isinstance(size, int) else None for size in wanted])
 
 
 def merge_axes(x: Value, start: int, end: int) -> Value:

@@ -61,15 +61,15 @@ def run_starts(keys: Array) -> Array:
 
 def splits_of(lengths: Array) -> Array:
     splits = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=splits[1:])
+    lengths.cumsum(out=splits[1:])
     return splits
 
 
 def row_of_each(lengths: Array) -> Array:
-    return np.repeat(np.arange(len(lengths)), lengths)
+    return np.arange(len(lengths)).repeat(lengths)
 
 
 def ranges(starts: Array | int, lengths: Array) -> Array:
     """The ranges with these starts and lengths, one after the other."""
     splits = splits_of(lengths)
-    return np.asarray(np.arange(splits[-1]) + np.repeat(starts - splits[:-1], lengths))
+    return np.asarray(np.arange(splits[-1]) + (starts - splits[:-1]).repeat(lengths))

@@ -17,6 +17,9 @@ from tfthaw.ops.registry import host_op, op
 
 def top(x: Value, k: Value, *, largest: bool = True, axis: int = -1) -> tuple[Value, Value]:
     """Sorted values and their int64 indices. Of equal ones, the earlier comes first."""
+    if size_hint(k) == 0:  # which ONNX does not allow
+        nothing = ox.slice_axis(x, axis, 0, 0)
+        return nothing, ox.full(ox.shape_of(nothing), 0, dtypes.int64)
     values, indices = ox.emit_many("TopK", 2, x, ox.vector(k), axis=axis, largest=int(largest))
     if x.shape is not None:
         shape = [size_hint(k) if i == axis % x.rank else dim for i, dim in enumerate(x.shape)]

@@ -26,8 +26,7 @@ def _rows(matrix: Value) -> list[Value]:
 
 def pad_amounts(paddings: Value, count: int) -> Value:
     """TensorFlow's matrix of `count` pairs as ONNX's vector: all befores, then all afters."""
-    if expect_rank(paddings, 2, "paddings").dims != (count, 2):
-        paddings = ox.reshape(expect_shape(paddings, ox.constant([count, 2]), "paddings"), [count, 2])
+    paddings = expect_shape(paddings, ox.constant([count, 2]), "paddings")
     if paddings.is_constant:
         return not_negative(ox.constant(ox.static(paddings).T.reshape(-1), dtypes.int64), "paddings")
     pairs = concat([ox.as_int64(row) for row in _rows(paddings)])

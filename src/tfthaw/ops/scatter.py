@@ -32,7 +32,6 @@ from tfthaw.ops.variables import LOCKING, update
 
 _ND_KINDS = ("Update", "Add", "Sub", "Min", "Max")
 _KINDS = (*_ND_KINDS, "Mul", "Div")
-_UFUNCS = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
 
 
 def _kind(context: Context) -> str:
@@ -49,17 +48,14 @@ def _combine_on_host(kind: str, x: Array, rows: Array, updates: Array) -> Array:
         np.floor_divide.at(sizes, rows, np.abs(updates).view(sizes.dtype))
         return np.asarray(signs * sizes.view(x.dtype))
     result = x.copy()
-    _UFUNCS[kind].at(result, rows, updates)
+    (np.divide if kind == "Div" else np.add).at(result, rows, updates)
     return result
 
 
 def scatter_rows(x: Value, rows: Value, updates: Value, kind: str = "Update") -> Value:
     """Combine `updates[i]` with `x[rows[i]]`, in order. `rows` is an int64 vector, none of it negative."""
-    if kind == "Div" or (kind != "Update" and x.dtype.kind in ("complex", "string")):
+    if kind == "Div" or (kind == "Add" and x.dtype is dtypes.string):
         return ox.host(partial(_combine_on_host, kind), [x, rows, updates], [(x.dtype, x.shape)])[0]
-    if kind != "Update" and x.dtype in (dtypes.float16, dtypes.bfloat16):
-        wide = scatter_rows(ox.cast(x, dtypes.float32), rows, ox.cast(updates, dtypes.float32), kind)
-        return ox.cast(wide, x.dtype)
     if kind == "Sub":
         kind, updates = "Add", 0 - updates
     if x.dtype.is_float and kind in ("Min", "Max"):  # TensorFlow keeps what is there if either is NaN
@@ -89,7 +85,7 @@ def _scatter_slices(x: Value, indices: Value, updates: Value, kind: str) -> Valu
 
 def scatter_nd(x: Value, indices: Value, updates: Value, kind: str, bad_indices_policy: str = "") -> Value:
     indices = ox.as_int64(indices)
-    if indices.rank == 1 and (updates.rank == x.rank or ox.static_size(indices, 0) == 1):
+    if indices.rank == 1:
         indices = ox.unsqueeze(indices, 1)  # a vector lists rows
     depth, outer = ox.static_size(indices, -1), indices.rank - 1
     if depth > x.rank or not x.rank:

@@ -207,7 +207,7 @@ def _times(a: Dim, b: Dim | None) -> Dim | None:
 @op("Tile")
 def tile(x: Value, multiples: Value) -> Value:
     multiples = expect_shape(ox.as_int64(multiples), ox.constant([x.rank]), "multiples")
-    counts = known(multiples) if x.rank and isinstance(multiples.dims[0], int) else [None] * x.rank
+    counts = known(multiples)
     if all(count == 1 for count in counts):
         return x
     multiples = not_negative(multiples, "multiples")

@@ -24,9 +24,9 @@ def _entries(indices: Value, values: Value, shape: Value) -> tuple[Value, Value]
 
 @op("SparseTensorDenseAdd")
 def add_to_dense(indices: Value, values: Value, shape: Value, dense: Value) -> Value:
-    sizes = ox.reshape(ox.as_int64(shape), [dense.rank])
+    sizes = expect_shape(ox.as_int64(shape), ox.constant([dense.rank]), "a_shape")
     indices = expect_shape(indices, ox.vector(ox.size_of(values, 0), dense.rank), "indices")
-    indices = ox.reshape(indices, [ox.size_of(values, 0), dense.rank])
+
     return scatter_nd(expect_shape(dense, sizes, "b"), indices, values, "Add")
 
 
@@ -34,7 +34,7 @@ def add_to_dense(indices: Value, values: Value, shape: Value, dense: Value) -> V
 def matmul(
     indices: Value, values: Value, shape: Value, b: Value, *, adjoint_a: bool, adjoint_b: bool
 ) -> Value:
-    indices, sizes = _entries(indices, values, ox.reshape(shape, [2]))
+    indices, sizes = _entries(indices, values, expect_shape(shape, ox.constant([2]), "a_shape"))
     outer, inner = (1, 0) if adjoint_a else (0, 1)
     if adjoint_a:
         values = conjugate_transpose(values, ox.constant([0]))

@@ -3,12 +3,11 @@
 import itertools
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError
-from tfthaw.formats import tensors
+from tfthaw.formats import tensors, wire
 from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops.context import Context
 from tfthaw.ops.keys import row_of_each
@@ -17,11 +16,20 @@ from tfthaw.ops.sparse_layout import Sparse, check_bounds, check_order, check_sp
 from tfthaw.proto import TensorProto
 
 
+def _serialize(part: Array) -> bytes:
+    """A TensorProto that holds even strings in `tensor_content`: their lengths, and then their bytes."""
+    tensor = tensors.from_array(part, dtypes.from_numpy(part.dtype))
+    if strings := list(tensor.string_val):
+        tensor.ClearField("string_val")
+        tensor.tensor_content = b"".join([*(wire.pack_varint(len(item)) for item in strings), *strings])
+    return tensor.SerializeToString()
+
+
 def _pack(rows: list[Sparse], out_type: DType) -> Array:
     packed = np.empty((len(rows), 3), object)
     for row, parts in enumerate(rows):
         for column, part in enumerate(parts):
-            packed[row, column] = tensors.serialize(part) if out_type is dtypes.string else part
+            packed[row, column] = _serialize(part) if out_type is dtypes.string else part
     return packed
 
 
@@ -45,8 +53,8 @@ def serialize_many_sparse(indices: Array, values: Array, shape: Array, *, out_ty
 
 def _unpack(item: object, dtype: DType) -> Array:
     try:
-        part = tensors.to_array(TensorProto.FromString(item)) if isinstance(item, bytes) else item
-    except DecodeError as error:
+        part = tensors.to_array(wire.parse(TensorProto, item)) if isinstance(item, bytes) else item
+    except wire.Damage as error:
         raise ExecutionError("its input is not a serialized sparse tensor") from error
     if not isinstance(part, np.ndarray) or part.dtype != dtype.numpy:
         raise ExecutionError(f"a part of its input is not a tensor of {dtype}")
