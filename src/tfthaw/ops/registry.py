@@ -45,6 +45,8 @@ FAMILIES = (
     "normalization",
     "lists",
     "tensor_arrays",
+    "random.draws",
+    "random.stateless",
     "holders",
     "rnn_cells",
     "cudnn_rnn",
