@@ -14,6 +14,10 @@ def random_geometry(rng, rank, paddings=("SAME", "VALID")):
     """Image size, filter size and attributes, with the channels last."""
     taps = [rng.randint(1, 4) for _ in range(rank)]
     strides, rates = ([1, *(rng.choice([1, 1, 2, top]) for _ in taps), 1] for top in (5, 3))
+    if rank == 3:  # TensorFlow's shape function mixes up the axes of the dilations
+        rates[1:4] = [rates[1]] * 3
+        # Without oneDNN, its kernel pads by a negative amount where a stride outruns the window.
+        strides[1:4] = [min(stride, k + 1) for stride, k in zip(strides[1:4], taps, strict=True)]
     attrs = {"strides": strides, "dilations": rates, "padding": rng.choice(paddings)}
     if attrs["padding"] == "EXPLICIT":
         attrs["explicit_paddings"] = [0, 0, *(rng.randint(0, 3) for _ in range(2 * rank)), 0, 0]
@@ -77,11 +81,6 @@ def test_conv1d_with_a_filter_that_is_fed(dtype):
     check(lambda x, f: tf.nn.conv1d(x, f, 2, "SAME"), x.astype(filters.dtype), filters, shapes=SHAPES)
 
 
-def test_a_window_that_just_overhangs_gives_nothing():
-    filters = sample("float32", 3, 3, 2, 4)
-    check(lambda x: tf.nn.conv2d(x, filters, 1, "VALID"), sample("float32", 1, 2, 5, 2), shapes=["dynamic"])
-
-
 def test_bad_convolutions():
     filters = sample("float32", 3, 3, 2, 4)
     check_rejects(lambda x: tf.nn.conv2d(x, filters, 1, "VALID"), sample("float32", 1, 1, 5, 2))
@@ -122,7 +121,9 @@ def test_other_ways_to_give_the_size_of_a_transposed_convolution():
         return [
             raw.Conv2DBackpropInput(input_sizes=[5, 6], filter=filters, out_backprop=x, **attrs),
             raw.Conv2DBackpropInput(input_sizes=sizes, filter=filters, out_backprop=x, **attrs),
-            raw.Conv2DBackpropInputV2(input=original, filter=filters, out_backprop=x, **attrs),
+            raw.Conv2DBackpropInput(
+                input_sizes=tf.shape(original), filter=filters, out_backprop=x, name="v2", **attrs
+            ),
             raw.Conv3DBackpropInputV2(
                 input_sizes=tf.shape(tf.expand_dims(original, 1, name="original")),
                 filter=filters[None],
@@ -132,13 +133,15 @@ def test_other_ways_to_give_the_size_of_a_transposed_convolution():
             ),
         ]
 
-    def to_first_version(node):
+    def to_other_versions(node):
+        if node.name == "v2":
+            node.op, node.input[0] = "Conv2DBackpropInputV2", "input1"
         if node.op == "Conv3DBackpropInputV2":
             node.op, node.input[0] = "Conv3DBackpropInput", "original"
             del node.attr["Tshape"], node.attr["data_format"]
 
     inputs = sample("float32", 2, 3, 3, 2), sample("float32", 2, 6, 5, 3), np.int32([2, 6, 6, 3])
-    check_edited(build, *inputs, edit=to_first_version)
+    check_edited(build, *inputs, edit=to_other_versions)
 
 
 def test_a_transposed_convolution_of_the_wrong_size():

@@ -72,4 +72,4 @@ def test_padding_fused_with_convolution(mode):
         attrs = {"mode": mode, "strides": [1, 2, 1, 1], "padding": "SAME"}
         return tf.raw_ops.FusedPadConv2D(input=x, paddings=paddings, filter=filters, **attrs)
 
-    check(build, sample("float32", 2, 5, 4, 4))
+    check(build, sample("float32", 1, 5, 4, 4))

@@ -47,7 +47,7 @@ def test_singular_matrices():
 
     def build(x):
         return (
-            tf.linalg.cholesky(x),
+            tf.linalg.band_part(tf.linalg.cholesky(x), -1, 0),  # the rest is left uninitialised
             tf.linalg.det(x),
             *tf.linalg.slogdet(x),
             tf.linalg.triangular_solve(x, x),
@@ -64,7 +64,7 @@ def test_shapes_that_do_not_fit():
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
-@pytest.mark.parametrize("shape", [(2, 5, 3), (3, 5), (0, 2)])
+@pytest.mark.parametrize("shape", [(2, 5, 3), (3, 5), (0, 3, 2)])
 def test_least_squares(dtype, shape):
     def build(a, b):
         options = (0.0, True), (0.5, True), (0.5, False)
@@ -123,13 +123,19 @@ def test_singular_vectors_have_the_same_signs(dtype, shape):
 
 
 @pytest.mark.parametrize("dtype", REAL)
-@pytest.mark.parametrize("shape", [(1, 1), (20, 2, 2), (20, 3, 3), (5, 6, 6), (20, 20), (0, 2, 2)])
+@pytest.mark.parametrize("shape", [(1, 1), (8, 2, 2), (20, 3, 3), (5, 6, 6), (15, 15), (0, 2, 2)])
 def test_eigenvectors_have_the_same_signs(dtype, shape):
     check(
         lambda x: [*tf.linalg.eigh(x), tf.linalg.eigvalsh(x)],
         sample(dtype, *shape),
         tolerance=tolerance(dtype),
     )
+
+
+@pytest.mark.parametrize("op", [tf.linalg.svd, tf.linalg.eigh])
+def test_only_the_vectors_of_large_matrices_are_refused(op):
+    check(lambda x: op(x)[0], sample("float64", 16, 16))
+    check_refuses(lambda x: op(x)[1], sample("float64", 16, 16), match="free choice")
 
 
 def test_decompositions_of_plain_matrices():
@@ -140,9 +146,9 @@ def test_decompositions_of_plain_matrices():
 
 def test_general_eigenvalues():
     check(tf.linalg.eigvals, sample("complex128", 3, 4, 4))
-    check(tf.linalg.eigvals, definite("float64", 4, 4))
-    check_refuses(tf.linalg.eigvals, np.float32([[0, 1], [-1, 0]]), match="order")
-    check_refuses(lambda x: tf.linalg.eig(x)[1], sample("float32", 3, 3), match="free choice")
+    check_refuses(tf.linalg.eigvals, sample("float32", 3, 3), match="order")
+    check_refuses(tf.linalg.eigvals, np.complex64([[0, 1], [-1, 0]]), match="order")
+    check_refuses(lambda x: tf.linalg.eig(x)[1], sample("complex64", 3, 3), match="free choice")
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])

@@ -28,7 +28,10 @@ def parameters(channels):
 def test_fused_batch_norm(op, dtype, layout, shape, is_training):
     def build(x):
         attrs = {"data_format": layout, "is_training": is_training, **parameters(3)}
-        return [list(op(x=x, exponential_avg_factor=factor, **attrs)[:5]) for factor in (1.0, 0.25)]
+        return [
+            list(op(x=x, exponential_avg_factor=factor, **attrs)[: 5 if is_training else 3])
+            for factor in (1.0, 0.25)
+        ]
 
     check(build, sample(dtype, *shape), export=dtype == "float32")
 

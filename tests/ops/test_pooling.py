@@ -48,10 +48,17 @@ def test_other_forms_of_max_pooling():
 
 
 @pytest.mark.parametrize("pool", [tf.nn.max_pool2d, tf.nn.avg_pool2d])
-def test_windows_larger_than_the_image(pool):
-    check(lambda x: pool(x, 3, 1, "VALID"), sample("float32", 1, 2, 4, 2), shapes=["dynamic"])
-    check(lambda x: pool(x, 3, 3, "VALID"), sample("float32", 1, 2, 4, 16), shapes=["dynamic"])
-    check_rejects(lambda x: pool(x, 4, 1, "VALID"), sample("float32", 1, 2, 4, 2))
+def test_a_window_larger_than_the_image(pool):
+    x = sample("float32", 1, 2, 4, 2)
+    check(lambda x: [pool(x, 3, stride, "VALID") for stride in (1, 3)], x, shapes=["dynamic"])
+    check_rejects(lambda x: pool(x, 4, 1, "VALID"), x)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_max_pooling_passes_over_nan(dtype):
+    x = sample(dtype, 1, 6, 6, 2, extremes=True)
+    x[0, :2, :2], x[0, 2:4, :2] = np.nan, -np.inf
+    check(lambda x: tf.nn.max_pool2d(x, 2, 1, "SAME"), x)
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -35,9 +35,9 @@ def test_quantize_and_dequantize(dtype, signed, given):
         attrs = {"input": x, "signed_input": signed, "range_given": given}
         whole = {"input_min": lows[0], "input_max": highs[0], **attrs}
         return [
-            raw.QuantizeAndDequantizeV2(**whole, round_mode="HALF_UP", num_bits=3),
-            raw.QuantizeAndDequantizeV3(**whole, num_bits=5, narrow_range=True),
-            raw.QuantizeAndDequantizeV4(input_min=lows, input_max=highs, axis=1, **attrs),
+            raw.QuantizeAndDequantizeV4(**whole, round_mode="HALF_UP", num_bits=3),
+            raw.QuantizeAndDequantizeV2(**whole, num_bits=5, narrow_range=True),
+            raw.QuantizeAndDequantizeV3(num_bits=8, input_min=lows, input_max=highs, axis=1, **attrs),
         ]
 
     check(build, with_ties(dtype), LOWS.astype(dtype), HIGHS.astype(dtype))
@@ -47,6 +47,7 @@ def test_the_first_quantize_and_dequantize():
     def to_first_version(node):
         if node.op == "QuantizeAndDequantizeV2":
             node.op, node.input[:] = "QuantizeAndDequantize", node.input[:1]
+            del node.attr["round_mode"], node.attr["narrow_range"], node.attr["axis"]
             node.attr["input_min"].f, node.attr["input_max"].f = -1, 2
 
     def build(x):
@@ -84,6 +85,9 @@ def test_real_quantization(dtype, mode):
             results.append(round_trip(x, -63.5, 63.5, "HALF_TO_EVEN", narrow_range=True))
         return results
 
+    if dtype is tf.qint32 and mode != "MIN_FIRST":  # the top of the range overflows in TensorFlow's kernel
+        check(lambda x: round_trip(x, -20.0, 20.0), with_ties())
+        return
     check(build, with_ties(), LOWS, HIGHS, export=dtype is tf.quint8)
 
 

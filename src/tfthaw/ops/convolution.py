@@ -188,6 +188,7 @@ def transposed_conv(
     require_rank(target, "input_sizes", 1)
     wanted = _items(target)
     depth = ox.static_size(filters, -2)
+    channels: Size
     if len(wanted) == rank == 2:
         batch, channels = size(x, 0), depth
     elif len(wanted) == rank + 2:

@@ -1,16 +1,22 @@
 """QR, singular values, eigenvalues, and functions of matrices."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError, UnsupportedError
-from tfthaw.onnx.emitter import PartialShape, Value
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.emitter import Effect, PartialShape, Value
+from tfthaw.onnx.ir import UNSUPPORTED
 from tfthaw.ops.matrices import batch_shape, identity_like, matrices, matrix_dims, precise, squares, stacked
-from tfthaw.ops.registry import host_op, same_shape
-from tfthaw.ops.rotations import jacobi_svd, symmetric_eigen
+from tfthaw.ops.registry import host_op, op, same_shape
+from tfthaw.ops.rotations import eigenvectors, singular_vectors
 from tfthaw.ops.solver_loops import singular_values
 
-MAX_JACOBI_COLUMNS = 15  # TensorFlow divides and conquers above this, and its signs cannot be foreseen
+MAX_SIGNED_COLUMNS = 15  # above this, rounding or another algorithm decides the signs of TensorFlow's vectors
 MAX_ROOT_ITERATIONS = 100
 SERIES_TERMS = 18  # enough for float64 where the norm is at most a half
 
@@ -28,71 +34,102 @@ def qr(x: Array, *, full_matrices: bool) -> list[Array]:
     return [factor.astype(x.dtype, copy=False) for factor in factors]
 
 
-def _svd_shapes(x: Value, *, compute_uv: bool, full_matrices: bool) -> list[PartialShape]:
-    *sides, least = matrix_dims(x)
-    vectors = [batch_shape(x, side, side if full_matrices else least) if compute_uv else () for side in sides]
-    return [batch_shape(x, least), *vectors]
+def _per_matrix(
+    kernel: Callable[[Array], Sequence[Array]],
+    x: Value,
+    shapes: Sequence[PartialShape],
+    dtype: DType,
+    **options: Any,
+) -> list[Value]:
+    """A host step whose kernel takes and gives arrays with one batch axis."""
+
+    def run(array: Array) -> Any:
+        results = kernel(stacked(matrices(array)))
+        shaped = [r.reshape(array.shape[:-2] + r.shape[1:]).astype(dtype.numpy, copy=False) for r in results]
+        return shaped[0] if len(shaped) == 1 else shaped
+
+    return ox.host(run, [x], [(dtype, shape) for shape in shapes], **options)
 
 
-def _refuse_signs(what: str) -> UnsupportedError:
-    return UnsupportedError(f"the signs of {what} are a free choice, and TensorFlow's cannot be reproduced")
+def _vectors(
+    kernel: Callable[[Array], Sequence[Array]] | None, x: Value, shapes: Sequence[PartialShape], dtype: DType
+) -> list[Value]:
+    """A step of their own, so that refusing them spares a graph that uses the values alone."""
+    error = UnsupportedError(
+        "the signs of its vectors are a free choice, and TensorFlow's are matched only for real matrices "
+        f"of up to {MAX_SIGNED_COLUMNS} columns, in Svd and SelfAdjointEig"
+    )
+
+    def run(work: Array) -> Sequence[Array]:
+        if kernel is None or x.dtype.is_complex or work.shape[-1] > MAX_SIGNED_COLUMNS:
+            raise error
+        return kernel(work)
+
+    columns = matrix_dims(x)[1]
+    if kernel is None or x.dtype.is_complex or (isinstance(columns, int) and columns > MAX_SIGNED_COLUMNS):
+        return _per_matrix(
+            run, x, shapes, dtype, name=UNSUPPORTED, effect=Effect.READS, attrs={"error": error}
+        )
+    return _per_matrix(run, x, shapes, dtype)
 
 
-@host_op("Svd", "BatchSvd", shapes=_svd_shapes, export=singular_values)
-def svd(x: Array, *, compute_uv: bool, full_matrices: bool) -> list[Array]:
-    work = stacked(matrices(x))
+def _nan_unless_finite(kernel: Callable[[Array], Sequence[Array]], work: Array) -> Sequence[Array]:
     is_broken = ~np.isfinite(work).all((1, 2))
     work[is_broken] = 0
-    if not compute_uv:
-        results = [np.linalg.svdvals(work)]
-    elif x.dtype.kind == "c":
-        raise _refuse_signs("complex singular vectors")
-    elif x.shape[-1] > MAX_JACOBI_COLUMNS:
-        raise _refuse_signs(f"the singular vectors of more than {MAX_JACOBI_COLUMNS} columns")
-    else:
-        results = jacobi_svd(work, full_matrices)
+    results = kernel(work)
     for result in results:
         result[is_broken] = np.nan
-    return _unstacked(x, results, x.dtype, 3)
+    return results
 
 
-def _unstacked(x: Array, results: list[Array], dtype: np.dtype[np.generic], count: int) -> list[Array]:
-    """TensorFlow leaves a scalar in each output that was not asked for."""
-    shaped = [result.reshape(x.shape[:-2] + result.shape[1:]).astype(dtype, copy=False) for result in results]
-    return shaped + [np.zeros((), dtype)] * (count - len(shaped))
+@op("Svd", "BatchSvd")
+def svd(x: Value, *, compute_uv: bool, full_matrices: bool) -> list[Value]:
+    *sides, least = matrix_dims(x)
+    kernel = partial(_nan_unless_finite, lambda work: [np.linalg.svdvals(work)])
+    values = _per_matrix(kernel, x, [batch_shape(x, least)], x.dtype, export=singular_values)
+    if not compute_uv:
+        return [*values, ox.zero(x.dtype), ox.zero(x.dtype)]
+    shapes = [batch_shape(x, side, side if full_matrices else least) for side in sides]
+    kernel = partial(_nan_unless_finite, partial(singular_vectors, is_full=full_matrices))
+    return values + _vectors(kernel, x, shapes, x.dtype)
 
 
-def _eigen_shapes(x: Value, *, compute_v: bool) -> list[PartialShape]:
-    return [x.shape and x.shape[:-1], x.shape if compute_v else ()]
-
-
-@host_op("SelfAdjointEigV2", "BatchSelfAdjointEigV2", shapes=_eigen_shapes)
-def self_adjoint_eig(x: Array, *, compute_v: bool) -> list[Array]:
-    work = stacked(squares(x))
-    if not np.isfinite(np.tril(work)).all():
+def _finite(x: Array) -> Array:
+    if not np.isfinite(squares(x)).all():
         raise ExecutionError("its input is not finite")
-    if compute_v and x.dtype.kind == "c":
-        raise _refuse_signs("complex eigenvectors")
-    return _unstacked(x, symmetric_eigen(work) if compute_v else [np.linalg.eigvalsh(work)], x.dtype, 2)
+    return x
 
 
-@host_op("SelfAdjointEig", "BatchSelfAdjointEig", shapes=lambda x: [batch_shape(x, None, matrix_dims(x)[1])])
-def self_adjoint_eig_in_one(x: Array) -> Array:
-    """The first row holds the eigenvalues."""
+@op("SelfAdjointEigV2", "BatchSelfAdjointEigV2")
+def self_adjoint_eig(x: Value, *, compute_v: bool) -> list[Value]:
+    shapes = [x.shape and x.shape[:-1]]
+    values = _per_matrix(lambda work: [np.linalg.eigvalsh(_finite(np.tril(work)))], x, shapes, x.dtype)
+    if not compute_v:
+        return [*values, ox.zero(x.dtype)]
+    return values + _vectors(lambda work: [eigenvectors(_finite(np.tril(work)))], x, [x.shape], x.dtype)
+
+
+@op("SelfAdjointEig", "BatchSelfAdjointEig")
+def self_adjoint_eig_in_one(x: Value) -> Value:
     values, vectors = self_adjoint_eig(x, compute_v=True)
-    return np.concatenate([values[..., None, :], vectors], -2)
+    return ox.emit("Concat", ox.unsqueeze(values, -2), vectors, axis=-2)
 
 
-@host_op("Eig", shapes=_eigen_shapes)
-def eig(x: Array, *, compute_v: bool, Tout: DType) -> list[Array]:
-    if compute_v:
-        raise _refuse_signs("general eigenvectors")
-    values = np.linalg.eigvals(stacked(squares(x)))
+def _eigenvalues_by_size(work: Array) -> list[Array]:
+    values = np.linalg.eigvals(_finite(work))
     values = np.take_along_axis(values, np.abs(values).argsort(-1), -1)
-    noise = 64 * np.finfo(x.dtype).eps * np.abs(values).max(-1, keepdims=True, initial=0)
+    noise = 64 * np.finfo(work.dtype).eps * np.abs(values).max(-1, keepdims=True, initial=0)
     if ((np.diff(np.abs(values)) <= noise) & (np.abs(np.diff(values)) > noise)).any():
         raise UnsupportedError("two eigenvalues are equally large, and rounding decides TensorFlow's order")
-    return _unstacked(x, [values], Tout.numpy, 2)
+    return [values]
+
+
+@op("Eig")
+def eig(x: Value, *, compute_v: bool, Tout: DType) -> list[Value]:
+    if not x.dtype.is_complex:
+        raise UnsupportedError("TensorFlow leaves the eigenvalues of a real matrix in no particular order")
+    values = _per_matrix(_eigenvalues_by_size, x, [x.shape and x.shape[:-1]], Tout)
+    return values + (_vectors(None, x, [x.shape], Tout) if compute_v else [ox.zero(Tout)])
 
 
 def _norm(x: Array) -> Array:
@@ -125,7 +162,8 @@ def logarithm(x: Array) -> Array:
     while not (_norm(work - identity) <= 0.5).all():
         work, roots = _principal_root(work), roots + 1
     ratio = np.linalg.solve(work + identity, work - identity)
-    square, total = ratio @ ratio, np.zeros_like(work)
+    square = ratio @ ratio
+    total: Array = np.zeros_like(work)
     for term in reversed(range(SERIES_TERMS)):
         total = identity / (2 * term + 1) + square @ total
     return np.asarray(2.0 ** (roots + 1) * ratio @ total, x.dtype)

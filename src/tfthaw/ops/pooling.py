@@ -22,9 +22,10 @@ from tfthaw.ops.operands import (
     widened,
 )
 from tfthaw.ops.registry import op
-from tfthaw.ops.windows import Window, spatial, window
+from tfthaw.ops.windows import Window, at_least_zero, spatial, window
 
 Ints = Sequence[int]
+LOOK_BACK = 24  # nodes; more than a bias, a normalisation and an activation take
 
 
 def _window(
@@ -45,7 +46,16 @@ def _natively(op_type: str, x: Value, shape: Window) -> Value | None:
     if attributes is None or shape.has_empty_output(x) or not x.dtype.is_float or x.dtype is dtypes.float64:
         return None
     first = shape.to_first(x)
-    return shape.from_first(shape.with_kept_sizes(ox.emit(op_type, first, **attributes), first))
+    result = shape.with_kept_sizes(ox.emit(op_type, first, **attributes), first)
+    # Where an axis is shorter than the window, ONNX Runtime pools what there is, and TensorFlow nothing.
+    ends = {
+        axis: at_least_zero(slide.steps(length))
+        for axis, (slide, length) in enumerate(shape.lengths(x), 2)
+        if isinstance(length, Value) and slide.fixed_pads is not None and min(slide.stride, slide.taps) > 1
+    }
+    if ends:
+        result = ox.emit("Slice", result, [0] * len(ends), ox.vector(*ends.values()), list(ends))
+    return shape.from_first(result)
 
 
 @op("MaxPool", "MaxPool3D")
@@ -57,10 +67,26 @@ def max_pool(
     shape = _window(x, ksize, strides, padding, data_format, explicit_paddings=explicit_paddings)
     if any(max(slide.fixed_pads or (0,)) >= slide.taps for slide in shape.slides):
         raise ExecutionError("its padding must be smaller than its window")
+    if x.dtype.is_float and shape.rank == 2 and not _follows_convolution(x):
+        x = ox.where(x > _lowest(x.dtype), x, _lowest(x.dtype))  # TensorFlow passes over NaN
     result = _natively("MaxPool", x, shape)
     if result is None:
         return shape.from_last(reduced("ReduceMax", shape.patches(x, _lowest(x.dtype)), shape.tap_axes))
     return result
+
+
+def _follows_convolution(x: Value) -> bool:
+    """There an extra pass would undo ONNX Runtime's blocked layout, and a NaN has spread too far to drop."""
+    for _ in range(LOOK_BACK):
+        if x.producer is None or x.producer.op_type in ("Conv", "MaxPool"):
+            return x.producer is not None
+        varying = [
+            value for value in x.producer.operands() if value.dtype is x.dtype and not value.is_constant
+        ]
+        if not varying:
+            break
+        x = varying[0]
+    return False
 
 
 def _max_over_channels(x: Value, ksize: Ints, strides: Ints) -> Value:

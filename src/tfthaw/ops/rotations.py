@@ -14,10 +14,9 @@ MAX_SWEEPS = 60
 QR_STEPS_PER_ROW = 30
 
 
-def _scaled(x: Array) -> tuple[Array, Array]:
-    scale = np.abs(x).max((1, 2), initial=0)[:, None]
-    scale[scale == 0] = 1
-    return x / scale[..., None], scale
+def _scaled(x: Array) -> Array:
+    scale = np.abs(x).max((1, 2), initial=0, keepdims=True)
+    return np.asarray(x / np.where(scale == 0, 1, scale))
 
 
 def _turn(rows: Array, p: int, q: int, cosine: Array, sine: Array) -> None:
@@ -29,11 +28,12 @@ def _batch_last(x: Array) -> Array:
     return x.transpose(1, 2, 0).copy()
 
 
-def _sorted(values: Array, order: Array, *vectors: Array) -> list[Array]:
-    """The first columns of each of `vectors` move with their values."""
+def _sorted(keys: Array, *vectors: Array) -> list[Array]:
+    """Put the first columns of each of `vectors` in the order of their keys."""
+    order = _selection_order(keys)
     for columns in vectors:
         columns[..., : order.shape[1]] = np.take_along_axis(columns, order[:, None], -1)
-    return [np.take_along_axis(values, order, -1), *vectors]
+    return list(vectors)
 
 
 def _selection_order(keys: Array) -> Array:
@@ -63,9 +63,9 @@ def _pivoted_qr(x: Array, is_full: bool) -> tuple[Array, Array, Array]:
     return q, r[:, :size], permutation
 
 
-def jacobi_svd(x: Array, is_full: bool) -> list[Array]:
-    """The singular values, U and V."""
-    work, scale = _scaled(x)
+def singular_vectors(x: Array, is_full: bool) -> list[Array]:
+    """U and V, by two-sided Jacobi rotations."""
+    work = _scaled(x)
     rows, columns = x.shape[1:]
     if rows > columns:
         u, work, v = _pivoted_qr(work, is_full)
@@ -78,7 +78,7 @@ def jacobi_svd(x: Array, is_full: bool) -> list[Array]:
     size = min(rows, columns)
     u[..., :size] = u[..., :size] @ left * np.where(values < 0, -1, 1)[:, None]
     v[..., :size] = v[..., :size] @ right
-    return _sorted(np.abs(values) * scale, _selection_order(-np.abs(values)), u, v)
+    return _sorted(-np.abs(values), u, v)
 
 
 def _diagonalized(x: Array) -> tuple[Array, Array, Array]:
@@ -115,22 +115,22 @@ def _block_angles(a: Array, b: Array, c: Array, d: Array) -> tuple[Array, Array]
     return angle - skew, angle
 
 
-def symmetric_eigen(x: Array) -> list[Array]:
-    """Eigenvalues and eigenvectors, from the lower triangle: implicit QR steps with Wilkinson's shift."""
-    work, scale = _scaled(np.tril(x) + np.tril(x, -1).mT)
+def eigenvectors(lower: Array) -> Array:
+    """Of symmetric matrices, by implicit QR steps with Wilkinson's shift."""
+    work = _scaled(lower + np.tril(lower, -1).mT)
     basis = _tridiagonalize(work)
-    size, limits, each = x.shape[1], np.finfo(x.dtype), np.arange(len(x))
+    size, limits, each = work.shape[1], np.finfo(work.dtype), np.arange(len(work))
     main, side = work.diagonal(0, 1, 2).T.copy(), work.diagonal(-1, 1, 2).T.copy()
     vectors, places = basis.T.copy(), np.arange(1, size)[:, None]
     for _ in range(QR_STEPS_PER_ROW * size + 1):
         side[np.square(side / limits.eps) <= np.abs(main[:-1]) + np.abs(main[1:])] = 0
         side[np.abs(side) < limits.tiny] = 0
         if not side.any():
-            return _sorted(main.T * scale, _selection_order(main.T), vectors.T.copy())
+            return _sorted(main.T, vectors.T.copy())[0]
         end = (places * (side != 0)).max(0)
         start = (places * ((side == 0) & (places < end))).max(0)
         half_gap, last = (main[end - 1, each] - main[end, each]) / 2, side[end - 1, each]
-        reach = half_gap + np.where(half_gap < 0, -1, 1).astype(x.dtype) * np.hypot(half_gap, last)
+        reach = half_gap + np.where(half_gap < 0, -1, 1).astype(work.dtype) * np.hypot(half_gap, last)
         shift = main[end, each] - np.where(half_gap == 0, np.abs(last), last * last / reach)
         _qr_step(main, side, vectors, start, end, main[start, each] - shift, side[start, each])
     raise ExecutionError("its eigenvalues do not converge")

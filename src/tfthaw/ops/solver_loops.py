@@ -129,10 +129,8 @@ def cholesky(x: Value) -> Value:
     return ox.cast(ox.where(rows >= columns, work + failure, 0), x.dtype)
 
 
-def singular_values(x: Value, *, compute_uv: bool) -> list[Value]:
+def singular_values(x: Value) -> Value:
     """Rotate pairs of columns until all are orthogonal. Their lengths are then the singular values."""
-    if compute_uv:
-        raise UnsupportedError("its singular vectors have no ONNX form")
     work = ox.cast(_real(x), dtypes.float64)
     (_, columns), size, axis = _places(x), ox.size_of(x, -1), x.rank - 2
 
@@ -153,4 +151,4 @@ def singular_values(x: Value, *, compute_uv: bool) -> list[Value]:
     (work,) = _repeat(size * JACOBI_SWEEPS, step, work)
     count = ox.vector(ox.emit("Min", size, ox.size_of(x, -2)))
     values, _ = ox.emit_many("TopK", 2, ox.emit("Sqrt", ox.squeeze(dot(work, work), axis)), count, axis=-1)
-    return [ox.cast(values, x.dtype), *[ox.zero(x.dtype)] * 2]
+    return ox.cast(values, x.dtype)
