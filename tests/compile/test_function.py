@@ -78,7 +78,7 @@ def test_tensors_inside_functions_can_be_fetched_and_fed(dense):
 
 
 def test_unknown_names_list_the_choices(dense):
-    with pytest.raises(tfthaw.NotFoundError, match="no signature 'other'. It has: serving_default"):
+    with pytest.raises(tfthaw.NotFoundError, match=r"no signature .other.\. It has: serving_default"):
         tfthaw.load(dense).compile("other")
     with pytest.raises(tfthaw.NotFoundError, match="no tensor 'nowhere:0'"):
         tfthaw.load(dense).compile(outputs=["nowhere:0"])
@@ -118,7 +118,9 @@ def test_every_obstacle_is_listed_before_anything_runs():
 def test_obstacles_that_no_output_needs_do_not_count(tmp_path):
     @tf.function
     def both(x):
-        return x + 1, tf.raw_ops.EncodeProto(sizes=[[1]], values=[x], field_names=["a"], message_type="m")
+        return x + 1, tf.raw_ops.EncodeProto(
+            sizes=[[1]], values=[x[None]], field_names=["a"], message_type="m"
+        )
 
     save(tmp_path, f=(lambda x: both(x)[0], floats(2)))
     assert_same(tfthaw.load(tmp_path).compile()([1, 2])["output_0"], np.float32([2, 3]))
@@ -164,5 +166,5 @@ def test_saved_functions_close_over_variables_constants_and_tables(tmp_path):
     assert sorted(model.functions) == ["child.score", "child.score[0]", "child.score[1]"]
     results = model.compile("child.score")({"words": ["a", "b"], "extra/bonus": 0.5})
     assert results["score"].tolist() == [16.5, 8.5]
-    with pytest.raises(tfthaw.NotFoundError, match="saved functions can be named too: child.score"):
+    with pytest.raises(tfthaw.NotFoundError, match=r"saved functions can be named too: child\.score"):
         model.compile()

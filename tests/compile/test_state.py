@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import keras
 import numpy as np
 import onnxruntime
 import pytest
@@ -94,3 +95,15 @@ def test_counting_up_to_a_limit(tmp_path):
     assert [count()["output_0"], count()["output_0"]] == [0, 1]
     with pytest.raises(tfthaw.ExecutionError, match="limit of 2"):
         count()
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_a_dropout_seed_is_state_only_where_it_is_used(tmp_path, training):
+    x = keras.Input((4, 3))
+    model = keras.Model(x, keras.layers.LSTM(8, dropout=0.5)(x))
+    save(
+        tmp_path,
+        module(state=[v.value for v in model.variables]),
+        f=(lambda x: model(x, training=training), floats(None, 4, 3)),
+    )
+    assert tfthaw.load(tmp_path).compile().changes_state is training

@@ -10,6 +10,7 @@ from tfthaw.compile.custom_ops import custom_signature
 from tfthaw.compile.entry import Emit, Entry, Request, graph_emitter, graph_entry
 from tfthaw.compile.function import Function
 from tfthaw.compile.function_entry import function_entry
+from tfthaw.compile.idle_seeds import drop_idle_seeds
 from tfthaw.compile.lowering import Lowering, Scope
 from tfthaw.compile.refusals import obstacles, raise_obstacles
 from tfthaw.dtypes import Array, DType
@@ -128,6 +129,7 @@ class Compiler:
             wrongly_frozen = {variable for variable in lowering.frozen if variable in lowering.written}
             if not wrongly_frozen:
                 remove_unused(block)
+                lowering.written -= drop_idle_seeds(block, lowering.written)
                 return Lowered(block, lowering)
             volatile = volatile | wrongly_frozen
 
