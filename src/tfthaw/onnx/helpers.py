@@ -8,7 +8,7 @@ from tfthaw.dtypes import DType
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx.builder import constant, emit, static
 from tfthaw.onnx.ir import Dim, NotStaticError, PartialShape, Value, named_shape
-from tfthaw.onnx.shape_values import integers
+from tfthaw.onnx.shape_values import contents, integers
 
 Index = int | Value
 END = 2**63 - 1  # as a bound of a slice
@@ -44,6 +44,12 @@ def static_shape(x: Value) -> tuple[int, ...]:
 def static_size(x: Value, axis: int) -> int:
     dim = x.dims[axis]
     return dim if isinstance(dim, int) else static_shape(x)[axis]
+
+
+def has_only_sizes(x: Value) -> bool:
+    """Whether each element is known to be a size, or a number that could be one."""
+    items = contents(x)
+    return items is not None and all(isinstance(n, str) or (n is not None and 0 <= n < 2**31) for n in items)
 
 
 def normalize_axis(axis: int, rank: int) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tfthaw.onnx.fold_affine import fold_into_convolutions
+from tfthaw.onnx.fuse_gelu import fuse_gelus
 from tfthaw.onnx.fuse_layer_norm import fuse_layer_norms
 from tfthaw.onnx.ir import Block
 from tfthaw.onnx.layout import sink_transposes
@@ -16,6 +17,7 @@ PASSES: tuple[Callable[[Block], None], ...] = (
     sink_transposes,
     fold_into_convolutions,
     fuse_layer_norms,
+    fuse_gelus,
 )
 
 

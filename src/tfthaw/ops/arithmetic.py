@@ -4,69 +4,49 @@ import math
 from functools import reduce
 from operator import add
 
+import numpy as np
+
+from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
-from tfthaw.ops.elementwise import Formula, onnx_op, register, rounded_once, shaped_like
-from tfthaw.ops.registry import op
-
-
-def _integer_operand(y: Value, x: Value, is_valid: Value, message: str) -> Value:
-    """TensorFlow checks the pairs that it computes with, so an empty `x` excuses anything."""
-    if is_valid.is_constant and ox.static(is_valid).all():
-        return y
-    return ox.checked(y, is_valid | ox.equal(ox.emit("Size", x), 0), message)
-
-
-def _divisor(x: Value, y: Value) -> Value:
-    return _integer_operand(y, x, ~ox.equal(y, 0), "Integer division by zero") if y.dtype.is_integer else y
-
-
-def divide(x: Value, y: Value) -> Value:
-    return x / _divisor(x, y)
+from tfthaw.onnx.functions import has_sign_bit
+from tfthaw.onnx.helpers import has_only_sizes
+from tfthaw.ops.elementwise import Formula, log1p, onnx_op, register, rounded_once, shaped_like
+from tfthaw.ops.registry import host_op, op
 
 
 def truncate_divide(x: Value, y: Value) -> Value:
-    quotient = divide(x, y)
+    quotient = x / y
     if x.dtype.is_integer:
         return quotient
     return ox.where(quotient >= 0, ox.emit("Floor", quotient), ox.emit("Ceil", quotient))
 
 
-def _are_sizes(*values: Value) -> bool:
-    """Whether no element can be negative."""
-    items = [item for value in values for item in ox.contents(value) or (None,)]
-    return all(isinstance(item, str) or (item is not None and item >= 0) for item in items)
-
-
 def floor_divide(x: Value, y: Value) -> Value:
     if x.dtype.is_float:
         return ox.emit("Floor", x / y)
-    y = _divisor(x, y)
     quotient = x / y
-    if x.dtype.kind == "uint" or _are_sizes(x, y):
+    if x.dtype.kind == "uint" or (has_only_sizes(x) and has_only_sizes(y)):
         return quotient
     was_rounded_up = ~ox.equal(quotient * y, x) & ((x < 0) ^ (y < 0))
     return quotient - ox.cast(was_rounded_up, x.dtype)
 
 
 def truncate_mod(x: Value, y: Value) -> Value:
-    if x.dtype.is_float:
-        return ox.emit("Mod", x, y, fmod=1)
-    y = _divisor(x, y)
-    return x - x / y * y
+    return ox.emit("Mod", x, y, fmod=1) if x.dtype.is_float else x - x / y * y
 
 
 def floor_mod(x: Value, y: Value) -> Value:
     if x.dtype.is_integer:
-        return ox.emit("Mod", x, _divisor(x, y))
+        return ox.emit("Mod", x, y)
     remainder = truncate_mod(x, y)
     return ox.where(~ox.equal(remainder, 0) & ((remainder < 0) ^ (y < 0)), remainder + y, remainder)
 
 
 def power(x: Value, y: Value) -> Value:
     if y.dtype.kind == "int":
-        y = _integer_operand(y, x, y >= 0, "Integers to negative integer powers are not allowed")
+        y = ox.checked(y, y >= 0, "Integers to negative integer powers are not allowed")
     return ox.emit("Pow", x, y)
 
 
@@ -87,18 +67,17 @@ def _zero_where_first_is(formula: Formula) -> Formula:
     return rounded_once(lambda x, y: ox.where(ox.equal(x, 0), x, formula(x, y)))
 
 
-def _is_negative(x: Value) -> Value:
-    """Also true of -0."""
-    return (x < 0) | (1 / x < 0)
-
-
 def atan2(y: Value, x: Value) -> Value:
     height, width = ox.emit("Abs", y), ox.emit("Abs", x)
     # Two zeros, or two infinities, have no quotient.
     slope = ox.where(ox.equal(height, width), ox.emit("Sign", height), height / width)
     angle = ox.emit("Atan", slope)
-    angle = ox.where(_is_negative(x), math.pi - angle, angle)
-    return angle * ox.where(_is_negative(y), ox.constant(-1, y.dtype), 1)
+    angle = ox.where(has_sign_bit(x), math.pi - angle, angle)
+    return angle * ox.where(has_sign_bit(y), ox.constant(-1, y.dtype), 1)
+
+
+def next_after(x: Value, y: Value) -> Value:
+    return ox.host(np.nextafter, [x, y], [(x.dtype, (x + y).shape)], name="NextAfter")[0]
 
 
 def _gradient(formula: Formula) -> Formula:
@@ -112,7 +91,7 @@ register(
         "Mul": onnx_op("Mul"),
         "Maximum": onnx_op("Max"),
         "Minimum": onnx_op("Min"),
-        "Div RealDiv": divide,
+        "Div RealDiv": onnx_op("Div"),
         "TruncateDiv": truncate_divide,
         "FloorDiv": floor_divide,
         "Mod TruncateMod": truncate_mod,
@@ -123,6 +102,8 @@ register(
         "MulNoNan": lambda x, y: ox.where(ox.equal(y, 0), 0, x * y),
         "Xdivy": _zero_where_first_is(onnx_op("Div")),
         "Xlogy": _zero_where_first_is(lambda x, y: x * ox.emit("Log", y)),
+        "Xlog1py": _zero_where_first_is(lambda x, y: x * log1p(y)),
+        "NextAfter": next_after,
         "Atan2": rounded_once(atan2),
         "TanhGrad": _gradient(lambda y, dy: dy * (1 - y * y)),
         "SigmoidGrad": _gradient(lambda y, dy: dy * y * (1 - y)),
@@ -156,3 +137,13 @@ def cross(a: Value, b: Value) -> Value:
         return ox.emit("Gather", x, [(axis + steps) % 3 for axis in range(3)], axis=-1)
 
     return rolled(a, 1) * rolled(b, 2) - rolled(a, 2) * rolled(b, 1)
+
+
+@host_op("BroadcastGradientArgs", shapes=lambda first, second: [[None], [None]])
+def broadcast_gradient_args(first: Array, second: Array) -> list[Array]:
+    """The axes that the gradient of each operand is summed over."""
+    if np.array_equal(first, second):
+        return [first[:0], second[:0]]
+    rank = len(np.broadcast_shapes(first.tolist(), second.tolist()))
+    padded = (np.pad(shape, (rank - len(shape), 0), constant_values=1) for shape in (first, second))
+    return [np.flatnonzero(shape == 1) for shape in padded]

@@ -3,14 +3,22 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from tfthaw import dtypes
 from tfthaw.dtypes import DType
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
+from tfthaw.onnx import functions
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.registry import op
 
 Formula = Callable[..., Value]
+
+
+def unsigned(dtype: DType) -> DType:
+    """The unsigned integer of the same width."""
+    return dtypes.from_name(f"uint{8 * dtype.itemsize}")
 
 
 def onnx_op(op_type: str) -> Formula:
@@ -40,6 +48,9 @@ def or_complex(formula: Formula, kernel: Callable[..., Any]) -> Formula:
         return ox.host(kernel, [x], [(x.dtype, x.shape)])[0] if x.dtype.is_complex else formula(x)
 
     return compute
+
+
+log1p = rounded_once(or_complex(functions.log1p, np.log1p))
 
 
 def register(table: Mapping[str, Formula]) -> None:

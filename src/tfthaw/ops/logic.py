@@ -1,6 +1,5 @@
 """Comparisons, logic and selection."""
 
-
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Dim, Value

@@ -1,6 +1,5 @@
 """Reductions along axes."""
 
-
 from tfthaw import dtypes
 from tfthaw.dtypes import DType
 from tfthaw.errors import ExecutionError

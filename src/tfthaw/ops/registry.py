@@ -62,6 +62,10 @@ FAMILIES = (
     "strings.encodings",
     "strings.csv",
     "strings.formatting",
+    "segments",
+    "scans",
+    "bitwise",
+    "special",
     "quantization",
     "fused",
     "solvers",
@@ -73,6 +77,7 @@ FAMILIES = (
     "sparse_math",
     "sets",
     "sparse_packing",
+    "bessel",
 )
 
 

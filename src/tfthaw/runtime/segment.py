@@ -12,14 +12,10 @@ from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx.ir import CHECK, Block, Node, Source, Value, walk
+from tfthaw.onnx.legalize.kernels import POOLED
 from tfthaw.onnx.serialize import Serializer
 from tfthaw.runtime import sessions
 
-# ONNX Runtime has no use for these elements, or would mangle them. It moves their positions in a pool
-# around instead, as int64. Position 0 holds the dtype's zero, so padding works too.
-POOLED = frozenset(
-    {dtypes.string, dtypes.complex64, dtypes.complex128, dtypes.resource, dtypes.variant, *dtypes.NARROW}
-)
 # Threads pay off only in a segment with one of these, or in one that is the whole model.
 _HEAVY_OPS = frozenset(
     {

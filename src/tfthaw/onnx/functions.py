@@ -1,0 +1,75 @@
+"""Functions that ONNX lacks, as formulas that keep the precision of float32 and float64."""
+
+import math
+from collections.abc import Sequence
+from functools import cache, partial
+
+import numpy as np
+
+from tfthaw import dtypes
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.ir import Value
+
+absolute, exp, log, sqrt = (partial(ox.emit, name) for name in ("Abs", "Exp", "Log", "Sqrt"))
+
+# By dtype: where erfc leaves the normal numbers, and the degree of a polynomial that is exact up to there.
+_ERFC_FIT = {dtypes.float32: (9.3, 8), dtypes.float64: (26.5, 22)}
+_ERF_SERIES = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(12)]
+
+
+def polynomial(coefficients: Sequence[float], x: Value) -> Value:
+    """The constant term comes first."""
+    result = ox.constant(coefficients[-1], x.dtype)
+    for coefficient in coefficients[-2::-1]:
+        result = result * x + coefficient
+    return result
+
+
+def has_sign_bit(x: Value) -> Value:
+    """True of negative numbers and of -0."""
+    return (x < 0) | (1 / x < 0)
+
+
+def log1p(x: Value) -> Value:
+    """The quotient undoes the rounding of the sum."""
+    total = 1 + x
+    return ox.where(~ox.equal(total, 1) & (x < math.inf), log(total) * (x / (total - 1)), x)
+
+
+def expm1(x: Value) -> Value:
+    """The quotient undoes the rounding of the power."""
+    power = exp(x)
+    near_zero = ox.where(~ox.equal(power, 1), (power - 1) * (x / log(power)), x)
+    return ox.where(absolute(x) >= 1, power - 1, near_zero)
+
+
+@cache
+def _erfc_fit(limit: float, degree: int) -> tuple[list[float], float, float]:
+    """erfc(x) * exp(x * x) / t is smooth in t = 2 / (2 + x). Gives its polynomial in `offset + scale * t`."""
+    from numpy.polynomial import Chebyshev, chebyshev
+
+    def smooth(points: Sequence[float]) -> list[float]:
+        return [math.erfc(x := 2 / t - 2) * math.exp(x * x) / t for t in points]
+
+    fit = Chebyshev.interpolate(lambda t: np.array(smooth(t)), degree, [2 / (2 + limit), 1])
+    offset, scale = fit.mapparms()
+    return chebyshev.cheb2poly(fit.coef).tolist(), float(offset), float(scale)
+
+
+def _upper_tail(x: Value) -> Value:
+    """erfc, for numbers that are not negative."""
+    coefficients, offset, scale = _erfc_fit(*_ERFC_FIT[x.dtype])
+    t = 2 / (2 + x)
+    return t * exp(-x * x) * polynomial(coefficients, offset + scale * t)
+
+
+def erfc(x: Value) -> Value:
+    tail = _upper_tail(absolute(x))
+    return ox.where(x < 0, 2 - tail, tail)
+
+
+def erf(x: Value) -> Value:
+    size = absolute(x)
+    return ox.where(
+        size >= 0.5, ox.emit("Sign", x) * (1 - _upper_tail(size)), x * polynomial(_ERF_SERIES, x * x)
+    )

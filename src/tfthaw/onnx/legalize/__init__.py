@@ -1,0 +1,66 @@
+"""Mends the places where ONNX Runtime lacks a kernel, or computes something else than TensorFlow."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from tfthaw import dtypes
+from tfthaw.onnx.builder import building, current
+from tfthaw.onnx.ir import Block, Node, Value
+from tfthaw.onnx.legalize import deviations, on_host, strings, substitutes, widening
+from tfthaw.onnx.legalize.kernels import has_kernel, main_dtype
+from tfthaw.onnx.legalize.sigmoid import exact_sigmoid, needs_small_values
+from tfthaw.onnx.passes import rewrite
+
+Form = Callable[[Node], Value | Sequence[Value] | None]
+
+_SPECIAL_OPS = frozenset({"Cast", "Sigmoid", *substitutes.ALWAYS, *deviations.MENDS})
+
+
+def legalize(block: Block, exporting: bool = False) -> None:
+    """Leave only nodes that give TensorFlow's answer. In an exported file, strings are ONNX's own."""
+    rewrite(block, _Legalizer(exporting, needs_small_values(block, exporting)))
+
+
+class _Legalizer:
+    def __init__(self, exporting: bool, delicate: set[Value]) -> None:
+        self._exporting, self._delicate = exporting, delicate
+
+    def __call__(self, node: Node) -> Sequence[Value] | None:
+        if node.kernel or node.bodies or all(value.array is not None for value in node.outputs):
+            return None
+        op_type, dtype = node.op_type, main_dtype(node)
+        if dtype is dtypes.float32 and op_type not in _SPECIAL_OPS:
+            return None
+        if op_type == "Cast":
+            return self._replace(node, partial(on_host.cast, exporting=self._exporting))
+        if self._exporting and dtype is dtypes.string and op_type in ("Gather", "Pad"):
+            return self._replace(node, strings.by_position, is_final=True)
+        if op_type == "Sigmoid" and (node.outputs[0] in self._delicate or dtype is dtypes.float64):
+            return self._replace(node, exact_sigmoid)
+        if op_type in substitutes.ALWAYS and (results := self._replace(node, substitutes.ALWAYS[op_type])):
+            return results
+        if has_kernel(node, self._exporting):
+            mend = deviations.MENDS.get(op_type)
+            return self._replace(node, mend, is_final=True) if mend else None
+        widen = partial(widening.widened, exporting=self._exporting)
+        return (
+            self._replace(node, widen)
+            or self._replace(node, substitutes.without_kernel)
+            or self._replace(node, on_host.computed)
+        )
+
+    def _replace(self, node: Node, form: Form, is_final: bool = False) -> list[Value] | None:
+        """Emit another form of the node, if there is one, and legalise that in turn unless it `is_final`."""
+        with building(Block([])) as block:
+            results = form(node)
+        if results is None:
+            return None
+        block.outputs = [results] if isinstance(results, Value) else list(results)
+        if not is_final:
+            rewrite(block, self)
+        emitted = set(block.nodes)
+        for old, new in zip(node.outputs, block.outputs, strict=True):
+            if new.producer in emitted and new.array is None and old.shape is not None:
+                new.shape, new.contents = old.shape, old.contents
+        current().nodes += block.nodes
+        return block.outputs
