@@ -25,13 +25,14 @@ def convert(
     opset: int | None = None,
     shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     state: bool = False,
+    features: bool = False,
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Report:
     """Write `source` as .onnx, a frozen .pb or .pbtxt, .safetensors, .npz, or else a V2 checkpoint.
 
     The first three take a model, and the arguments that `load` and `Model.compile` take.
-    For `opset`, `shapes` and `state`, see `Model.export_onnx`.
+    For `opset`, `shapes`, `state` and `features`, see `Model.export_onnx`.
     """
     source, target = as_path(source), as_path(target)
     inputs, outputs = ([names] if isinstance(names, str) else names for names in (inputs, outputs))
@@ -51,13 +52,16 @@ def convert(
             opset=opset,
             shapes=shapes,
             state=state,
+            features=features,
         )
         return Report(
             str(target),
             changes=[f"inputs: {', '.join(names.inputs)}", f"outputs: {', '.join(names.outputs)}"],
         )
-    if opset or shapes or state:
-        raise InputError(f"An opset, shapes and state are for a target that ends in .onnx, unlike {target}.")
+    if opset or shapes or state or features:
+        raise InputError(
+            f"An opset, shapes, state and features are for a target that ends in .onnx, unlike {target}."
+        )
     if suffix in GRAPH_TARGETS:
         model = BoundModel(source, tags, checkpoint)
         return convert_graph(

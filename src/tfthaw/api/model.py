@@ -125,7 +125,8 @@ class Model:
         """Write an ONNX file, with the variables as they are now. The options are those of `convert`.
 
         `shapes` gives inputs' sizes, as numbers or names. With `state`, each variable that the signature
-        assigns becomes an input and an output.
+        assigns becomes an input and an output. With `features`, the features that it parses from tf.Example
+        records become inputs in their place.
         """
         from tfthaw.compile.export import export_onnx
 

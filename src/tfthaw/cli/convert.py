@@ -37,6 +37,9 @@ def convert(
     state: Annotated[
         bool, typer.Option("--state", help="For .onnx: pass the variables that change in and out.")
     ] = False,
+    features: Annotated[
+        bool, typer.Option("--features", help="For .onnx: take the features of tf.Example as inputs.")
+    ] = False,
     force: Force = False,
 ) -> None:
     """Convert a model or a checkpoint to the format that DST's suffix names.
@@ -64,6 +67,7 @@ def convert(
             opset=opset,
             shapes=dict(map(_parse_shape, shape or [])),
             state=state,
+            features=features,
             overwrite=force,
             progress=progress,
         )

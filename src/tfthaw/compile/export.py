@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tfthaw.compile.compiler import Compiler
 from tfthaw.compile.entry import Request
+from tfthaw.compile.export_features import features_as_inputs
 from tfthaw.compile.export_forms import raise_host_steps, to_plain_onnx
 from tfthaw.compile.export_shapes import ShapeOverrides, input_shapes
 from tfthaw.compile.export_state import refuse_state, thread_state
@@ -37,12 +38,15 @@ def export_onnx(
     opset: int | None = None,
     shapes: ShapeOverrides | None = None,
     state: bool = False,
+    features: bool = False,
 ) -> Exported:
     entry = compiler.entry(Request.of(signature, inputs, outputs))
     input_names, output_names = tensor_names(entry.inputs), tensor_names(entry.outputs)
     parameters = input_shapes(compiler, entry, input_names, shapes or {})
     block = compiler.lower(entry, parameters, Settings(), set()).block
     with building(Block([]), evaluate):
+        if features:
+            input_names = features_as_inputs(block, input_names, entry.subject)
         if state:
             variables = thread_state(block)
             input_names += [f"state/{variable.name}" for variable in variables]

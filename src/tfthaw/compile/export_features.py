@@ -28,8 +28,8 @@ def features_as_inputs(block: Block, names: list[str], subject: str) -> list[str
         if source in routes:
             if not routes[source].is_direct or not set(block.nodes) >= routes[source].parsers.keys():
                 raise UnsupportedError(
-                    f"{subject} does more with {name!r} than parse it as a whole, so features cannot replace it. "
-                    "Name the parsed tensors with --inputs, or fewer outputs with --outputs."
+                    f"{subject} does more with {name!r} than parse it whole, so features cannot replace "
+                    "it. Name the parsed tensors with --inputs, or fewer outputs with --outputs."
                 )
             del kept[name]
             _replace(block, routes[source], kept, added)

@@ -12,6 +12,7 @@ from tfthaw.formats.tensors import as_tensor
 from tfthaw.graph.importer import Shape
 from tfthaw.graph.signatures import TensorSpec
 from tfthaw.graph.variables import fits
+from tfthaw.ops.strings.columns import StandIn
 
 
 def describe(spec: TensorSpec) -> str:
@@ -54,7 +55,7 @@ def _key(entry: Entry, name: str) -> str:
 
 
 def _to_array(value: Any, dtype: DType, shape: Shape) -> Array:
-    array, _ = as_tensor(value, dtype)
+    array = value.tensor if isinstance(value, StandIn) else as_tensor(value, dtype)[0]
     if not fits(array.shape, shape):
         hint = " Add a batch axis." if shape and fits(array.shape, shape[1:]) else ""
         raise InputError(f"The value has shape {list(array.shape)}.{hint}")

@@ -18,6 +18,8 @@ from tfthaw.runtime.sessions import Settings
 
 if TYPE_CHECKING:
     from tfthaw.compile.compiler import Compiler, Lowered, Parameters
+    from tfthaw.compile.examples import ExampleInputs
+    from tfthaw.ops.strings.columns import FeatureSpec
 
 KEPT_VARIANTS = 16
 
@@ -49,6 +51,16 @@ class Function:
             lowered = self._compile(None, entry.parameters).lowered
         self.changes_state = bool(lowered.lowering.written)
         """Whether a call assigns variables or tables."""
+        self._examples: ExampleInputs | None = None
+        if any(dtype.kind == "string" for dtype, _ in entry.parameters):
+            from tfthaw.compile import examples
+
+            self._examples = examples.ExampleInputs(entry, lowered.block)
+
+    @property
+    def features(self) -> Mapping[str, Mapping[str, FeatureSpec]]:
+        """For each input that takes tf.Example records, the features that it also takes in their place."""
+        return self._examples.features if self._examples else {}
 
     @property
     def inputs(self) -> Mapping[str, TensorSpec]:
@@ -63,7 +75,7 @@ class Function:
         arrays = self._if_ready(feeds)
         key = None
         if arrays is None:
-            arrays = to_arrays(self._entry, feeds)
+            arrays = to_arrays(self._entry, self._examples.convert(feeds) if self._examples else feeds)
             key = self._variant_key(arrays)
         variant = self._variants.get(key)
         if variant is None or variant.uses_state or variant.revision != self._revision.count:

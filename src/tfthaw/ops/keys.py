@@ -1,6 +1,9 @@
 """Integer stand-ins for elements and for rows of indices, which host kernels sort and group by."""
 
+import itertools
 import math
+import os
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,27 +12,47 @@ from tfthaw.dtypes import Array
 _SPARE_SLOTS = 4096  # integers are looked up in a table if it is not much longer than they are many
 
 
-def first_seen(x: Array) -> tuple[Array, Array]:
-    """For a vector: where each distinct element first occurs, and each element's number in that order."""
+def _first_in_slot(slots: Array, length: int) -> Array:
+    table = np.full(length, len(slots))
+    np.minimum.at(table, slots, np.arange(len(slots)))
+    return table
+
+
+def _first_by_hashing(x: Array) -> Array:
+    """For each integer, where it first occurs. Those that lose their slot to another try again."""
+    bits = len(x).bit_length()
+    slots = x * np.uint64(
+        int.from_bytes(os.urandom(8)) | 1
+    )  # no input can be made to collide, round after round
+    slots >>= 64 - bits
+    slots = slots.view(np.int64)
+    firsts = _first_in_slot(slots, 1 << bits).take(slots)
+    if len(lost := np.flatnonzero(x.take(firsts) != x)):
+        firsts[lost] = lost.take(_first_by_hashing(x.take(lost)))
+    return firsts
+
+
+def _first_of_each(x: Array) -> Array:
     if x.dtype == object:
-        items = x.tolist()
-        numbering = {item: number for number, item in enumerate(dict.fromkeys(items))}
-        x = np.fromiter(map(numbering.__getitem__, items), np.int64, len(items))
-    if x.size and x.dtype.kind in "iu":
-        low, high = x.min(), x.max()
-        if (length := int(high) - int(low) + 1) <= 4 * x.size + _SPARE_SLOTS:
-            slots = x if low == 0 else np.subtract(x, low, dtype=np.int64, casting="unsafe")
-            table = np.full(length, x.size)
-            np.minimum.at(table, slots, np.arange(x.size))
-            firsts = np.sort(table[table < x.size])
-            table[slots[firsts]] = np.arange(len(firsts))
-            return firsts, table.take(slots)
+        seen: dict[bytes, int] = {}
+        return np.fromiter(map(seen.setdefault, x.tolist(), itertools.count()), np.int64, len(x))
+    if x.dtype.kind in "iub":
+        return _first_by_hashing(x.astype(np.int64, copy=False).view(np.uint64))
     comparable = x.astype(np.float32) if x.dtype.kind == "V" else x
     _, firsts, numbers = np.unique(comparable, return_index=True, return_inverse=True, equal_nan=False)
-    order = np.argsort(firsts)
-    renumbered = np.empty_like(order)
-    renumbered[order] = np.arange(len(order))
-    return firsts[order], renumbered[numbers]
+    return firsts.take(numbers)
+
+
+def first_seen(x: Array) -> tuple[Array, Array]:
+    """For a vector: where each distinct element first occurs, and each element's number in that order."""
+    if x.dtype.kind == "i" and len(x) and x.min() >= 0 and (high := int(x.max())) < len(x) + _SPARE_SLOTS:
+        slots, table = x, _first_in_slot(x, high + 1)
+        firsts = np.sort(table[table < len(x)])
+    else:
+        slots, table = _first_of_each(x), np.arange(len(x))
+        firsts = np.flatnonzero(slots == table)
+    table[slots.take(firsts)] = np.arange(len(firsts))
+    return firsts, table.take(slots)
 
 
 def ranks(x: Array) -> Array:
@@ -73,3 +96,15 @@ def ranges(starts: Array | int, lengths: Array) -> Array:
     """The ranges with these starts and lengths, one after the other."""
     splits = splits_of(lengths)
     return np.asarray(np.arange(splits[-1]) + (starts - splits[:-1]).repeat(lengths))
+
+
+def unravel(places: Array, sizes: Sequence[int]) -> Array:
+    """A row of indices for each position in row-major order."""
+    indices = np.zeros((len(places), len(sizes)), np.int64)
+    for axis in range(len(sizes) - 1, 0, -1):
+        if sizes[axis] > 1:
+            outer = places // sizes[axis]  # NumPy divides far faster than it takes remainders
+            np.subtract(places, outer * sizes[axis], out=indices[:, axis])
+            places = outer
+    indices[:, :1] = places[:, None]
+    return indices

@@ -95,7 +95,7 @@ class Table:
         rank = keys.ndim - len(self.key_shape)
         if keys.shape[rank:] != self.key_shape:
             raise ExecutionError(f"Input key shape {list(keys.shape)} must end with {list(self.key_shape)}")
-        return keys.shape[:rank]
+        return tuple(keys.shape[:rank])
 
     def _value_rows(self, keys: Array, values: Array) -> Array:
         batch_shape = self._batch_shape(keys)

@@ -29,8 +29,8 @@ def _fields(record: bytes, pattern: re.Pattern[bytes], most: int | None) -> list
         match = pattern.match(record, position)
         if match is None:
             raise ExecutionError(
-                f"field {len(fields)} of {record[:60]!r} is malformed: a quoted field must end with a quote and "
-                "double those inside it, and an unquoted one cannot hold quotes or line breaks"
+                f"field {len(fields)} of {record[:60]!r} is malformed: a quoted field must end with a "
+                "quote and double those inside it, and an unquoted one cannot hold quotes or line breaks"
             )
         fields.append(match[2] if match[1] is None else match[1].replace(b'""', b'"'))
         if not match[3]:

@@ -12,6 +12,7 @@ import numpy as np
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.formats.strings import object_array
+from tfthaw.ops.keys import ranges, splits_of
 from tfthaw.ops.strings import rows
 from tfthaw.ops.strings.columns import ABSENT, Column, FeatureSpec
 
@@ -109,7 +110,7 @@ class _Buffer:
     def joined(self, starts: Array, sizes: Array) -> Array:
         if sizes.sum() > 32 * len(sizes):
             return np.frombuffer(b"".join(self.slices(starts, starts + sizes)), np.uint8)
-        return self.bytes.take(rows.ranges(starts, sizes))
+        return self.bytes.take(ranges(starts, sizes))
 
 
 def _bytes_lists(buffer: _Buffer, starts: Array, ends: Array) -> tuple[Array, Array]:
@@ -119,7 +120,7 @@ def _bytes_lists(buffer: _Buffer, starts: Array, ends: Array) -> tuple[Array, Ar
         counts[owners] += 1
     if len(steps) == 1:
         return buffer.strings(*steps[0][1:]), counts
-    splits = rows.row_splits(counts)
+    splits = splits_of(counts)
     starts, ends = np.empty((2, splits[-1]), np.int64)
     for step, (owners, step_starts, step_ends) in enumerate(steps):
         places = splits[owners] + step
@@ -151,7 +152,7 @@ def _int64_lists(buffer: _Buffer, starts: Array, ends: Array) -> tuple[Array, Ar
     for back in range(1, widths.max()):
         values[longer] = values[longer] << 7 | packed.take(lasts[longer] - back) & 0x7F
         longer = longer[widths[longer] > back + 1]
-    return values, np.diff(rows.row_splits(is_last)[rows.row_splits(sizes)])
+    return values, np.diff(splits_of(is_last)[splits_of(sizes)])
 
 
 _LIST_READERS = {dtypes.string: _bytes_lists, dtypes.float32: _float_lists, dtypes.int64: _int64_lists}
@@ -175,12 +176,12 @@ class ArrayReader:
         self._sorted_hashes = hashes[self._order]
 
     def _hashes(self, words: Array) -> Array:
-        return words @ _MULTIPLIERS[: self._width // 8]  # type: ignore[no-any-return]
+        return words @ _MULTIPLIERS[: self._width // 8]
 
     def read(self, records: list[bytes]) -> list[Column]:
         _expect(self._is_able)
         buffer = _Buffer(records)
-        bounds = rows.row_splits(rows.sizes_of(records))
+        bounds = splits_of(rows.sizes_of(records))
         steps = list(buffer.repeated(buffer.only_field(_FIRST, bounds[:-1], bounds[1:]), bounds[1:]))
         _expect(bool(steps))
         owners, starts, ends = map(np.concatenate, zip(*steps, strict=True))
@@ -221,7 +222,7 @@ class ArrayReader:
 
 
 def _split(values: Array, lengths: Array) -> Iterator[Column]:
-    bounds = rows.row_splits(np.maximum(lengths, 0).sum(axis=1)).tolist()
+    bounds = splits_of(np.maximum(lengths, 0).sum(axis=1)).tolist()
     extremes = zip(lengths.min(axis=1).tolist(), lengths.max(axis=1).tolist(), strict=True)
     for (start, end), row, (least, most) in zip(pairwise(bounds), lengths, extremes, strict=True):
         yield Column(values[start:end], least if least == most else row)

@@ -86,18 +86,16 @@ def read_examples(records: list[bytes], specs: dict[bytes, FeatureSpec], first: 
     return [_column(spec, [example.get(key) for example in examples], first) for key, spec in specs.items()]
 
 
-def read_sequence_examples(records: list[bytes], specs: Sequence[FeatureSpec]) -> list[tuple[Column, Any]]:
-    """For each spec a column. That of a feature list has a row for each step, and comes with their counts."""
+def read_sequence_examples(records: list[bytes], specs: Sequence[FeatureSpec]) -> list[Column]:
     contexts, lists = _decode("SequenceExample", records, 0, ["context", "lists"])
-    results: list[tuple[Column, Any]] = []
+    columns = []
     for spec in specs:
         key = spec.key
         if spec.in_sequence:
             steps = [example[key].feature[:] if key in example else None for example in lists]
+            values, lengths, _ = _column(spec, [step for row in steps for step in row or ()], unit="Step")
             counts = np.array([ABSENT if row is None else len(row) for row in steps], np.int64)
-            results.append(
-                (_column(spec, [step for row in steps for step in row or ()], unit="Step"), counts)
-            )
+            columns.append(Column(values, lengths, counts))
         else:
-            results.append((_column(spec, [example.get(key) for example in contexts]), None))
-    return results
+            columns.append(_column(spec, [example.get(key) for example in contexts]))
+    return columns

@@ -9,6 +9,7 @@ import numpy as np
 
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
+from tfthaw.ops.keys import splits_of
 from tfthaw.ops.strings import rows
 from tfthaw.ops.strings.columns import ABSENT, Column, ExampleColumns, FeatureSpec, absent
 from tfthaw.ops.strings.example_arrays import ArrayReader, Irregular
@@ -42,47 +43,45 @@ class ExampleParser:
         self.features = features
         self.outputs = outputs  # the position of a feature, and the name of one of its parts
         self.is_sequence = is_sequence
-        self._ranks = ranks
+        self.ranks = ranks
         self._picks = [(position, PARTS[part]) for position, part in outputs]
         self._by_key = {spec.key: spec for spec in features}
         if len({(spec.name, spec.in_sequence) for spec in features}) < len(features):
             raise ExecutionError("it names a feature twice")
 
     def __call__(self, examples: Array, *defaults: Array) -> Any:
-        if examples.ndim not in self._ranks:
-            wanted = " or ".join(("a scalar", "a vector")[rank] for rank in self._ranks)
+        if examples.ndim not in self.ranks:
+            wanted = " or ".join(("a scalar", "a vector")[rank] for rank in self.ranks)
             raise ExecutionError(f"Expected serialized to be {wanted}, got shape: {list(examples.shape)}")
         count, remaining = examples.size, iter(defaults)
         parts: list[tuple[Array, ...]] = []
-        for spec, (column, steps) in zip(self.features, self._read(examples), strict=True):
+        for spec, column in zip(self.features, self._read(examples), strict=True):
             if spec.in_sequence:
-                parts.append(_sequence(spec, column, steps))
+                parts.append(_sequence(spec, column))
             elif spec.kind == "dense":
                 parts.append((_dense(spec, column, count, next(remaining)),))
             elif spec.kind == "sparse":
                 parts.append((column.values, *_sparse(column, count)))
             else:
-                parts.append((column.values, rows.row_splits(column.counts(count))))
+                parts.append((column.values, splits_of(column.counts(count))))
         if not examples.ndim:
             parts = list(map(_without_batch, self.features, parts))
         results = [parts[position][part] for position, part in self._picks]
         return results[0] if len(results) == 1 else results
 
-    def _read(self, examples: Array) -> list[tuple[Column, Any]]:
+    def _read(self, examples: Array) -> list[Column]:
         if examples.size and isinstance(given := examples.flat[0], ExampleColumns):
-            return [(given.columns.get(spec.name) or absent(spec.dtype), None) for spec in self.features]
+            return [given.columns.get(spec.name) or absent(spec.dtype) for spec in self.features]
         records = rows.items(examples)
         if self.is_sequence:
             return read_sequence_examples(records, self.features)
         step = max(256, FEATURES_AT_ONCE // max(1, len(self.features)))
         if len(records) <= step:
-            return [(column, None) for column in self._read_some(records, 0)]
+            return self._read_some(records, 0)
         starts = range(0, len(records), step)
-        pieces = zip(
-            *(self._read_some(records[start : start + step], start) for start in starts), strict=True
-        )
+        pieces = [self._read_some(records[start : start + step], start) for start in starts]
         sizes = [min(step, len(records) - start) for start in starts]
-        return [(_joined(columns, sizes), None) for columns in pieces]
+        return [_joined(columns, sizes) for columns in zip(*pieces, strict=True)]
 
     def _read_some(self, records: list[bytes], first: int) -> list[Column]:
         if len(records) >= WORTH_ARRAYS:
@@ -98,27 +97,27 @@ class ExampleParser:
 
 
 def _joined(columns: Sequence[Column], sizes: Sequence[int]) -> Column:
-    values, lengths = zip(*columns, strict=True)
+    values, lengths, _ = zip(*columns, strict=True)
     if all(isinstance(length, int) for length in lengths) and len(set(lengths)) == 1:
         return Column(np.concatenate(values), lengths[0])
     return Column(np.concatenate(values), np.concatenate(list(map(np.broadcast_to, lengths, sizes))))
 
 
 def _wrong_count(spec: FeatureSpec, lengths: Array, is_wrong: Array) -> ExecutionError:
-    index = int(is_wrong.argmax())
+    index, unit = int(is_wrong.argmax()), "Step" if spec.in_sequence else "Index"
     if lengths[index] == ABSENT and not spec.in_sequence:
         return ExecutionError(f"Feature: {spec!r} is required but could not be found in example {index}")
     return ExecutionError(
-        f"Key: {spec.name}, {'Step' if spec.in_sequence else 'Index'}: {index}. Number of values != expected: "
+        f"Key: {spec.name}, {unit}: {index}. Number of values != expected: "
         f"it has {max(lengths[index], 0)}, but the model reads {spec!r}"
     )
 
 
 def _dense(spec: FeatureSpec, column: Column, count: int, default: Array) -> Array:
     shape: Any = spec.shape
-    if shape and shape[0] is None:
+    size = spec.size
+    if size is None:
         return _padded(spec, column, count, default)
-    size = math.prod(shape)
     if default.size and default.shape != shape:
         raise ExecutionError(f"the default of {spec!r} has the shape {list(default.shape)}")
     if isinstance(column.lengths, int) and column.lengths == size:
@@ -166,7 +165,9 @@ def _even_layout(count: int, length: int) -> tuple[Array, Array]:
     return rows.sparse_layout(np.full(count, length))
 
 
-def _sequence(spec: FeatureSpec, column: Column, steps: Array) -> tuple[Array, ...]:
+def _sequence(spec: FeatureSpec, column: Column) -> tuple[Array, ...]:
+    steps = column.steps
+    assert steps is not None
     if not spec.has_default and (steps == ABSENT).any():
         raise ExecutionError(
             f"Feature list {spec!r} is required but could not be found in example {steps.argmin()}"
@@ -174,13 +175,13 @@ def _sequence(spec: FeatureSpec, column: Column, steps: Array) -> tuple[Array, .
     steps = np.maximum(steps, 0)
     counts, longest = column.counts(int(steps.sum())), int(steps.max(initial=0))
     if spec.kind == "ragged":
-        return column.values, rows.row_splits(steps), rows.row_splits(counts)
+        return column.values, splits_of(steps), splits_of(counts)
     if spec.kind == "sparse":
         (outer, _), (inner, (_, widest)) = rows.sparse_layout(steps), rows.sparse_layout(counts)
         indices = np.concatenate([outer[inner[:, 0]], inner[:, 1:]], axis=1)
         return column.values, indices, np.array([len(steps), longest, widest])
     shape: Any = spec.shape
-    if (is_wrong := counts != math.prod(shape)).any():
+    if (is_wrong := counts != spec.size).any():
         raise _wrong_count(spec, counts, is_wrong)
     filler = np.array(b"" if column.values.dtype == object else 0, column.values.dtype)
     return _fill_rows(column.values, steps * math.prod(shape), filler).reshape(

@@ -28,7 +28,9 @@ def _element(array: Array) -> bytes:
 
 def _summary(array: Array, at_ends: int, depth: int = 1) -> bytes:
     if not array.ndim:
-        return _element(array)
+        return _element(array) if at_ends else b"..."
+    if array.dtype == bool and not at_ends:
+        return b""
     gap = b" " if array.ndim == 1 else b"\n" * (array.ndim - 1) + b" " * depth
     count = len(array)
     head, tail = (

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from tfthaw.dtypes import Array
-from tfthaw.errors import ExecutionError
+from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx.emitter import PartialShape, Value
+from tfthaw.ops.keys import ranges, splits_of
 from tfthaw.ops.registry import host_op, same_shape
 from tfthaw.ops.strings import rows
 from tfthaw.ops.strings.numbers import decimal_strings
@@ -92,7 +93,7 @@ def _cross(columns: list[_Column], prepare: Callable[[Array], Array]) -> tuple[l
     if (counts == 1).all():
         return [prepare(values) for values, _ in columns], counts.astype(np.int64)
     totals = counts.astype(np.int64)
-    remaining = rows.ranges(0, totals)
+    remaining = ranges(0, totals)
     parts = []
     for values, lengths in reversed(columns):
         remaining, position = np.divmod(remaining, lengths.repeat(totals))
@@ -156,7 +157,7 @@ def sparse_cross_hashed(
     key = _pair(salt.ravel().tolist())
 
     def as_strings(column: Array) -> Array:
-        """TensorFlow hashes the low four bytes of an integer."""
+        """TensorFlow hashes the low four bytes of a sparse integer. A dense one stands for itself."""
         if column.dtype == object:
             return column
         return rows.shaped_like(column, _row_bytes(column.astype("<i4").reshape(-1, 1)))
@@ -168,8 +169,8 @@ def sparse_cross_hashed(
             hashes.siphash(rows.items(column), key) if strong_hash else hashes.fingerprint(rows.items(column))
         )
 
-    # Without the strong hash, an integer in a dense input stands for itself.
-    dense = [*map(as_strings, dense)] if strong_hash else dense
+    if strong_hash and any(matrix.dtype != object for matrix in dense):
+        raise UnsupportedError("TensorFlow crashes on a strong hash of dense integers, so it has no answer")
     parts, lengths = _cross(_columns(indices, [*map(as_strings, values)], shapes, dense), hashed)
     return _as_sparse(_buckets(reduce(hashes.fingerprint_pair, parts), num_buckets.item()), lengths)
 
@@ -201,4 +202,4 @@ def ragged_cross(
     crossed, lengths = (
         _hashed_cross(columns, hash_key, num_buckets) if hashed_output else _joined_cross(columns, SEPARATOR)
     )
-    return crossed, rows.row_splits(lengths)
+    return crossed, splits_of(lengths)

@@ -14,6 +14,7 @@ from tfthaw.errors import ExecutionError
 from tfthaw.formats.strings import object_array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
+from tfthaw.ops.keys import ranges, splits_of
 from tfthaw.ops.registry import host_op
 from tfthaw.ops.strings import rows
 
@@ -113,7 +114,7 @@ def segment_join(x: Array, ids: Array, num_segments: Array, *, separator: bytes)
         raise ExecutionError(f"segment_ids must be at least 0 and less than num_segments, which is {count}")
     rows.check_size(8 * count * max(1, math.prod(inner)), "the segments")
     ordered = x.reshape(ids.size, math.prod(inner))[np.argsort(ids.ravel(), kind="stable")]
-    splits = rows.row_splits(np.bincount(ids.ravel(), minlength=count)).tolist()
+    splits = splits_of(np.bincount(ids.ravel(), minlength=count)).tolist()
     result = np.empty((count, ordered.shape[1]), object)
     for position, column in enumerate(ordered.T.tolist()):
         # TensorFlow puts no separator after the empty strings that a segment starts with.
@@ -147,7 +148,7 @@ def ngrams(
         rows.check_size(8.0 * width * counts.sum(dtype=np.float64), "the n-grams")
         if width == 1 or not counts.any():
             return tokens[: counts.sum()]
-        places = rows.ranges(starts - pad, counts) + np.arange(width)[:, None]
+        places = ranges(starts - pad, counts) + np.arange(width)[:, None]
         if pad:
             places = np.where(
                 places < starts.repeat(counts), -2, np.where(places < ends.repeat(counts), places, -1)
@@ -169,11 +170,11 @@ def ngrams(
         groups.append(object_array([separator.join([*before, *tokens[a:b], *after]) for a, b in bounds]))
         counts.append(is_short.astype(np.int64))
         totals = totals + is_short
-    result_splits = rows.row_splits(totals)
+    result_splits = splits_of(totals)
     if len(groups) == 1:
         return groups[0], result_splits
     result, filled = np.empty(result_splits[-1], object), result_splits[:-1]
     for group, count in zip(groups, counts, strict=True):
-        result[rows.ranges(filled, count)] = group
+        result[ranges(filled, count)] = group
         filled = filled + count
     return result, result_splits

@@ -244,7 +244,7 @@ def load_text_file(
 
 
 def _vocabulary_lines(text: bytes, count: int) -> list[bytes]:
-    lines = text.replace(b"\r", b"").split(b"\n")  # TensorFlow drops a carriage return anywhere
+    lines = text.replace(b"\r\n", b"\n").removesuffix(b"\r").split(b"\n")
     if not lines[-1]:
         lines.pop()
     if count > len(lines):

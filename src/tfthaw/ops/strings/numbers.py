@@ -46,7 +46,7 @@ def _parse_number(text: bytes, dtype: DType) -> float:
                 return -math.inf if text.lstrip().startswith(b"-") else math.inf
         if b"_" in text or (dtype.kind == "uint" and b"-" in text):
             raise ValueError
-        return dtype.numpy.type(int(text)) if dtype.is_integer else float(text)  # type: ignore[no-any-return]
+        return dtype.numpy.type(int(text)) if dtype.is_integer else float(text)
     except (ValueError, OverflowError):
         raise ExecutionError(f"{text[:60]!r} is not a valid {dtype}") from None
 

@@ -60,7 +60,7 @@ def _parse(
     context: Context,
 ) -> list[Value]:
     assert context.node.signature is not None
-    outputs = []
+    outputs: list[tuple[int, str]] = []
     for argument in context.node.signature.outputs:  # named like `feature_list_sparse_indices`
         in_sequence = argument.name.startswith("feature_list_")
         kind, part = argument.name.removeprefix("feature_list_").removeprefix("context_").split("_", 1)
@@ -156,7 +156,7 @@ _MAY_BE_MISSING = "feature_list_dense_missing_assumed_empty"
     "ParseSingleSequenceExample",
     "ParseSequenceExample",
     "ParseSequenceExampleV2",
-    ignore=[*_SEQUENCE_KEYS, _MAY_BE_MISSING],  # inputs or attributes, by version
+    ignore=[*_SEQUENCE_KEYS, _MAY_BE_MISSING, "Ncontext_dense", "Nfeature_list_dense"],  # `given` has them
 )
 def parse_sequence_example(
     *inputs: Any,

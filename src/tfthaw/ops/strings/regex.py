@@ -101,7 +101,7 @@ def _class_replacer(members: bytes, takes_runs: bool, rewrite: bytes) -> Callabl
 
 
 def _substitute(regex: Any, parts: list[bytes | int], everywhere: bool, text: bytes) -> bytes:
-    """RE2's own Replace and GlobalReplace, which its Python package lacks. `sub` treats empty matches otherwise."""
+    """RE2's Replace and GlobalReplace. Its Python package has only `sub`, with other empty matches."""
     pieces = []
     position, last_end = 0, -1
     while match := regex.search(text, position):

@@ -7,6 +7,7 @@ import numpy as np
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError, LimitError
 from tfthaw.onnx.ir import PartialShape, Value, new_dim
+from tfthaw.ops.keys import ranges, row_of_each
 
 # Of one result whose size an attribute or a number decides, rather than the size of the input.
 MAX_MADE_BYTES = 2**31
@@ -49,12 +50,6 @@ def flattened(rows: Iterable[list[bytes]]) -> tuple[Array, Array]:
     return np.fromiter(values, object, len(values)), splits[1:] - splits[:-1]
 
 
-def row_splits(lengths: Array) -> Array:
-    splits = np.zeros(len(lengths) + 1, np.int64)
-    lengths.cumsum(out=splits[1:])
-    return splits
-
-
 def row_lengths(splits: Array, count: int) -> Array:
     lengths = np.diff(splits.ravel().astype(np.int64))
     if splits.ndim != 1 or splits[:1].tolist() != [0] or splits[-1] != count or (lengths < 0).any():
@@ -62,17 +57,10 @@ def row_lengths(splits: Array, count: int) -> Array:
     return lengths
 
 
-def ranges(starts: Array | int, lengths: Array) -> Array:
-    """The numbers from each start on, as many as its length, all in one vector."""
-    numbers: Array = (starts + lengths - lengths.cumsum()).repeat(lengths)
-    numbers += np.arange(len(numbers))
-    return numbers
-
-
 def sparse_layout(lengths: Array) -> tuple[Array, Array]:
     """The indices and dense shape of a sparse matrix whose rows are filled from the left."""
     widest = int(lengths.max(initial=0))
-    rows = np.arange(len(lengths)).repeat(lengths)
+    rows = row_of_each(lengths)
     indices = np.zeros((len(rows), 2), np.int64)
     indices[:, 0] = rows
     if widest > 1:

@@ -112,7 +112,7 @@ def substring(strings: Array, positions: Array, lengths: Array, *, unit: str) ->
     def cut(text: bytes, position: int, length: int) -> bytes:
         characters = _CHARACTER.findall(text) if unit != "BYTE" and not text.isascii() else None
         size = len(text if characters is None else characters)
-        if not -size <= position <= size:
+        if not -size <= position <= size or (position < 0 and length < 0 and unit != "BYTE"):
             raise ExecutionError(f"pos {position} out of range for string {text[:60]!r}")
         start = position + size if position < 0 else position
         end = start + length if length >= 0 else size if unit == "BYTE" else start

@@ -14,6 +14,7 @@ from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.formats.strings import object_array
 from tfthaw.onnx.ir import PartialShape, Value, new_dim
 from tfthaw.ops.context import Context
+from tfthaw.ops.keys import splits_of
 from tfthaw.ops.registry import host_op, same_shape
 from tfthaw.ops.strings import rows
 
@@ -29,7 +30,7 @@ _CODECS = {
 
 # Bytes that are no character decode to a surrogate, which valid text never holds. It tells their number.
 _BAD, _MARK_BAD = 0xD800, "tfthaw.mark"
-codecs.register_error(_MARK_BAD, lambda error: (chr(_BAD + error.end - error.start), error.end))  # type: ignore[attr-defined]
+codecs.register_error(_MARK_BAD, lambda error: (chr(_BAD + error.end - error.start), error.end))
 
 # Capitals and small letters that were paired in Unicode 16, which older versions of Python do not know.
 _NEW_CAPITALS = "\u1c89\ua7cb\ua7cc\ua7da\ua7dc" + "".join(map(chr, range(0x10D50, 0x10D66)))
@@ -70,9 +71,9 @@ def _decode(
     texts = [text.decode(codec, _MARK_BAD) for text in rows.items(strings)]
     codes = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), "<i4")
     lengths = rows.sizes_of(texts)
-    splits, offsets = rows.row_splits(lengths), []
+    splits, offsets = splits_of(lengths), []
     if with_offsets:
-        starts = rows.row_splits(_byte_counts(codes, codec))
+        starts = splits_of(_byte_counts(codes, codec))
         offsets = [starts[:-1] - starts[splits[:-1]].repeat(lengths)]
     is_bad = _is_surrogate(codes)
     if errors == "strict" and is_bad.any():
@@ -80,7 +81,7 @@ def _decode(
     if replace_controls:
         is_bad |= codes < 0x20
     if errors == "ignore":
-        return [rows.row_splits(~is_bad)[splits], *(array[~is_bad] for array in (codes, *offsets))]
+        return [splits_of(~is_bad)[splits], *(array[~is_bad] for array in (codes, *offsets))]
     return [splits, np.where(is_bad, np.int32(replacement), codes), *offsets]
 
 
@@ -113,7 +114,7 @@ def encode(codes: Array, splits: Array, *, errors: str, output_encoding: str, re
     rows.row_lengths(splits, codes.size)
     is_bad = _is_surrogate(codes) | (codes < 0) | (codes > LAST_CODE_POINT)
     if errors == "ignore":
-        return _encode(codes[~is_bad], rows.row_splits(~is_bad)[splits], _codec(output_encoding))
+        return _encode(codes[~is_bad], splits_of(~is_bad)[splits], _codec(output_encoding))
     if errors == "strict" and is_bad.any():
         raise ExecutionError("Code point is out of range for Unicode, or is a surrogate.")
     return _encode(np.where(is_bad, replacement_char, codes), splits, _codec(output_encoding))
