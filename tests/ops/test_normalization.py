@@ -87,8 +87,10 @@ def test_the_first_batch_norm(scales):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
-def test_local_response_norm(dtype):
+@pytest.mark.parametrize("channels", [8, 400])
+def test_local_response_norm(dtype, channels):
     def build(x):
         return [tf.nn.lrn(x), tf.nn.lrn(x, 2, 2.0, 1e-4, 0.75), tf.nn.lrn(x, 0, 1.0, 0.5, 1.0)]
 
-    check(build, sample(dtype, 2, 3, 2, 8), export=True)
+    check(build, sample(dtype, 2, 3, 2, channels))
+    check(lambda x: build(tf.reshape(x, [-1, 3, 2, channels])), sample(dtype, 6 * channels), export=True)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support.layouts import check_layouts
-from support.oracle import SHAPES, check, check_rejects, sample
+from support.oracle import SHAPES, Case, check, check_rejects, sample
 
 raw = tf.raw_ops
 
@@ -97,3 +97,23 @@ def test_volume_patches(seed):
     x, attrs = random_case(seed, 3, ["float32", "int64"])
     ksizes = attrs.pop("ksize")
     check(lambda x: raw.ExtractVolumePatches(input=x, ksizes=ksizes, **attrs), x)
+
+
+@pytest.mark.parametrize("op", [raw.FractionalMaxPool, raw.FractionalAvgPool])
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_fractional_pooling(op, dtype):
+    def build(x):
+        attrs = {"value": x, "pooling_ratio": [1, 1.4, 2.5, 1], "deterministic": True, "seed": 3, "seed2": -4}
+        return [
+            list(op(pseudo_random=p, overlapping=q, **attrs)) for p in (False, True) for q in (False, True)
+        ]
+
+    check(build, sample(dtype, 2, 17, 23, 2))
+
+
+def test_unseeded_regions_differ_between_calls():
+    case = Case(lambda x: tf.nn.fractional_max_pool(x, 1.5)[1], [sample("float32", 1, 90, 4, 1)], "static")
+    predict = case.compile()
+    first, second = (predict(case.feeds)["output0:0"] for _ in range(2))
+    assert set(np.diff(first)) == {1, 2}
+    assert first.tolist() != second.tolist()

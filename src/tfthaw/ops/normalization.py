@@ -1,11 +1,16 @@
 """Batch normalisation, in inference and in training mode, and local response normalisation."""
 
+import numpy as np
+
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.context import Context
 from tfthaw.ops.operands import along, channel_axis, matched, product, reduced, require_rank, size, widened
 from tfthaw.ops.registry import op
+from tfthaw.ops.windows import Slide, Window
+
+MAX_BAND_MATRIX = 384  # channels. Up to here LRN sums by a matrix product, as in TensorFlow.
 
 
 def normalized(
@@ -97,8 +102,12 @@ def local_response_norm(x: Value, *, depth_radius: int, bias: float, alpha: floa
     require_rank(x, "input", 4)
     if depth_radius < 0:
         raise ExecutionError("its depth_radius must not be negative")
-    wide, channels = widened(x), ox.size_of(x, 3)
-    index = ox.emit("Range", 0, channels, 1)
-    is_near = ox.emit("Abs", ox.unsqueeze(index, 1) - index) <= depth_radius
-    sums = (wide * wide) @ ox.cast(is_near, wide.dtype)
+    wide, channels = widened(x), ox.static_size(x, 3)
+    if channels <= MAX_BAND_MATRIX:
+        index = np.arange(channels)
+        sums = (wide * wide) @ ox.constant(np.abs(index[:, None] - index) <= depth_radius, wide.dtype)
+    else:
+        band = Window((Slide(2 * min(depth_radius, channels) + 1, 1, 1, None),))
+        patches = band.patches(ox.reshape(wide * wide, [-1, channels, 1]))
+        sums = ox.reshape(reduced("ReduceSum", patches, band.tap_axes), ox.shape_of(x))
     return ox.cast(wide * ox.emit("Pow", sums * alpha + bias, ox.constant(-beta, wide.dtype)), x.dtype)

@@ -71,6 +71,7 @@ FAMILIES = (
     "solvers",
     "decompositions",
     "optimizers",
+    "fractional",
     "sparse",
     "ragged",
     "counting",
