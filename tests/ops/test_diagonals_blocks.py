@@ -1,7 +1,10 @@
 import numpy as np
+import onnx
 import pytest
 import tensorflow as tf
 from support.oracle import SHAPES, Case, check, check_rejects, sample
+
+import tfthaw
 
 raw = tf.raw_ops
 ALIGNMENTS = ("LEFT_LEFT", "LEFT_RIGHT", "RIGHT_LEFT", "RIGHT_RIGHT")
@@ -54,19 +57,19 @@ def test_main_diagonals(dtype):
 def test_old_names_for_batches():
     def build(x):
         part = raw.MatrixDiagPart(input=x)
-        results = [
+        return [
             part,
             raw.MatrixDiag(diagonal=part),
             raw.MatrixSetDiag(input=x, diagonal=-part),
             tf.linalg.band_part(x, np.int64(1), np.int64(0)),
         ]
-        return results
 
     case = Case(build, [sample("float32", 2, 3, 3)], "static")
     wanted = case.tensorflow()
     graph = case.graph.as_graph_def()
     for node in graph.node:
         node.op = f"Batch{node.op}" if node.op.startswith("Matrix") else node.op
+        node.attr.pop("Tindex", None)
     graph.versions.producer = 13  # later ones do not allow these names
     with tf.Graph().as_default() as case.graph:
         tf.import_graph_def(graph, name="")
@@ -97,6 +100,46 @@ def test_blocks(dtype, batch):
         shapes=SHAPES if batch else SHAPES[:2],
         export=dtype == "float32",
     )
+
+
+def with_blocks(x, rates, padding, convolve, filters):
+    def plain(x, *_):
+        return convolve(x, filters, [1] * (1 if filters.ndim == 3 else 4), "VALID")
+
+    return tf.nn.with_space_to_batch(x, rates, padding, plain, filter_shape=filters.shape)
+
+
+@pytest.mark.parametrize("mode", ["static", "dynamic"])
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+@pytest.mark.parametrize(
+    ("convolve", "rates"), [(tf.nn.conv1d, [4]), (tf.nn.conv2d, [2, 3]), (tf.nn.depthwise_conv2d, [3, 1])]
+)
+def test_dilated_convolution_is_one_node(convolve, rates, padding, mode, tmp_path):
+    x, filters = sample("float32", 2, *[11] * len(rates), 3), sample("float32", *(3, 2)[: len(rates)], 3, 2)
+
+    def build(x):
+        x = tf.ensure_shape(x, [*[None] * (len(rates) + 1), 3])
+        return with_blocks(x, rates, padding, convolve, filters)
+
+    check(build, x, shapes=[mode])
+    source = Case(build, [x], mode).write(tmp_path)
+    tfthaw.convert(source, tmp_path / "model.onnx", inputs=["input0:0"], outputs=["output0:0"])
+    nodes = onnx.load(tmp_path / "model.onnx").graph.node
+    (conv,) = (node for node in nodes if node.op_type == "Conv")
+    assert onnx.helper.get_node_attr_value(conv, "dilations")[-len(rates) :] == rates
+
+
+@pytest.mark.parametrize(
+    ("stride", "padding", "block", "crops"),
+    [(2, "VALID", [2, 2], 0), (1, "SAME", [2, 2], 0), (1, "VALID", [4, 1], 0), (1, "VALID", [2, 2], 2)],
+)
+def test_convolutions_between_blocks(stride, padding, block, crops):
+    def build(x):
+        spread = tf.space_to_batch(x, [2, 2], [[1, 1], [0, 0]])
+        result = tf.nn.conv2d(spread, sample("float32", 2, 2, 3, 2), stride, padding)
+        return tf.batch_to_space(result, block, [[crops, 0], [0, crops]])
+
+    check(build, sample("float32", 1, 8, 8, 3))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int32"])

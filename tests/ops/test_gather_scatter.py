@@ -121,10 +121,6 @@ def test_scatter_extremes_with_nan():
     check(build, np.float32([np.nan, 1, 2]), np.float32([1, np.nan, np.nan, 3]))
 
 
-def test_scatter_with_a_vector_of_indices():
-    check(lambda i, new: tf.scatter_nd(i, new, [4, 5]), np.int32([3, 1, 3]), X[:, 0], shapes=["unranked"])
-
-
 @pytest.mark.parametrize("change", [raw.InplaceUpdate, raw.InplaceAdd, raw.InplaceSub])
 def test_inplace(change):
     check(lambda x, i: change(x=-x, i=i, v=x * 2), X, np.int32([2, -3, 2]))

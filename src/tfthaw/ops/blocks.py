@@ -6,6 +6,7 @@ from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.context import Context
+from tfthaw.ops.dilation import Batched, dilated
 from tfthaw.ops.indices import expect_rank, known, pick
 from tfthaw.ops.padding import pad_amounts, padded
 from tfthaw.ops.registry import op
@@ -34,6 +35,10 @@ def space_to_batch_nd(x: Value, block_shape: Value, paddings: Value) -> Value:
     count, others = len(block), [0] * (x.rank - len(block) - 1)
     amounts = pad_amounts(paddings, count)
     before, after = ox.slice_axis(amounts, 0, 0, count), ox.slice_axis(amounts, 0, count)
+    ends = ox.shape_of(x, 1, count + 1) + before + after
+    message = f"the padded sizes {{}} are not multiples of the block shape {block}"
+    x = ox.checked(x, ox.equal(ox.emit("Mod", ends, block), 0), message, ends)
+    note = Batched(x, block, amounts)
     x = padded(x, ox.vector(0, before, others, 0, after, others))
     batch, rest = ox.size_of(x, 0), ox.shape_of(x, count + 1)
     sizes = [_divided(x, axis, size) for axis, size in enumerate(block, 1)]
@@ -42,19 +47,25 @@ def space_to_batch_nd(x: Value, block_shape: Value, paddings: Value) -> Value:
     )
     end = 2 * count + 1
     x = ox.transpose(x, [*range(2, end, 2), 0, *range(1, end, 2), *range(end, x.rank)])
-    return ox.reshape(x, ox.vector(batch * math.prod(block), *sizes, rest))
+    result = ox.reshape(x, ox.vector(batch * math.prod(block), *sizes, rest))
+    if math.prod(block) > 1:
+        result.note = note
+    return result
 
 
 @op("BatchToSpaceND")
 def batch_to_space_nd(x: Value, block_shape: Value, crops: Value) -> Value:
     block = _block_sizes(x, block_shape)
+    amounts = pad_amounts(crops, len(block))
+    if (fused := dilated(x, block, amounts)) is not None:
+        return fused
     count, batch = len(block), _divided(x, 0, math.prod(block))
     sizes = ox.vector(*(ox.size_of(x, axis) * size for axis, size in enumerate(block, 1)))
     shape = ox.vector(batch, sizes, ox.shape_of(x, count + 1))
     x = ox.reshape(x, ox.vector(block, batch, ox.shape_of(x, 1)))
     pairs = (item for axis in range(count) for item in (count + 1 + axis, axis))
     x = ox.reshape(ox.transpose(x, [count, *pairs, *range(2 * count + 1, x.rank)]), shape)
-    amounts = pad_amounts(crops, count)
+
     if all(amount == 0 for amount in known(amounts)):
         return x
     starts, ends = pick(amounts, list(range(count))), sizes - ox.slice_axis(amounts, 0, count)

@@ -22,7 +22,7 @@ def _count(
     """A matrix of counts. Values of `size` or more are left out."""
     if size.ndim or size < 0:
         raise ExecutionError(f"size must be one number that is not negative, but is {size}")
-    if weights.size and weights.shape != values.shape:
+    if weights.size not in (0, values.size):
         raise ExecutionError(f"weights of shape {list(weights.shape)} do not fit {list(values.shape)}")
     width, bins, amounts = int(size), values.reshape(-1), weights.reshape(-1)
     if bins.min(initial=0) < 0:

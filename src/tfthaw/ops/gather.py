@@ -1,6 +1,9 @@
 """Ops that read elements by their indices, and those that make indices."""
 
+import numpy as np
+
 from tfthaw import dtypes
+from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
@@ -12,6 +15,7 @@ from tfthaw.ops.indices import (
     coordinates,
     expect_rank,
     expect_shape,
+    follows_host,
     ignores_bad_indices,
     merge_axes,
     not_negative,
@@ -23,8 +27,11 @@ from tfthaw.ops.indices import (
     with_spare,
     within,
 )
+from tfthaw.ops.keys import unravel
 from tfthaw.ops.registry import op
 from tfthaw.ops.variables import read
+
+_MOST_CLASSES_IN_TABLE = 256  # copying rows of a table is the fastest way to one-hot vectors
 
 
 def _gather(params: Value, indices: Value, axis: int, batch_dims: int) -> Value:
@@ -90,11 +97,23 @@ def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int) -
         if not 0 <= axis <= indices.rank:
             raise ExecutionError(f"axis {axis} is out of range for indices of rank {indices.rank}")
         classes = ox.unsqueeze(classes, *range(1, indices.rank - axis + 1))
+
+    elif depth.is_constant and (count := ox.static_int(depth)) <= _MOST_CLASSES_IN_TABLE:
+        table = ox.where(ox.equal(ox.unsqueeze(arange(count + 1), 1), classes), on, off)
+        return pick(table, ox.emit("Clip", ox.as_int64(indices), -1, count))  # both ends mean the last row
     is_on = ox.equal(ox.unsqueeze(ox.as_int64(indices), axis), classes)
     is_real = on.dtype.kind in ("float", "int", "uint", "bool")
     if is_real and on.is_constant and off.is_constant and (ox.static(on), ox.static(off)) == (1, 0):
         return ox.cast(is_on, on.dtype)
     return ox.where(is_on, on, off)
+
+
+def _where_in_onnx(condition: Value) -> Value:
+    return ox.transpose(ox.emit("NonZero", condition), [1, 0])
+
+
+def _where_on_host(condition: Array) -> Array:
+    return unravel(np.flatnonzero(condition), condition.shape)
 
 
 @op("Where")
@@ -103,7 +122,10 @@ def where(condition: Value) -> Value:
         condition = ~ox.equal(condition, ox.zero(condition.dtype))
     if not condition.rank:
         raise ExecutionError("its input must not be a scalar")
-    return ox.transpose(ox.emit("NonZero", condition), [1, 0])
+    if follows_host(condition):  # as in feature columns: NumPy is several times faster, and at hand
+        outputs = [(dtypes.int64, [None, condition.rank])]
+        return ox.host(_where_on_host, [condition], outputs, name="Where", export=_where_in_onnx)[0]
+    return _where_in_onnx(condition)
 
 
 @op("DynamicPartition")

@@ -6,7 +6,10 @@ from tfthaw import dtypes
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.emitter import Dim, PartialShape, Value
+from tfthaw.onnx.emitter import Dim, Effect, PartialShape, Value
+from tfthaw.onnx.ir import CHECK
+
+_NEARBY_STEPS = 4
 
 
 def flat(x: Value) -> Value:
@@ -160,3 +163,16 @@ def shape_hint(sizes: Value) -> PartialShape:
 
 def dim_hint(x: Value, axis: int) -> Dim | None:
     return x.shape[axis] if x.shape and -len(x.shape) <= axis < len(x.shape) else None
+
+
+def follows_host(x: Value) -> bool:
+    """Whether a host step or a string comes shortly before, so that one more host step costs little."""
+    values = [x]
+    for _ in range(_NEARBY_STEPS):
+        nodes = [value.producer for value in values if value.producer and not value.is_constant]
+        if any(node.kernel and node.op_type != CHECK and node.effect is Effect.NONE for node in nodes):
+            return True
+        values = [value for node in nodes for value in node.inputs[:2] if value is not None]
+        if any(value.dtype is dtypes.string for value in values):
+            return True
+    return False

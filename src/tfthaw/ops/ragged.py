@@ -159,11 +159,11 @@ def ragged_to_tensor(
         places = ranges(starts * sizes[-1], lengths)
         if is_cut := is_cut or sizes[-1] < longest:
             places[(ranges(0, lengths) >= sizes[-1]) | np.repeat(starts < 0, lengths)] = -1
-    if len(values) != len(places):
+    if len(values) < len(places):
         raise ExecutionError(f"its rows need {len(places)} values, but there are {len(values)}")
     dense = np.empty((math.prod(sizes) + is_cut, *inner), values.dtype)  # the spare row takes what is cut off
     dense[...] = default
-    dense[places] = values
+    dense[places] = values[: len(places)]
     return dense[: math.prod(sizes)].reshape(*sizes, *inner)
 
 

@@ -20,6 +20,8 @@ from tfthaw.ops.indices import (
     ignores_bad_indices,
     merge_axes,
     not_negative,
+    pick,
+    product,
     row_numbers,
     row_numbers_or_spare,
     with_spare,
@@ -71,8 +73,15 @@ def _scatter(x: Value, rows: Value, updates: Value, kind: str) -> Value:
         x.rank > 1 and is_distinct
     ):  # ScatterND moves whole rows, on several threads that race for repeated ones
         return ox.emit("ScatterND", x, ox.unsqueeze(rows, 1), updates, reduction=reduction)
-    places = ox.expand(ox.unsqueeze(rows, *range(1, x.rank)), ox.shape_of(updates))
-    return ox.emit("ScatterElements", x, places, updates, reduction=reduction)
+    if x.rank == 1:
+        return ox.emit("ScatterElements", x, rows, updates, reduction=reduction)
+    height = ox.size_of(x, 0)
+    if kind == "Update":  # settle where each row comes from, and then move it whole
+        origins = _scatter(arange(height), rows, arange(ox.size_of(rows, 0)) + height, kind)
+        return ox.with_shape(pick(concat([x, updates]), origins), x.shape)
+    width = product(ox.shape_of(x, 1))
+    places = ox.unsqueeze(ox.emit("Min", rows, height) * width, 1) + arange(width)  # Min stops an overflow
+    return ox.reshape(_scatter(flat(x), flat(places), flat(updates), kind), ox.shape_of(x))
 
 
 def _scatter_slices(x: Value, indices: Value, updates: Value, kind: str) -> Value:
@@ -85,8 +94,8 @@ def _scatter_slices(x: Value, indices: Value, updates: Value, kind: str) -> Valu
 
 def scatter_nd(x: Value, indices: Value, updates: Value, kind: str, bad_indices_policy: str = "") -> Value:
     indices = ox.as_int64(indices)
-    if indices.rank == 1:
-        indices = ox.unsqueeze(indices, 1)  # a vector lists rows
+    if indices.rank < 2:
+        raise ExecutionError(f"indices must have rank 2 or more, not {indices.rank}")
     depth, outer = ox.static_size(indices, -1), indices.rank - 1
     if depth > x.rank or not x.rank:
         raise ExecutionError(f"indices of length {depth} do not fit an input of rank {x.rank}")

@@ -9,7 +9,7 @@ from tfthaw.errors import ExecutionError
 from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops.context import Context
 from tfthaw.ops.indices import dim_hint
-from tfthaw.ops.keys import ranges, ranks, row_keys, run_starts
+from tfthaw.ops.keys import ranges, ranks, row_keys, run_starts, unravel
 from tfthaw.ops.registry import host_op
 from tfthaw.ops.sparse_layout import Sparse, check_bounds, check_order, check_sparse, positions
 
@@ -71,7 +71,7 @@ def set_operation(*parts: Array, set_operation: str, validate_indices: bool, con
     in_a[members[: len(a)]] = in_b[members[len(a) :]] = True
     kept = firsts[_IS_KEPT[set_operation.lower()](in_a, in_b)]
     sizes = np.diff(run_starts(owners[kept]), append=len(kept))
-    indices = np.column_stack([*np.unravel_index(owners[kept], [max(n, 1) for n in shape]), ranges(0, sizes)])
+    indices = np.column_stack([unravel(owners[kept], shape), ranges(0, sizes)])
     return indices, elements[kept], np.array([*shape, sizes.max(initial=0)], np.int64)
 
 

@@ -8,7 +8,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops import sparse_export
 from tfthaw.ops.indices import dim_hint, shape_hint
-from tfthaw.ops.keys import splits_of
+from tfthaw.ops.keys import splits_of, unravel
 from tfthaw.ops.registry import host_op
 from tfthaw.ops.sparse_layout import (
     Sparse,
@@ -62,14 +62,7 @@ def sparse_reshape(indices: Array, old: Array, wanted: Array) -> tuple[Array, Ar
         return indices, shape
     if len(indices) and 0 in sizes:
         raise ExecutionError(f"the dense shape {old.tolist()} has no room for its {len(indices)} entries")
-    places = positions(indices, old)
-    moved = np.empty((len(indices), len(sizes)), np.int64)
-    for axis in range(len(sizes) - 1, 0, -1):
-        outer = places // max(sizes[axis], 1)  # NumPy divides far faster than it takes remainders
-        np.subtract(places, outer * sizes[axis], out=moved[:, axis])
-        places = outer
-    moved[:, :1] = places[:, None]
-    return moved, shape
+    return unravel(positions(indices, old), sizes), shape
 
 
 def fill_rows(indices: Array, values: Array, height: int, default: Array) -> tuple[Array, ...]:
@@ -77,23 +70,25 @@ def fill_rows(indices: Array, values: Array, height: int, default: Array) -> tup
     if default.ndim:
         raise ExecutionError("default_value must be a scalar")
     check_bounds(indices[:, :1], np.array([height]))
-    rows, moved_to = indices[:, 0], np.arange(len(values))
-    is_empty = np.ones(height, bool)
+    rows, is_empty = np.ascontiguousarray(indices[:, 0]), np.ones(height, bool)
     is_empty[rows] = False
-    empty = np.flatnonzero(is_empty)
     if (rows[1:] < rows[:-1]).any():
-        moved_to[np.argsort(rows, kind="stable")] = np.arange(len(values))
-    elif not len(empty):
-        return indices, values, is_empty, moved_to
-    moved_to += splits_of(is_empty).take(rows)
-    total = len(values) + len(empty)
-    new_indices, new_values = np.zeros((total, indices.shape[1]), np.int64), np.empty(total, values.dtype)
-    is_added = np.ones(total, bool)
-    is_added[moved_to] = False
-    added = np.flatnonzero(is_added)
+        order = np.argsort(rows, kind="stable")
+        *filled, moved_to = fill_rows(indices.take(order, 0), values.take(order), height, default)
+        return *filled, moved_to[np.argsort(order)]
+    if not len(empty := np.flatnonzero(is_empty)):
+        return indices, values, is_empty, np.arange(len(values))
+    added = np.searchsorted(rows, empty) + np.arange(len(empty))
+    is_old = np.ones(len(values) + len(empty), bool)
+    is_old[added] = False
+    moved_to = np.flatnonzero(is_old)
+    new_indices, new_values = (
+        np.zeros((len(is_old), indices.shape[1]), np.int64),
+        np.empty_like(is_old, values.dtype),
+    )
     new_values[moved_to], new_values[added] = values, default
-    for axis in range(indices.shape[1]):
-        new_indices[:, axis][moved_to] = indices[:, axis]
+    for old, new in zip(indices.T, new_indices.T, strict=True):
+        new[moved_to] = old
     new_indices[:, 0][added] = empty
     return new_indices, new_values, is_empty, moved_to
 

@@ -10,7 +10,7 @@ from tfthaw.errors import ExecutionError
 from tfthaw.formats import tensors, wire
 from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops.context import Context
-from tfthaw.ops.keys import row_of_each
+from tfthaw.ops.keys import row_of_each, unravel
 from tfthaw.ops.registry import host_op
 from tfthaw.ops.sparse_layout import Sparse, check_bounds, check_order, check_sparse, positions
 from tfthaw.proto import TensorProto
@@ -76,6 +76,6 @@ def deserialize_sparse(packed: Array, *, dtype: DType, context: Context) -> Spar
     indices, values, shapes = zip(*rows, strict=True)
     batch = np.array(packed.shape[:-1], np.int64)
     owners = row_of_each(np.array(list(map(len, values))))
-    leading = np.unravel_index(owners, packed.shape[:-1]) if len(batch) else ()
-    joined = np.column_stack([*leading, np.concatenate(indices)])
+
+    joined = np.column_stack([unravel(owners, packed.shape[:-1]), np.concatenate(indices)])
     return joined, np.concatenate(values), np.concatenate([batch, np.max(shapes, 0)])
