@@ -114,7 +114,7 @@ def test_segment_join():
     check_rejects(build, strings("a"), np.int32([4]), match="num_segments")
 
 
-@pytest.mark.parametrize("x", [MESSY, strings(), strings("", "")], ids=["messy", "none", "blank"])
+@pytest.mark.parametrize("x", [MESSY, MESSY[:50], MESSY[:1], strings(), strings("", "")], ids=len)
 def test_splits(x):
     check(
         lambda x: [

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -155,31 +155,32 @@ def _fill_rows(values: Array, counts: Array, filler: Array) -> Array:
 
 
 def _sparse(column: Column, count: int) -> tuple[Array, Array]:
-    if isinstance(column.lengths, int) and count * column.lengths <= 2**16 >= count:
-        return _even_layout(count, max(column.lengths, 0))
+    if isinstance(column.lengths, int):
+        return rows.even_layout(count, max(column.lengths, 0))
     return rows.sparse_layout(column.counts(count))
-
-
-@lru_cache(maxsize=16)
-def _even_layout(count: int, length: int) -> tuple[Array, Array]:
-    return rows.sparse_layout(np.full(count, length))
 
 
 def _sequence(spec: FeatureSpec, column: Column) -> tuple[Array, ...]:
     steps = column.steps
     assert steps is not None
-    if not spec.has_default and (steps == ABSENT).any():
-        raise ExecutionError(
-            f"Feature list {spec!r} is required but could not be found in example {steps.argmin()}"
-        )
-    steps = np.maximum(steps, 0)
-    counts, longest = column.counts(int(steps.sum())), int(steps.max(initial=0))
+    listed = steps.tolist()
+    if ABSENT in listed:
+        if not spec.has_default:
+            raise ExecutionError(
+                f"Feature list {spec!r} is required but could not be found in example {listed.index(ABSENT)}"
+            )
+        return _sequence(spec, column._replace(steps=np.maximum(steps, 0)))
+    total, longest = sum(listed), max(listed, default=0)
+    if spec.kind == "sparse":
+        inner, (_, widest) = _sparse(column, total)
+        indices = np.zeros((len(inner), 3), np.int64)
+        indices[:, 1:] = inner
+        if len(steps) > 1:
+            indices[:, :2] = rows.sparse_layout(steps)[0][inner[:, 0]]
+        return column.values, indices, np.array([len(steps), longest, widest])
+    counts = column.counts(total)
     if spec.kind == "ragged":
         return column.values, splits_of(steps), splits_of(counts)
-    if spec.kind == "sparse":
-        (outer, _), (inner, (_, widest)) = rows.sparse_layout(steps), rows.sparse_layout(counts)
-        indices = np.concatenate([outer[inner[:, 0]], inner[:, 1:]], axis=1)
-        return column.values, indices, np.array([len(steps), longest, widest])
     shape: Any = spec.shape
     if (is_wrong := counts != spec.size).any():
         raise _wrong_count(spec, counts, is_wrong)

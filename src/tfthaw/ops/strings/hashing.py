@@ -123,11 +123,6 @@ def _columns(
     ]
 
 
-def _as_sparse(values: Array, lengths: Array) -> tuple[Array, Array, Array]:
-    indices, shape = rows.sparse_layout(lengths)
-    return indices, values, shape
-
-
 @host_op("SparseCross", ignore=["internal_type"], shapes=rows.sparse_shapes)
 def sparse_cross(
     *inputs: list[Array], hashed_output: bool, num_buckets: int, hash_key: int
@@ -136,12 +131,12 @@ def sparse_cross(
     crossed = (
         _hashed_cross(columns, hash_key, num_buckets) if hashed_output else _joined_cross(columns, SEPARATOR)
     )
-    return _as_sparse(*crossed)
+    return rows.as_sparse(*crossed)
 
 
 @host_op("SparseCrossV2", shapes=rows.sparse_shapes)
 def sparse_cross_with_separator(*inputs: Any) -> Sequence[Array]:
-    return _as_sparse(*_joined_cross(_columns(*inputs[:4]), rows.scalar(inputs[4], "sep")))
+    return rows.as_sparse(*_joined_cross(_columns(*inputs[:4]), rows.scalar(inputs[4], "sep")))
 
 
 @host_op("SparseCrossHashed", shapes=rows.sparse_shapes)
@@ -172,7 +167,7 @@ def sparse_cross_hashed(
     if strong_hash and any(matrix.dtype != object for matrix in dense):
         raise UnsupportedError("TensorFlow crashes on a strong hash of dense integers, so it has no answer")
     parts, lengths = _cross(_columns(indices, [*map(as_strings, values)], shapes, dense), hashed)
-    return _as_sparse(_buckets(reduce(hashes.fingerprint_pair, parts), num_buckets.item()), lengths)
+    return rows.as_sparse(_buckets(reduce(hashes.fingerprint_pair, parts), num_buckets.item()), lengths)
 
 
 def _ragged_shapes(*inputs: list[Value]) -> list[PartialShape]:

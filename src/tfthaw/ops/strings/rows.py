@@ -1,6 +1,7 @@
 """What the string ops share: working element by element, and on rows of unequal length."""
 
 from collections.abc import Iterable, Sequence, Sized
+from functools import lru_cache
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from tfthaw.ops.keys import ranges, row_of_each
 
 # Of one result whose size an attribute or a number decides, rather than the size of the input.
 MAX_MADE_BYTES = 2**31
+_KEPT_INDICES = 2**10
 
 
 def items(strings: Array) -> list[bytes]:
@@ -59,6 +61,24 @@ def row_lengths(splits: Array, count: int) -> Array:
 
 def sparse_layout(lengths: Array) -> tuple[Array, Array]:
     """The indices and dense shape of a sparse matrix whose rows are filled from the left."""
+    if len(lengths) == 1:
+        return even_layout(1, int(lengths[0]))
+    return _layout(lengths)
+
+
+def even_layout(count: int, length: int) -> tuple[Array, Array]:
+    """`sparse_layout` for rows of one length. At batch 1, making it anew would be much of a call's time."""
+    return (_kept_layout if count * max(length, 1) <= _KEPT_INDICES else _kept_layout.__wrapped__)(
+        count, length
+    )
+
+
+@lru_cache(maxsize=128)
+def _kept_layout(count: int, length: int) -> tuple[Array, Array]:
+    return _layout(np.full(count, length))
+
+
+def _layout(lengths: Array) -> tuple[Array, Array]:
     widest = int(lengths.max(initial=0))
     rows = row_of_each(lengths)
     indices = np.zeros((len(rows), 2), np.int64)
@@ -66,6 +86,11 @@ def sparse_layout(lengths: Array) -> tuple[Array, Array]:
     if widest > 1:
         indices[:, 1] = ranges(0, lengths)
     return indices, np.array([len(lengths), widest])
+
+
+def as_sparse(values: Array, lengths: Array) -> tuple[Array, Array, Array]:
+    indices, shape = sparse_layout(lengths)
+    return indices, values, shape
 
 
 def sparse_shapes(*inputs: Value) -> list[PartialShape]:

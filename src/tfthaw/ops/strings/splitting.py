@@ -12,9 +12,12 @@ from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.formats.strings import object_array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
+from tfthaw.ops.keys import splits_of
 from tfthaw.ops.registry import host_op, same_shape
 from tfthaw.ops.strings import rows
 
+_WORTH_JOINING = 100  # strings
+_WHITESPACE = b" \t\n\v\f\r"
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _CHARACTER = re.compile(rb".[\x80-\xbf]*", re.DOTALL)  # as TensorFlow steps through UTF-8, valid or not
 
@@ -28,11 +31,6 @@ def _vector_items(strings: Array) -> list[bytes]:
     if strings.ndim != 1:
         raise ExecutionError(f"input must be a vector, got shape: {list(strings.shape)}")
     return rows.items(strings)
-
-
-def _as_sparse(values: Array, lengths: Array) -> Sequence[Array]:
-    indices, shape = rows.sparse_layout(lengths)
-    return indices, values, shape
 
 
 def _export_pieces(
@@ -66,16 +64,30 @@ def _export_split(strings: Value, delimiters: Value, *, skip_empty: bool) -> lis
 def split_at_bytes(strings: Array, delimiters: Array, *, skip_empty: bool) -> Sequence[Array]:
     texts, marks = _vector_items(strings), rows.scalar(delimiters, "delimiter")
     if not marks:
-        return _as_sparse(
+        return rows.as_sparse(
             _single_bytes().take(np.frombuffer(b"".join(texts), np.uint8)), rows.sizes_of(texts)
         )
-    mark = marks[:1]
-    if len(marks) > 1:
-        table = bytes.maketrans(marks, mark * len(marks))
-        texts = [text.translate(table) for text in texts]
+    if len(marks) > 1 or len(texts) >= _WORTH_JOINING:
+        return _split_all(texts, marks, skip_empty=skip_empty, skip_blank=True)
     if skip_empty:
-        return _as_sparse(*rows.flattened([*filter(None, text.split(mark))] for text in texts))
-    return _as_sparse(*rows.flattened(text.split(mark) if text else [] for text in texts))
+        return rows.as_sparse(*rows.flattened([*filter(None, text.split(marks))] for text in texts))
+    return rows.as_sparse(*rows.flattened(text.split(marks) if text else [] for text in texts))
+
+
+def _split_all(texts: list[bytes], marks: bytes, *, skip_empty: bool, skip_blank: bool) -> Sequence[Array]:
+    """Split all strings in one call, at any of the bytes `marks`. With `skip_blank`, b"" has no piece."""
+    mark, sizes = marks[:1], rows.sizes_of(texts)
+    joined = mark.join([*texts, b""])
+    if len(marks) > 1:
+        joined = joined.translate(bytes.maketrans(marks, mark * len(marks)))
+    ends = np.flatnonzero(np.frombuffer(joined, np.uint8) == ord(mark))
+    values = np.fromiter(joined.split(mark), object, len(ends))
+    splits = ends.searchsorted(splits_of(sizes + 1))
+    if skip_empty or skip_blank:
+        is_kept = np.diff(ends, prepend=-1) > 1 if skip_empty else (sizes > 0).repeat(np.diff(splits))
+        if not is_kept.all():
+            values, splits = values[is_kept], splits_of(is_kept)[splits]
+    return rows.as_sparse(values, np.diff(splits))
 
 
 def _export_split_v2(strings: Value, separator: Value, *, maxsplit: int) -> list[Value]:
@@ -89,11 +101,13 @@ def _export_split_v2(strings: Value, separator: Value, *, maxsplit: int) -> list
 def split(strings: Array, separator: Array, *, maxsplit: int) -> Sequence[Array]:
     texts, mark = _vector_items(strings), rows.scalar(separator, "sep") or None
     if maxsplit == 0:
-        return _as_sparse(strings, np.ones(len(texts), np.int64))
+        return rows.as_sparse(strings, np.ones(len(texts), np.int64))
+    if maxsplit < 0 and len(texts) >= _WORTH_JOINING and (mark is None or len(mark) == 1):
+        return _split_all(texts, mark or _WHITESPACE, skip_empty=mark is None, skip_blank=False)
     pieces = (text.split(mark, maxsplit) for text in texts)
     if mark is None and maxsplit > 0:  # TensorFlow adds what is left after the last split, even nothing
         pieces = ([*row, b""] if len(row) == maxsplit else row for row in pieces)
-    return _as_sparse(*rows.flattened(pieces))
+    return rows.as_sparse(*rows.flattened(pieces))
 
 
 def _substring_shapes(strings: Value, positions: Value, lengths: Value) -> list[PartialShape]:
