@@ -191,3 +191,18 @@ def test_gather_from_variables():
 )
 def test_rejected(build, index):
     check_rejects(build, X, np.int32(index))
+
+
+def test_repeated_rows_do_not_race():
+    """ONNX Runtime's ScatterND loses updates when it has enough of them to use several threads."""
+
+    def build(rows, new):
+        zeros = tf.zeros([4, 16], tf.int32)
+        return [
+            tf.scatter_nd(rows[:, None], new, [4, 16]),
+            tf.tensor_scatter_nd_update(zeros, rows[:, None], new),
+            tf.math.unsorted_segment_sum(new, rows, 4),
+            tf.math.segment_sum(new, tf.range(tf.size(rows)) // 30_000),
+        ]
+
+    check(build, sample("int32", 100_000) % 4, sample("int32", 100_000, 16), shapes=["dynamic"], export=True)

@@ -97,8 +97,6 @@ def test_arithmetic_on_shapes():
     def build(a, b):
         return [
             raw.BroadcastArgs(s0=a, s1=b),
-            raw.BroadcastGradientArgs(s0=a, s1=b),
-            raw.BroadcastGradientArgs(s0=a, s1=a),
             raw.ConcatOffset(concat_dim=1, shape=[[2, 3], [2, b[0]], [2, 1]]),
         ]
 

@@ -255,3 +255,11 @@ def test_ragged_rejected(build):
         return build(tf.RaggedTensor.from_row_splits(values, splits, validate=False), n)
 
     check_rejects(on_ragged, sample("float32", 7), INNER, np.int32(-1))
+
+
+@pytest.mark.parametrize("share", [0.01, 0.9])
+def test_products_with_rows_of_many_lengths(share):
+    def build(indices, values, sizes, dense):
+        return tf.sparse.sparse_dense_matmul(tf.SparseTensor(indices, values, sizes), dense)
+
+    check(build, *sparse("float64", 300, 60, share=share), sample("float64", 60, 80), shapes=["dynamic"])

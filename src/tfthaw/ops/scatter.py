@@ -62,11 +62,12 @@ def scatter_rows(x: Value, rows: Value, updates: Value, kind: str = "Update") ->
         kind, updates = "Add", 0 - updates
     if x.dtype.is_float and kind in ("Min", "Max"):  # TensorFlow keeps what is there if either is NaN
         updates = ox.where(ox.emit("IsNaN", updates), np.inf if kind == "Min" else -np.inf, updates)
-        return ox.where(ox.emit("IsNaN", x), x, _scatter(x, rows, updates, kind))
-    return _scatter(x, rows, updates, kind)
+        return ox.where(ox.emit("IsNaN", x), x, scatter_in_order(x, rows, updates, kind))
+    return scatter_in_order(x, rows, updates, kind)
 
 
-def _scatter(x: Value, rows: Value, updates: Value, kind: str) -> Value:
+def scatter_in_order(x: Value, rows: Value, updates: Value, kind: str) -> Value:
+    """ONNX's ScatterND of rows, which is safe for repeated ones. A NaN wins over any number."""
     reduction = None if kind == "Update" else kind.lower()
     is_distinct = rows.shape == (1,) or (rows.is_constant and len(np.unique(ox.static(rows))) == rows.dims[0])
     if (
@@ -77,11 +78,11 @@ def _scatter(x: Value, rows: Value, updates: Value, kind: str) -> Value:
         return ox.emit("ScatterElements", x, rows, updates, reduction=reduction)
     height = ox.size_of(x, 0)
     if kind == "Update":  # settle where each row comes from, and then move it whole
-        origins = _scatter(arange(height), rows, arange(ox.size_of(rows, 0)) + height, kind)
+        origins = scatter_in_order(arange(height), rows, arange(ox.size_of(rows, 0)) + height, kind)
         return ox.with_shape(pick(concat([x, updates]), origins), x.shape)
     width = product(ox.shape_of(x, 1))
     places = ox.unsqueeze(ox.emit("Min", rows, height) * width, 1) + arange(width)  # Min stops an overflow
-    return ox.reshape(_scatter(flat(x), flat(places), flat(updates), kind), ox.shape_of(x))
+    return ox.reshape(scatter_in_order(flat(x), flat(places), flat(updates), kind), ox.shape_of(x))
 
 
 def _scatter_slices(x: Value, indices: Value, updates: Value, kind: str) -> Value:

@@ -11,9 +11,11 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.context import Context
 from tfthaw.ops.elementwise import rounded_once
-from tfthaw.ops.indices import expect_rank, not_negative, within
+from tfthaw.ops.indices import expect_rank, merge_axes, not_negative, within
 from tfthaw.ops.operands import matched, require_min_rank
 from tfthaw.ops.registry import op
+from tfthaw.ops.row_sums import row_sums
+from tfthaw.ops.scatter import scatter_in_order
 
 _SCATTERS = {"Sum": "add", "Mean": "add", "SqrtN": "add", "Prod": "mul", "Max": "max", "Min": "min"}
 _PLAIN = ("Sum", "Prod", "Max", "Min")
@@ -35,7 +37,8 @@ def _identity(kind: str, dtype: DType, is_finite: bool) -> Any:
 
 def _scattered(kind: str, data: Value, ids: Value, count: Value, is_finite: bool = False) -> Value:
     start = ox.full([count, ox.shape_of(data, ids.rank)], _identity(kind, data.dtype, is_finite), data.dtype)
-    return ox.emit("ScatterND", start, ox.unsqueeze(ids, -1), data, reduction=_SCATTERS[kind])
+    rows, data = merge_axes(ids, 0, ids.rank), merge_axes(data, 0, ids.rank)
+    return scatter_in_order(start, rows, data, _SCATTERS[kind].title())
 
 
 def _members(ids: Value, count: Value, dtype: DType, rank: int) -> Value:
@@ -104,12 +107,17 @@ def sparse_segment_reduction(
     data: Value, indices: Value, segment_ids: Value, num_segments: Value | None = None, *, context: Context
 ) -> Value:
     require_min_rank(data, "data", 1)
-    rows = ox.emit("Gather", data, _row_numbers(indices, ox.size_of(data, 0)))
-    ids, count = _sorted_ids(segment_ids, rows)
+    picks, kind = _row_numbers(indices, ox.size_of(data, 0)), _kind(context)
+    ids, count = _sorted_ids(segment_ids, picks)
     if num_segments is not None:
         needed, count = count, _given_count(num_segments)
         ids = ox.checked(ids, needed <= count, "its segment ids must be less than {}", count)
-    return _sorted_reduction(_kind(context), rows, ids, count)
+
+    def compute(data: Value) -> Value:
+        sums = row_sums(data, picks, ids, count)
+        return sums if kind == "Sum" else sums / _divisors(kind, ids, count, data)
+
+    return rounded_once(compute)(data)
 
 
 @op(*(f"SparseSegment{kind}Grad" for kind in _WEIGHTED))

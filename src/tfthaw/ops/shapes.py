@@ -3,7 +3,7 @@
 import numpy as np
 
 from tfthaw import dtypes
-from tfthaw.dtypes import Array, DType
+from tfthaw.dtypes import DType
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Dim, Value
@@ -19,7 +19,7 @@ from tfthaw.ops.indices import (
     on_sizes,
     pick,
 )
-from tfthaw.ops.registry import host_op, op
+from tfthaw.ops.registry import op
 
 
 @op("Shape")
@@ -237,13 +237,3 @@ def broadcast_args(first: Value, second: Value) -> Value:
     )
     fits = ox.equal(a, 1) | ox.equal(b, 1) | ox.equal(a, b)
     return ox.checked(ox.where(ox.equal(a, 1), b, a), fits, "incompatible shapes: {} and {}", first, second)
-
-
-@host_op("BroadcastGradientArgs", shapes=lambda first, second: [[None], [None]])
-def broadcast_gradient_args(first: Array, second: Array) -> list[Array]:
-    """The axes along which each operand was broadcast."""
-    length = max(len(first), len(second))
-    a, b = (np.pad(sizes, (length - len(sizes), 0), constant_values=1) for sizes in (first, second))
-    if ((a != b) & (a != 1) & (b != 1)).any():
-        raise ExecutionError(f"incompatible shapes: {first} and {second}")
-    return [np.flatnonzero((sizes == 1) & (not np.array_equal(first, second))) for sizes in (a, b)]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tfthaw import dtypes
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
@@ -10,7 +11,8 @@ from tfthaw.ops.context import Context
 from tfthaw.ops.indices import dim_hint, expect_rank, expect_shape, flat, pick, row_numbers, within
 from tfthaw.ops.keys import row_keys, run_starts
 from tfthaw.ops.registry import host_op, op
-from tfthaw.ops.scatter import scatter_nd, scatter_rows
+from tfthaw.ops.row_sums import row_sums
+from tfthaw.ops.scatter import scatter_nd
 from tfthaw.ops.shapes import conjugate_transpose
 from tfthaw.ops.sparse_layout import Sparse, check_bounds, check_sparse, in_order, positions, sparse_shapes
 
@@ -41,9 +43,11 @@ def matmul(
     if adjoint_b:
         b = conjugate_transpose(b, ox.constant([1, 0]))
     b = expect_shape(b, ox.vector(pick(sizes, inner), ox.size_of(b, 1)), "b")
-    terms = pick(b, pick(indices, inner, 1)) * ox.unsqueeze(values, 1)
-    zeros = ox.full([pick(sizes, outer), ox.size_of(b, 1)], 0, b.dtype)
-    return scatter_rows(zeros, pick(indices, outer, 1), terms, "Add")
+    wide = dtypes.float32 if b.dtype.is_float and b.dtype.itemsize < 4 else b.dtype
+    picks, owners = pick(indices, inner, 1), pick(indices, outer, 1)
+    return ox.cast(
+        row_sums(ox.cast(b, wide), picks, owners, pick(sizes, outer), ox.cast(values, wide)), b.dtype
+    )
 
 
 @op("SparseDenseCwiseAdd", "SparseDenseCwiseMul", "SparseDenseCwiseDiv")

@@ -1,0 +1,55 @@
+"""Sums of chosen rows of a table: the heart of embedding bags and of products with a sparse matrix."""
+
+import numpy as np
+
+from tfthaw.dtypes import Array
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.emitter import Value
+from tfthaw.ops.indices import pick, size_hint
+from tfthaw.ops.keys import run_starts
+from tfthaw.ops.scatter import scatter_rows
+
+_ELEMENTS_AT_ONCE = 1 << 16  # what is fetched is still in the cache when it is added
+
+
+def row_sums(table: Value, picks: Value, owners: Value, count: Value, weights: Value | None = None) -> Value:
+    """Row `r` of `count` is the sum of `table[picks[i]] * weights[i]` over the `i` with `owners[i] == r`.
+
+    ONNX Runtime can only do this element by element, which is ten times slower.
+    """
+    inputs = [table, picks, owners, count, *([] if weights is None else [weights])]
+    outputs = [(table.dtype, [size_hint(count), *table.dims[1:]])]
+    return ox.host(_on_host, inputs, outputs, name="RowSums", export=_in_onnx)[0]
+
+
+def _in_onnx(table: Value, picks: Value, owners: Value, count: Value, weights: Value | None = None) -> Value:
+    terms = pick(table, picks)
+    if weights is not None:
+        terms = terms * ox.unsqueeze(weights, *range(1, table.rank))
+    return scatter_rows(ox.full([count, ox.shape_of(table, 1)], 0, table.dtype), owners, terms, "Add")
+
+
+def _on_host(table: Array, picks: Array, owners: Array, count: Array, weights: Array | None = None) -> Array:
+    def terms(places: Array | slice) -> Array:
+        found = table.take(picks[places], 0)
+        if weights is not None:
+            found *= weights[places][(..., *[None] * (table.ndim - 1))]
+        return found
+
+    if len(owners) == count and (owners == np.arange(count)).all():
+        return terms(slice(None))
+    if (owners[1:] < owners[:-1]).any():
+        order = np.argsort(owners, kind="stable")
+        return _on_host(
+            table, picks[order], owners[order], count, None if weights is None else weights[order]
+        )
+    sums, starts = np.zeros((count, *table.shape[1:]), table.dtype), run_starts(owners)
+    lengths = np.diff(starts, append=len(owners))
+    by_length = np.argsort(lengths, kind="stable")
+    for group in np.split(by_length, run_starts(lengths[by_length]))[1:]:  # sums of equal length go together
+        steps = np.arange(lengths[group[0]])[:, None]
+        width = _ELEMENTS_AT_ONCE // (len(steps) * sums[:1].size + 1) + 1
+        for first in range(0, len(group), width):
+            firsts = starts[group[first : first + width]]
+            sums[owners[firsts]] = terms(firsts + steps).sum(0, table.dtype)
+    return sums
