@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from tfthaw.compile.collection import collection_paused
 from tfthaw.compile.custom_ops import custom_signature
 from tfthaw.compile.entry import Emit, Entry, Request, graph_emitter, graph_entry
 from tfthaw.compile.function import Function
@@ -55,7 +56,8 @@ class Compiler:
         providers: Sequence[Any] | None = None,
     ) -> Function:
         settings = Settings(threads, tuple(providers or [CPU]))
-        return Function(self, Request.of(signature, inputs, outputs), settings)
+        with collection_paused():
+            return Function(self, Request.of(signature, inputs, outputs), settings)
 
     @cached_property
     def functions(self) -> dict[str, SavedFunction]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tfthaw.compile.collection import collection_paused
 from tfthaw.compile.compiler import Compiler
 from tfthaw.compile.entry import Request
 from tfthaw.compile.export_features import features_as_inputs
@@ -27,6 +28,7 @@ class Exported:
     outputs: list[str]
 
 
+@collection_paused()
 def export_onnx(
     compiler: Compiler,
     target: PathLike,

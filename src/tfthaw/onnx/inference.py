@@ -12,6 +12,7 @@ from tfthaw import dtypes
 from tfthaw.dtypes import DType
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx.ir import OPSET, Node, Value, new_dim
+from tfthaw.onnx.shortcuts import SHORTCUTS
 
 _REDUCTIONS = ("Max", "Mean", "Min", "Prod", "Sum", "SumSquare", "L1", "L2", "LogSumExp")
 
@@ -74,13 +75,8 @@ def dtype_for_input(op_type: str, position: int, inputs: Sequence[Any]) -> DType
     formal = schema(op_type).input(position)
     if len(formal.allowed) == 1:
         return dtypes.from_onnx(*formal.allowed)
-    return _bound_dtype(op_type, formal, inputs)
-
-
-def _bound_dtype(op_type: str, formal: Formal, inputs: Sequence[Any]) -> DType | None:
-    op = schema(op_type)
-    for position, value in enumerate(inputs):
-        if isinstance(value, Value) and op.input(position).type_variable == formal.type_variable:
+    for other, value in enumerate(inputs):
+        if isinstance(value, Value) and schema(op_type).input(other).type_variable == formal.type_variable:
             return value.dtype
     return None
 
@@ -98,36 +94,23 @@ def attribute(op_type: str, name: str, value: Any) -> onnx.AttributeProto:
 
 def infer_outputs(node: Node, count: int) -> list[Value]:
     op_type = node.op_type
-    if op_type == "Cast":  # also between types that ONNX lacks
-        (value,) = node.operands()
-        return [Value(node.attrs["to"], value.shape)]
-
-    # Size names are numbered afresh, so that repeated layers share one cached answer.
-    names: dict[str, str] = {}
+    if (rule := SHORTCUTS.get(op_type)) and (output := rule(node)) is not None:
+        return [output]
     shaping = SHAPING_INPUTS.get(op_type, ())
-    inputs: list[Any] = []
-    for position, item in enumerate(node.inputs):
-        if item is None:
-            inputs.append(None)
-            continue
-        shape = item.shape and tuple(
-            names.setdefault(dim, f"d{len(names)}") if isinstance(dim, str) else dim for dim in item.shape
-        )
-        data = item.array.tobytes() if position in shaping and item.array is not None else None
-        inputs.append((item.dtype, shape, data))
+    inputs = tuple(
+        None
+        if v is None
+        else (v.dtype, v.shape, v.array.tobytes() if i in shaping and v.array is not None else None)
+        for i, v in enumerate(node.inputs)
+    )
     has_tensor = any(isinstance(value, np.ndarray) for value in node.attrs.values())
-    infer = _infer.__wrapped__ if has_tensor else _infer
-    originals = {alias: name for name, alias in names.items()}
-    outputs = []
-    for position, (dtype, shape) in enumerate(
-        infer(op_type, tuple(inputs), tuple(node.attrs.items()), count)
-    ):
-        dtype = _bound_dtype(op_type, schema(op_type).output(position), node.inputs) or dtype
-        dims = shape and tuple(
-            dim if isinstance(dim, int) else originals.get(dim) or new_dim() for dim in shape
-        )
-        outputs.append(Value(dtype, dims))
-    return outputs
+    inferred = (_infer.__wrapped__ if has_tensor else _infer)(
+        op_type, inputs, tuple(node.attrs.items()), count
+    )
+    return [
+        Value(dtype, shape and tuple(new_dim() if dim == "" else dim for dim in shape))
+        for dtype, shape in inferred
+    ]
 
 
 @lru_cache(maxsize=4096)
@@ -159,7 +142,8 @@ def _infer(
     except onnx.shape_inference.InferenceError as error:
         shapes = ", ".join(str(list(item[1])) for item in inputs if item and item[1] is not None)
         raise ExecutionError(f"inputs of shapes {shapes} do not fit: {error}") from error
-    return [_read_type(inferred.get(name)) for name in node.output]
+    outputs = [_read_type(inferred.get(name)) for name in node.output]
+    return [(bound.get(op.output(i).type_variable, dtype), shape) for i, (dtype, shape) in enumerate(outputs)]
 
 
 def _read_type(proto: onnx.TypeProto | None) -> tuple[DType, tuple[int | str, ...] | None]:

@@ -8,13 +8,14 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from tfthaw import dtypes
 from tfthaw.onnx.ir import Contents, Dim, Node, Value, named_shape, new_dim
 
 MAX_LENGTH = 32
 _INDEX_DTYPES = (dtypes.int32, dtypes.int64)
+_INT = frozenset({int})
 _INT32_RANGE = range(-(2**31), 2**31)
 
 
@@ -37,10 +38,9 @@ def contents(value: Value | None) -> Contents | None:
 
 def integers(items: Contents | None) -> tuple[int, ...] | None:
     """The contents, if all are known."""
-    if items is None:
+    if items is None or not _INT.issuperset(map(type, items)):
         return None
-    known = tuple(item for item in items if isinstance(item, int))
-    return known if len(known) == len(items) else None
+    return cast("tuple[int, ...]", items)
 
 
 def propagate(node: Node) -> None:
