@@ -116,3 +116,21 @@ def test_channels_stay_first_between_convolutions(between):
 @pytest.mark.parametrize("axes", [[0], [1], [3], [1, 2], [0, 3], [2, 3], [0, 1, 2]])
 def test_reductions_behind_a_convolution(axes):
     check(lambda x: [tf.reduce_mean(conv(x), axes, keep) for keep in (False, True)], IMAGES[:, :5, :4])
+
+
+def test_a_dense_layer_on_sequences_needs_no_reshapes():
+    assert ops_of(lambda x: tf.tensordot(x, FILTERS[0, 0], 1) + BETA, X) == {"MatMul": 1, "Add": 1}
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: tf.reshape(tf.reshape(x, [-1, 6]) @ FILTERS[0, 0], [6, -1, 6]),
+        lambda x: tf.reshape(tf.reshape(x, [-1, 3]) @ FILTERS[0, 0, :3, :3], tf.shape(x)),
+        lambda x: tf.reshape(x @ FILTERS[0, 0], [-1, 6, 2, 3]) + BETA.reshape(2, 3),
+        lambda x: tf.reshape(x @ FILTERS[0, 0], [-1, 6, 2, 3]) + BETA[:3],
+        lambda x: tf.reshape(x @ FILTERS[0, 0], [-1, 6, 6, 1]) + BETA,
+    ],
+)
+def test_other_reshapes_around_a_product(build):
+    assert ops_of(build, X)["Reshape"]

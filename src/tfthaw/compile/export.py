@@ -16,6 +16,7 @@ from tfthaw.onnx.builder import building
 from tfthaw.onnx.files import write_model
 from tfthaw.onnx.folding import fold_constants
 from tfthaw.onnx.ir import OPSET, Block, Value
+from tfthaw.onnx.older_opsets import spell_out_newer_ops
 from tfthaw.runtime.plan import evaluate
 from tfthaw.runtime.sessions import Settings
 
@@ -54,6 +55,7 @@ def export_onnx(
             input_names += [f"state/{variable.name}" for variable in variables]
             output_names += [f"new_state/{variable.name}" for variable in variables]
         refuse_state(block, entry.subject)
+        spell_out_newer_ops(block, opset or OPSET)
         to_plain_onnx(block)
         raise_host_steps(block, entry, input_names)
         fold_constants(block)

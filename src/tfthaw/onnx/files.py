@@ -92,10 +92,9 @@ def _checked(model: onnx.ModelProto, opset: int, subject: str) -> onnx.ModelProt
             model.ir_version = max(onnx.helper.find_min_ir_version_for(model.opset_import), 8)
         onnx.checker.check_model(model, full_check=True)
     except _ONNX_ERRORS as error:
+        reason = str(error).rpartition("failed: ")[2].strip()  # without the converter's source line
         advice = f" Opset {OPSET} has all that tfthaw uses." if opset != OPSET else ""
-        raise UnsupportedError(
-            f"{subject} does not fit ONNX opset {opset}: {str(error).strip()}.{advice}"
-        ) from error
+        raise UnsupportedError(f"{subject} does not fit ONNX opset {opset}: {reason}.{advice}") from error
     return model
 
 

@@ -3,19 +3,23 @@
 from collections.abc import Callable
 
 from tfthaw.onnx.fold_affine import fold_into_convolutions
+from tfthaw.onnx.fold_reshapes import fold_dense_reshapes
 from tfthaw.onnx.fuse_gelu import fuse_gelus
 from tfthaw.onnx.fuse_layer_norm import fuse_layer_norms
 from tfthaw.onnx.ir import Block
 from tfthaw.onnx.layout import sink_transposes
 from tfthaw.onnx.list_scans import scan_lists
 from tfthaw.onnx.loop_counts import count_loops
+from tfthaw.onnx.loop_fusion import fuse_recurrent_loops
 from tfthaw.onnx.passes import remove_unused
 
 PASSES: tuple[Callable[[Block], None], ...] = (
     count_loops,
     scan_lists,
+    fuse_recurrent_loops,
     sink_transposes,
     fold_into_convolutions,
+    fold_dense_reshapes,
     fuse_layer_norms,
     fuse_gelus,
 )
