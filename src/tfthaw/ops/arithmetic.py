@@ -29,7 +29,8 @@ def floor_divide(x: Value, y: Value) -> Value:
     quotient = x / y
     if x.dtype.kind == "uint" or (has_only_sizes(x) and has_only_sizes(y)):
         return quotient
-    was_rounded_up = ~ox.equal(quotient * y, x) & ((x < 0) ^ (y < 0))
+    multiple = quotient * y
+    was_rounded_up = multiple > x if has_only_sizes(y) else ~ox.equal(multiple, x) & ((x < 0) ^ (y < 0))
     return quotient - ox.cast(was_rounded_up, x.dtype)
 
 

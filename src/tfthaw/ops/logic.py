@@ -5,6 +5,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Dim, Value
 from tfthaw.ops.elementwise import onnx_op, register, shaped_like
 from tfthaw.ops.registry import op
+from tfthaw.ops.row_fill import filled_rows
 
 register(
     {
@@ -50,6 +51,8 @@ def approximate_equal(x: Value, y: Value, *, tolerance: float) -> Value:
 @op("Select")
 def select(condition: Value, if_true: Value, if_false: Value) -> Value:
     """A vector of conditions chooses whole rows."""
+    if (result := filled_rows(condition, if_true, if_false)) is not None:
+        return result
     if condition.rank == 1 and if_true.rank > 1:
         rows = ox.size_of(condition, 0), ox.size_of(if_true, 0)
         if condition.dims[0] != if_true.dims[0]:

@@ -107,17 +107,13 @@ def sparse_segment_reduction(
     data: Value, indices: Value, segment_ids: Value, num_segments: Value | None = None, *, context: Context
 ) -> Value:
     require_min_rank(data, "data", 1)
-    picks, kind = _row_numbers(indices, ox.size_of(data, 0)), _kind(context)
+    picks = _row_numbers(indices, ox.size_of(data, 0))
     ids, count = _sorted_ids(segment_ids, picks)
     if num_segments is not None:
         needed, count = count, _given_count(num_segments)
         ids = ox.checked(ids, needed <= count, "its segment ids must be less than {}", count)
 
-    def compute(data: Value) -> Value:
-        sums = row_sums(data, picks, ids, count)
-        return sums if kind == "Sum" else sums / _divisors(kind, ids, count, data)
-
-    return rounded_once(compute)(data)
+    return rounded_once(lambda data: row_sums(data, picks, ids, count, kind=_kind(context)))(data)
 
 
 @op(*(f"SparseSegment{kind}Grad" for kind in _WEIGHTED))

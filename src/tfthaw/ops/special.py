@@ -109,7 +109,10 @@ def zeta(s: Value, q: Value) -> Value:
 def polygamma(n: Value, x: Value) -> Value:
     size = exp(_positive_lgamma(n + 1)) * zeta(n + 1, x)
     return _first_of(
-        ((n < 0) | ~_is_whole(n), math.nan), (ox.equal(n, 0), digamma(x)), (_is_odd(n), size), otherwise=-size
+        ((n < 0) | ~_is_whole(n) | (ox.equal(n, 0) & ox.equal(x, 0)), math.nan),
+        (ox.equal(n, 0), digamma(x)),
+        (_is_odd(n), size),
+        otherwise=-size,
     )
 
 
@@ -180,12 +183,11 @@ def betainc(a: Value, b: Value, x: Value) -> Value:
     fraction = _converged(two_levels, 0 * y + 1, 0 * y + 1, 0 * y)
     log_beta = _positive_lgamma(a) + _positive_lgamma(b) - _positive_lgamma(a + b)
     share = exp(a * log(x) + b * log1p(-x) - log_beta) / (p * fraction)
-    is_valid = (a >= 0) & (b >= 0) & (a + b > 0) & (x >= 0) & (x <= 1)
     return _first_of(
-        (~is_valid, math.nan),
-        (ox.equal(x, 0) | ox.equal(x, 1), x),
+        ((a < 0) | (b < 0) | ox.equal(a + b, 0) | (x < 0) | (x > 1), math.nan),
         (ox.equal(a, 0), 1),
         (ox.equal(b, 0), 0),
+        (ox.equal(x, 0) | ox.equal(x, 1), x),
         (is_mirrored, 1 - share),
         otherwise=share,
     )

@@ -8,17 +8,17 @@ from tfthaw.onnx.builder import building, current
 from tfthaw.onnx.ir import Block, Node, Value
 from tfthaw.onnx.legalize import deviations, on_host, strings, substitutes, widening
 from tfthaw.onnx.legalize.kernels import has_kernel, main_dtype
-from tfthaw.onnx.legalize.sigmoid import exact_sigmoid, needs_small_values
+from tfthaw.onnx.legalize.saturation import bounded_tanh, delicate_values, exact_sigmoid
 from tfthaw.onnx.passes import rewrite
 
 Form = Callable[[Node], Value | Sequence[Value] | None]
 
-_SPECIAL_OPS = frozenset({"Cast", "Sigmoid", *substitutes.ALWAYS, *deviations.MENDS})
+_SPECIAL_OPS = frozenset({"Cast", "Sigmoid", "Tanh", *substitutes.ALWAYS, *deviations.MENDS})
 
 
 def legalize(block: Block, exporting: bool = False) -> None:
     """Leave only nodes that give TensorFlow's answer. In an exported file, strings are ONNX's own."""
-    rewrite(block, _Legalizer(exporting, needs_small_values(block, exporting)))
+    rewrite(block, _Legalizer(exporting, delicate_values(block, exporting)))
 
 
 class _Legalizer:
@@ -35,8 +35,12 @@ class _Legalizer:
             return self._replace(node, partial(on_host.cast, exporting=self._exporting))
         if self._exporting and dtype is dtypes.string and op_type in ("Gather", "Pad"):
             return self._replace(node, strings.by_position, is_final=True)
+        if not self._exporting and dtype is dtypes.string and op_type in strings.VIEWS:
+            return self._replace(node, strings.as_view)
         if op_type == "Sigmoid" and (node.outputs[0] in self._delicate or dtype is dtypes.float64):
             return self._replace(node, exact_sigmoid)
+        if op_type == "Tanh" and dtype is dtypes.float32 and node.outputs[0] in self._delicate:
+            return self._replace(node, bounded_tanh, is_final=True)
         if op_type in substitutes.ALWAYS and (results := self._replace(node, substitutes.ALWAYS[op_type])):
             return results
         if has_kernel(node, self._exporting):

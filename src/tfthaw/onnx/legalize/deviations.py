@@ -19,12 +19,23 @@ ASSUMED_COUNT = 2**36  # more elements than a tensor in memory has
 LONG_SUM = 2**15  # beyond this, adding in order loses digits that TensorFlow's pairwise sum keeps
 
 
-def _divide(node: Node) -> Value | None:
-    """The least integer divided by -1 would kill the process."""
+def _by_constant_zero(node: Node) -> Value | None:
+    """ONNX Runtime would refuse to load the graph, though the node may never run."""
     x, y = node.operands()
-    if y.dtype not in (dtypes.int32, dtypes.int64) or has_only_sizes(x) or has_only_sizes(y):
+    if not y.dtype.is_integer or y.array is None or y.array.all():
         return None
+    dividend = ox.checked(x, ox.equal(ox.emit("Size", x), 0), "Integer division by zero")
+    return ox.emit(node.op_type, dividend, np.ones_like(y.array), **node.attrs)
+
+
+def _divide(node: Node) -> Value | None:
+    """The least integer divided by -1 would kill the process, and `1 / y * z` be optimized to `z / y`."""
+    x, y = node.operands()
+    if (failing := _by_constant_zero(node)) is not None or y.dtype not in (dtypes.int32, dtypes.int64):
+        return failing
     if y.array is not None and not (y.array == -1).any():
+        return None
+    if (has_only_sizes(x) or has_only_sizes(y)) and ox.contents(x) != (1,):
         return None
     negates = ox.equal(y, -1)
     return x / ox.where(negates, ox.constant(1, y.dtype), y) * ox.where(negates, y, 1)
@@ -88,11 +99,22 @@ def _is_long(reduction: Reduction) -> bool:
     return reduction.static_count is None or reduction.static_count > LONG_SUM
 
 
+def _float_sum(node: Node, reduction: Reduction) -> Value:
+    x = reduction.x
+    if not _is_long(reduction):
+        return again(node, op_type="ReduceSum")
+    if x.shape is None or not 1 < len(reduction.axes) < x.rank:
+        return ox.cast(again(node, ox.cast(x, dtypes.float64), op_type="ReduceSum"), x.dtype)
+    for axis in sorted(reduction.axes, reverse=True):  # of images, say: short sums, and no wider copy
+        x = ox.emit("ReduceSum", x, [axis], keepdims=int(reduction.keeps_dims))
+    return x
+
+
 def _sum(node: Node) -> Value | None:
     reduction = Reduction(node)
     x = reduction.x
     if x.dtype.is_float:
-        return ox.cast(again(node, ox.cast(x, dtypes.float64)), x.dtype) if _is_long(reduction) else None
+        return _float_sum(node, reduction) if _is_long(reduction) else None
     bound = _magnitude(x) * (ASSUMED_COUNT if reduction.static_count is None else reduction.static_count)
     if has_only_sizes(x) or bound < 2**31:
         return None
@@ -110,12 +132,9 @@ def _product(node: Node) -> Value | None:
 def _mean(node: Node) -> Value | None:
     """The mean of nothing is NaN."""
     reduction = Reduction(node)
-    x = reduction.x
     if reduction.static_count and not _is_long(reduction):
         return None
-    wide = ox.cast(x, dtypes.float64) if _is_long(reduction) else x
-    total = again(node, wide, op_type="ReduceSum")
-    return ox.cast(total / ox.cast(reduction.count(), wide.dtype), x.dtype)
+    return _float_sum(node, reduction) / ox.cast(reduction.count(), reduction.x.dtype)
 
 
 def _range(node: Node) -> Value | None:
@@ -139,6 +158,7 @@ def _log_softmax(node: Node) -> Value | None:
 
 MENDS: dict[str, Callable[[Node], Value | None]] = {
     "Div": _divide,
+    "Mod": _by_constant_zero,
     "Clip": _clip,
     "Range": _range,
     "LogSoftmax": _log_softmax,

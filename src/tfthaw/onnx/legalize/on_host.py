@@ -28,7 +28,7 @@ def _reduction(function: Callable[..., Array]) -> Callable[..., Array]:
 
 def _mean(x: Array, axes: tuple[int, ...] | None, keepdims: bool) -> Any:
     total = np.sum(x, axes, keepdims=keepdims)  # type: ignore[call-overload]
-    return total / (x.size // max(total.size, 1))
+    return total / (x.size // total.size) if x.size else total  # TensorFlow has NaN for real numbers only
 
 
 def scan(combine: np.ufunc, x: Array, axis: Array | int, exclusive: int = 0, reverse: int = 0) -> Array:

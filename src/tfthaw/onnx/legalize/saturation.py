@@ -1,7 +1,7 @@
-"""ONNX Runtime's fast Sigmoid is right to 1e-7, which leaves no digit of a smaller probability.
+"""ONNX Runtime's fast Sigmoid and Tanh are right to 1e-7. That leaves no digit of a smaller probability,
+and lets Tanh pass 1.
 
-That is harmless in a gate, and ruins a logarithm or a ranking. So a Sigmoid is spelled out only where its
-small values matter.
+It is harmless in a gate, and ruins a logarithm or a ranking. So they are mended only where it would show.
 """
 
 from tfthaw import dtypes
@@ -9,7 +9,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import Block, Node, Value, walk
 
 _MAGNIFYING = frozenset(
-    {"Log", "Reciprocal", "Div", "Pow", "Sqrt", "ArgMax", "ArgMin", "TopK", "Sign"}
+    {"Log", "Reciprocal", "Div", "Pow", "Sqrt", "ArgMax", "ArgMin", "TopK", "Sign", "Asin", "Acos", "Atanh"}
     | {"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"}
 )
 _ABSORBING = frozenset(
@@ -35,15 +35,15 @@ def _passed_on(node: Node) -> list[Value]:
     """The inputs whose small values show in the node's outputs."""
     if node.op_type == "Mul":  # next to anything but another probability, a factor is a gate
         x, y = node.operands()
-        return [factor for factor, other in ((x, y), (y, x)) if _is_probability(other)]
+        return [factor for factor, other in ((x, y), (y, x)) if factor is other or _is_probability(other)]
     results = [value for body in node.bodies for value in body.outputs]
     return [] if node.op_type in _ABSORBING else [*(v for v in node.inputs if v is not None), *results]
 
 
-def needs_small_values(block: Block, exporting: bool) -> set[Value]:
-    """An exported file keeps the Sigmoid of its outputs, where readers and other runtimes expect it."""
+def delicate_values(block: Block, exporting: bool) -> set[Value]:
+    """Those whose last digits may matter. An exported file's outputs stay plain, as readers expect them."""
     nodes = list(walk(block.nodes))
-    if not any(node.op_type == "Sigmoid" for node in nodes):
+    if not any(node.op_type in ("Sigmoid", "Tanh") for node in nodes):
         return set()
     pending = [] if exporting else [*block.outputs]
     for node in nodes:
@@ -61,3 +61,7 @@ def exact_sigmoid(node: Node) -> Value:
     (x,) = node.operands()
     wide = ox.cast(x, dtypes.float32) if x.dtype.itemsize < dtypes.float32.itemsize else x
     return ox.cast(ox.emit("Reciprocal", 1 + ox.emit("Exp", -wide)), x.dtype)
+
+
+def bounded_tanh(node: Node) -> Value:
+    return ox.emit("Clip", ox.emit("Tanh", *node.inputs), -1, 1)
