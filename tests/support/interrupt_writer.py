@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfthaw import TfthawError, save_checkpoint
+from tfthaw import TfthawError, load, save_checkpoint
 from tfthaw.formats import atomic
 
 NEW = {"a": np.full(4, 2.0), "b": np.full(4, 20.0)}
@@ -33,7 +33,15 @@ def write_folder(folder):
         (model / "assets/words").write_text("new")
 
 
+def write_model(folder):
+    model = load(folder / "model")
+    model.variables["b"].value = [7, 8, 9]
+    model.set_asset("words.txt", b"new")
+    model.save(folder / "model", overwrite=True)
+
+
 JOBS = {
+    "model": write_model,
     "file": write_file,
     "folder": write_folder,
     "one shard": lambda folder: save_checkpoint(folder / "ckpt", NEW, overwrite=True),

@@ -69,7 +69,7 @@ def convert(
         )
     if signature or inputs or outputs or checkpoint:
         raise InputError(
-            "A signature, inputs, outputs or a checkpoint can be chosen only for a target that ends in .onnx, "
+            "A signature, inputs, outputs or a checkpoint can be given only for a target ending in .onnx, "
             f".pb or .pbtxt. Leave them out, or rename {target}."
         )
     return convert_tensors(source, target, overwrite=overwrite, progress=progress)

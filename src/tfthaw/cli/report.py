@@ -20,7 +20,6 @@ def print_report(report: Report) -> None:
         from rich.filesize import decimal
 
         change = f"{decimal(abs(before - after))} {'saved' if after <= before else 'more'}"
-        print(
-            f"tensors: {decimal(before)} before, {decimal(after)} after, {change} ({abs(1 - after / before):.0%})"
-        )
+        share = abs(1 - after / before)
+        print(f"tensors: {decimal(before)} before, {decimal(after)} after, {change} ({share:.0%})")
     print(f"wrote {printable(report.target)}" if report.is_written else "dry run: nothing was written")

@@ -44,7 +44,7 @@ def assemble(
 
 
 def _saved_model(graph: Any) -> SavedModel:
-    """A copy, with the versions and tags that loaders need where they are unset."""
+    """A copy, with the versions, tags and shapes that loaders need where they are unset."""
     is_whole = isinstance(graph, SavedModel | SavedModel.Builder)
     built = (SavedModel if is_whole else MetaGraphDef).new_builder(graph).build()
     message = built if isinstance(built, SavedModel) else SavedModel(meta_graphs=[built])
@@ -56,6 +56,10 @@ def _saved_model(graph: Any) -> SavedModel:
             meta_graph.graph_def.versions.producer = DEFAULT_PRODUCER
         if not meta_graph.meta_info_def.tags:
             meta_graph.meta_info_def.tags.append("serve")
+        for signature in meta_graph.signature_def.values():
+            for info in (*signature.inputs.values(), *signature.outputs.values()):
+                if not info.HasField("tensor_shape"):  # TensorFlow would take it for a scalar
+                    info.tensor_shape.unknown_rank = True
     return message
 
 
@@ -76,11 +80,11 @@ def _check(model: BoundModel) -> None:
                 variable.view()
         except TfthawError:
             raise InputError(
-                f"{variable!r} is restored from {variable.keys[0]!r}. Give `variables` that key, with an array "
-                "of that dtype and shape."
+                f"{variable!r} is restored from {variable.keys[0]!r}. Give `variables` that key, with an "
+                "array of that dtype and shape."
             ) from None
     is_restored = meta_graph.HasField("saver_def") or meta_graph.HasField("object_graph_def")
     if model.checkpoint and not is_restored and "variables" not in meta_graph.collection_def:
         raise InputError(
-            "TensorFlow would restore none of the variables. Add their VariableDefs to the collection `variables`."
+            "TensorFlow would restore no variable. Add their VariableDefs to the collection `variables`."
         )

@@ -60,8 +60,8 @@ def edit_copy(
     if names_model(source):
         if cast:
             raise UnsupportedError(
-                f"The variables of {source} cannot be cast: its graph would still compute in their old dtype, "
-                "and TensorFlow would not load it. To cast the values alone, give the path of its .index file."
+                f"The variables of {source} cannot be cast: its graph would still expect their old dtype, "
+                "and TensorFlow would not load it. To cast the values alone, give its .index file."
             )
         _edit_model(source, target, edits, assets or {}, report, overwrite, progress)
         return report

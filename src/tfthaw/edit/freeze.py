@@ -114,7 +114,9 @@ def _ends(
 
 def _signature(model: BoundModel, name: str | None) -> Signature:
     names = list(model.signatures)
-    chosen = name or (names[0] if len(names) == 1 else DEFAULT_SIGNATURE)
+    chosen = name or (
+        names[0] if len(names) == 1 else "default" if model.file.kind == "hub_module" else DEFAULT_SIGNATURE
+    )
     if chosen in names:
         return model.signatures[chosen]
     advice = (
@@ -128,38 +130,43 @@ def _signature(model: BoundModel, name: str | None) -> Signature:
 def _cut_at_feeds(
     nodes: dict[str, NodeDef], feeds: Sequence[str], fetches: Sequence[str], library: Library, report: Report
 ) -> None:
-    """Make each fed tensor a placeholder, under the same name if its node is needed for nothing else."""
-
-    def parsed(tensor: str) -> tuple[str, str]:
-        return node_name(tensor), tensor.partition(":")[2] or "0"
-
-    inner = {parsed(tensor) for tensor in feeds if not nodes[node_name(tensor)].op.startswith("Placeholder")}
-    stand_ins: dict[tuple[str, str], str] = {}
-    for name, index in sorted(inner):
-        types = library.output_dtypes(nodes[name])
-        if int(index) >= len(types):
-            raise InputError(
-                f"{name}:{index} cannot be fed: {nodes[name].op} has no such output that tfthaw knows."
-            )
-        stand_in = stand_ins[name, index] = free_name(f"{name}_{index}", nodes)
-        nodes[stand_in] = make_node(stand_in, "Placeholder", dtype=types[int(index)], shape=None)
-    _redirect(nodes, {f"{name}:{index}": new for (name, index), new in stand_ins.items()})
-    needed = ancestors(nodes, [tensor for tensor in fetches if parsed(tensor) not in inner], control=False)
-    renamed = {}
-    for (name, index), stand_in in stand_ins.items():
-        if index == "0" and name not in needed:
-            nodes[name] = nodes.pop(stand_in)
-            renamed[f"{stand_in}:0"] = nodes[name].name = name
+    """Make each fed tensor a placeholder. It keeps its name, unless its node must still compute another."""
+    fed = {
+        _full_name(tensor) for tensor in feeds if not nodes[node_name(tensor)].op.startswith("Placeholder")
+    }
+    needed: set[str] = set()
+    pending = list(fetches) if fed else []
+    for tensor in pending:
+        name = node_name(tensor)
+        if tensor[:1] != "^" and _full_name(tensor) not in fed and name not in needed and name in nodes:
+            needed.add(name)
+            pending += nodes[name].input
+    outputs: dict[str, set[int]] = {}
+    for tensor in sorted(fed):
+        outputs.setdefault(node_name(tensor), set()).add(int(tensor.partition(":")[2]))
+    renamed: dict[str, str] = {}
+    for name, indices in outputs.items():
+        types = library.output_dtypes(nodes[name])[: max(indices) + 1]
+        if max(indices) >= len(types):
+            raise InputError(f"{name}:{max(indices)} cannot be fed: tfthaw knows no such output of its op.")
+        if name not in needed and len(types) == 1:
+            nodes[name] = make_node(name, "Placeholder", dtype=types[0], shape=None)
+            continue
+        stand_ins = {}
+        for index in sorted(indices) if name in needed else range(len(types)):
+            stand_in = stand_ins[f"{name}:{index}"] = free_name(f"{name}_{index}", nodes)
+            nodes[stand_in] = make_node(stand_in, "Placeholder", dtype=types[index], shape=None)
+        if name in needed:
+            renamed |= stand_ins
+            report.changes += [f"input {old} is now {new}:0" for old, new in stand_ins.items()]
         else:
-            report.changes.append(f"input {name}:{index} is now {stand_in}:0")
-    _redirect(nodes, renamed)
+            nodes[name] = make_node(name, "IdentityN", stand_ins.values(), T=types)
+    for node in nodes.values() if renamed else ():
+        node.input[:] = [renamed.get(_full_name(tensor), tensor) for tensor in node.input]
 
 
-def _redirect(nodes: Mapping[str, NodeDef], new_names: Mapping[str, str]) -> None:
-    for node in nodes.values() if new_names else ():
-        node.input[:] = [
-            new_names.get(tensor if ":" in tensor else f"{tensor}:0", tensor) for tensor in node.input
-        ]
+def _full_name(tensor: str) -> str:
+    return tensor if ":" in tensor else f"{tensor}:0"
 
 
 def _drop_unseen_writes(

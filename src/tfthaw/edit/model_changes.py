@@ -161,7 +161,7 @@ def _refuse_if_read(model: BoundModel, name: str, fed: set[str]) -> None:
     ]
     if readers:
         raise UnsupportedError(
-            f"The asset {name!r} cannot be removed: the model reads it, at {quoted(readers)}. Replace it instead."
+            f"The asset {name!r} cannot be removed: {quoted(readers)} reads it. Replace it instead."
         )
 
 

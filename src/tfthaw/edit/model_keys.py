@@ -87,7 +87,7 @@ def _refuse_if_needed(model: BoundModel, lost: set[str], holders: list[str]) -> 
     if users:
         names = list(dict.fromkeys(model.variable_by_node[name].name for name in holders))
         raise UnsupportedError(
-            f"{model.path} cannot do without {quoted(names)}: {users[0]} uses one or more of them. Keep them, "
+            f"{model.path} cannot do without {quoted(names)}: {users[0]} uses some of them. Keep them, "
             "or drop that signature first."
         )
 

@@ -84,7 +84,7 @@ def _info(file: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Stor
         )
         if dtype.hasobject:
             raise UnsupportedError(
-                f"{member.filename!r} in {file} is a pickle, which could run code. Save it as numbers or strings."
+                f"{member.filename!r} in {file} is a pickle, which could run code. Save plain arrays."
             )
         size = member.file_size - stream.tell()
     count: int = prod(shape)

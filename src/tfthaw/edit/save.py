@@ -140,7 +140,7 @@ def _holds(path: Path, file: ModelFile) -> bool:
 def _refuse_other_graph(file: ModelFile, target: Path) -> None:
     if not _holds(target, file):
         raise WriteError(
-            f"{target} and its checkpoint cannot both be replaced in one step, so an interruption would leave "
+            f"{target} and its checkpoint cannot both be replaced in one step, so a crash would leave "
             "the graph of one version with the values of another. Name a new target, or remove these first."
         )
 
@@ -148,7 +148,7 @@ def _refuse_other_graph(file: ModelFile, target: Path) -> None:
 def refuse_other_folder(target: Path, overwrite: bool) -> None:
     if overwrite and storage.list_names(target) and not saved_model_file(target):
         raise WriteError(
-            f"{target} is not a SavedModel, and replacing it would delete all that it holds. Name a new folder."
+            f"{target} is not a SavedModel, and replacing it would delete all it holds. Name a new folder."
         )
 
 

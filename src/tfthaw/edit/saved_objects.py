@@ -73,7 +73,7 @@ def remove_saved_objects(graph: SavedObjectGraph, numbers: Collection[int]) -> N
         for name, needed in _needs(graph, number):
             if needed in kept or not 0 <= needed < len(graph.nodes):
                 continue
-            if needed in numbers or graph.nodes[needed].HasField("variable"):
+            if needed in numbers:
                 what = graph.nodes[needed].variable.name or f"object {needed}"
                 raise UnsupportedError(
                     f"{what!r} cannot be removed: the saved function {name!r} uses it. Keep it, or drop the "

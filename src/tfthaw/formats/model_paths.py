@@ -26,8 +26,8 @@ def locate_model(path: Path) -> Path:
         return found
     if prefix := _checkpoint_prefix(path):
         raise InputError(
-            f"{path} is a checkpoint: it holds values, but no graph, and there is no {prefix.name}.meta beside "
-            "it. Open it with tfthaw.load_checkpoint or `tfthaw show`."
+            f"{path} is a checkpoint: it holds values, but no graph, and there is no {prefix.name}.meta "
+            "beside it. Open it with tfthaw.load_checkpoint or `tfthaw show`."
         )
     if storage.list_names(path):
         raise NotFoundError(

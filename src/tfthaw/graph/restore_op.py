@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tfthaw.errors import FormatError, LimitError
+from tfthaw.errors import LimitError
 from tfthaw.formats.meta_graphs import ancestors, node_name
 from tfthaw.formats.tensors import to_array
 from tfthaw.proto import FunctionDef, GraphDef, NodeDef
@@ -18,6 +18,7 @@ RESTORE_OPS = ("RestoreV2", "RestoreSlice", "Restore")
 _PASSIVE_OPS = frozenset({"Const", "Identity", "Reshape", "NoOp", "VarHandleOp", "VariableV2", *RESTORE_OPS})
 # Nodes that may be visited a second time, because a function is called from several places.
 MAX_REPEATED_NODES = 200_000
+MAX_IDENTITIES = 32  # in a row; a saver has one or two
 
 
 class Restored(NamedTuple):
@@ -49,7 +50,7 @@ class _Body:
     def origin(self, tensor: str) -> str | Restored | None:
         """The top-level node or the restored tensor that `tensor` passes on, if it is either."""
         reshaped = False
-        for _ in range(len(self.nodes) + 1):
+        for _ in range(MAX_IDENTITIES):
             name = node_name(tensor)
             if self.arguments and tensor in self.arguments:
                 return self.arguments[tensor]
@@ -62,7 +63,10 @@ class _Body:
                 return name if self.arguments is None else None
             reshaped |= op == "Reshape"
             tensor = node.input[0]
-        raise FormatError(f"The restore op has a cycle through {tensor!r}. Export the model again")
+        raise LimitError(
+            f"The restore op passes {tensor!r} through a cycle, or through over {MAX_IDENTITIES} identities. "
+            "TensorFlow writes no such model."
+        )
 
     def _restored(self, node: NodeDef, tensor: str, reshaped: bool) -> Restored | None:
         suffix = tensor.rpartition(":")[2] if ":" in tensor else "0"
