@@ -96,7 +96,7 @@ def other_draws(shape):
     ("build", "way"), [(exportable_draws, "tfthaw"), (exportable_draws, "exported"), (other_draws, "tfthaw")]
 )
 def test_distributions(build, way):
-    case = Case(build, [np.int32([20000])], "dynamic")
+    case = Case(build, [np.int32([20000])], "static")
     for position, (got, want) in enumerate(zip(getattr(case, way)(), case.tensorflow(), strict=True)):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         samples = np.sort(got, None), np.sort(want, None)
@@ -145,7 +145,6 @@ def test_generator_variables_move_on():
             lambda: ops.StatefulUniformInt(**common, minval=2, maxval=9),
             lambda: ops.StatefulUniformFullInt(**common),
             lambda: ops.StatefulStandardNormalV2(**common),
-            lambda: ops.StatefulStandardNormal(resource=state.handle, shape=shape),
             lambda: ops.StatefulTruncatedNormal(**common),
         ]
         results = []

@@ -7,6 +7,7 @@ from tfthaw.compile.entry import Entry
 from tfthaw.compile.refusals import list_by_op
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx.builder import current
+from tfthaw.onnx.complex_parts import without_complex
 from tfthaw.onnx.folding import fold
 from tfthaw.onnx.ir import (
     CHECK,
@@ -46,7 +47,7 @@ def _onnx_form(node: Node) -> Value | Sequence[Value] | None:
     if node.op_type == CHECK:
         return [value for value in node.inputs[1:2] if value is not None]
     if node.export is None:
-        return None
+        return without_complex(node)
     emitted = current().nodes
     mark = len(emitted)
     try:

@@ -52,7 +52,9 @@ def power(x: Value, y: Value) -> Value:
 
 
 def conjugate(x: Value) -> Value:
-    return ox.host(lambda z: z.conj(), [x], [(x.dtype, x.shape)])[0] if x.dtype.is_complex else x
+    if not x.dtype.is_complex:
+        return x
+    return ox.host(lambda z: z.conj(), [x], [(x.dtype, x.shape)], name="Conj")[0]
 
 
 def squared_difference(x: Value, y: Value) -> Value:

@@ -1,4 +1,4 @@
-"""Ops that give other numbers in each run. Where the graph fixes the seeds, each load repeats the sequence."""
+"""Ops that give other numbers in each run. With fixed seeds, each load repeats the sequence."""
 
 import math
 import threading

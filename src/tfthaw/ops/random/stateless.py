@@ -1,4 +1,4 @@
-"""Ops whose numbers follow from a seed, a key and counter, or a generator's variable: TensorFlow's exactly."""
+"""Ops whose numbers follow from a seed, a key and counter, or a generator's variable."""
 
 import math
 from collections.abc import Callable
@@ -139,10 +139,5 @@ def from_variable(
     handle: Value, algorithm: Value, shape: Value, *bounds: Value, dtype: DType, context: Context
 ) -> list[Value]:
     state = _advance(handle, algorithm, ox.emit("ReduceProd", ox.as_int64(shape), keepdims=0), context)
-    kernel = partial(_fill_from_state, _FROM_VARIABLE.get(context.op, philox.normal), dtype)
+    kernel = partial(_fill_from_state, _FROM_VARIABLE[context.op], dtype)
     return ox.host(kernel, [state, algorithm, shape, *bounds], [(dtype, shape_from(shape))], name=context.op)
-
-
-@op("StatefulStandardNormal")
-def normal_from_variable(handle: Value, shape: Value, *, dtype: DType, context: Context) -> list[Value]:
-    return from_variable(handle, default_algorithm(), shape, dtype=dtype, context=context)

@@ -1,0 +1,1 @@
+"""Decoding, resampling and recolouring images, and choosing among boxes."""

@@ -1,0 +1,191 @@
+"""Ops that read images at coordinates which their other inputs give."""
+
+import numpy as np
+
+from tfthaw import dtypes
+from tfthaw.dtypes import Array
+from tfthaw.errors import ExecutionError
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.emitter import Effect, PartialShape, Value
+from tfthaw.ops.context import Context
+from tfthaw.ops.images.geometry import (
+    clamped,
+    columns,
+    counting,
+    length,
+    real,
+    rounded,
+    source_size,
+    target_size,
+    with_size,
+)
+from tfthaw.ops.operands import matched, require_rank
+from tfthaw.ops.registry import host_op, op
+
+
+def _is_within(spots: Value, size: Value) -> Value:
+    return (spots >= 0) & (spots <= real(size - 1))
+
+
+def _pixels(images: Value, which: Value, rows: Value, cols: Value) -> Value:
+    """The pixels at whole coordinates within the images. The three indices broadcast."""
+    height, width = source_size(images)
+    flat = ox.reshape(images, [length(images, 0) * height * width, length(images, 3)])
+    return ox.emit("Gather", flat, (which * height + ox.as_int64(rows)) * width + ox.as_int64(cols))
+
+
+def _crop_spots(start: Value, end: Value, old: Value, new: Value) -> Value:
+    last = real(old - 1)
+    spread = start * last + counting(new) * ((end - start) * last / real(new - 1))
+    return ox.where(new > 1, spread, 0.5 * (start + end) * last)
+
+
+@op("CropAndResize")
+def crop_and_resize(
+    images: Value, boxes: Value, box_indices: Value, size: Value, *, method: str, extrapolation_value: float
+) -> Value:
+    require_rank(boxes, "boxes", 2)
+    require_rank(box_indices, "box indices", 1)
+    (height, width), target = source_size(images), target_size(size)
+    which = ox.as_int64(matched(box_indices, boxes, (0, 0)))
+    which = ox.checked(which, (which >= 0) & (which < length(images, 0)), "a box index is outside the batch")
+    boxes = ox.checked(boxes, ox.emit("Abs", boxes) < np.inf, "a box is not finite")
+    top, left, bottom, right = columns(boxes, 4, "boxes")
+    y = ox.unsqueeze(_crop_spots(top, bottom, height, target[0]), 2)
+    x = ox.unsqueeze(_crop_spots(left, right, width, target[1]), 1)
+    has_row, has_column = _is_within(y, height), _is_within(x, width)
+    y, x, which = ox.where(has_row, y, 0), ox.where(has_column, x, 0), ox.unsqueeze(which, 1, 2)
+
+    def along_row(rows: Value) -> Value:
+        near, far = (real(_pixels(images, which, rows, ox.emit(way, x))) for way in ("Floor", "Ceil"))
+        return _between(near, far, x)
+
+    if method == "nearest":
+        crops = real(_pixels(images, which, rounded(y), rounded(x)))
+    else:
+        crops = _between(along_row(ox.emit("Floor", y)), along_row(ox.emit("Ceil", y)), y)
+    result = ox.where(ox.unsqueeze(has_row & has_column, 3), crops, extrapolation_value)
+    return with_size(result, boxes, target, images)
+
+
+def _between(near: Value, far: Value, spots: Value) -> Value:
+    return near + (far - near) * ox.unsqueeze(spots - ox.emit("Floor", spots), 3)
+
+
+def _folded(spots: Value, size: Value, fill_mode: str) -> Value:
+    """Bring coordinates back into the image."""
+
+    def times(x: Value, period: Value) -> Value:
+        return ox.emit("Floor", ox.emit("Abs", x) / period)
+
+    if fill_mode == "CONSTANT":
+        return spots
+    full, last = real(size), real(size - 1)
+    below = above = spots
+    if fill_mode == "REFLECT":
+        period = 2 * full
+        below, above = spots + period * times(spots, period), spots - period * times(spots, period)
+        below = ox.where(below < -full, below + period, -below - 1)
+        above = ox.where(above >= full, period - above - 1, above)
+    elif fill_mode == "WRAP":
+        laps = times(spots, ox.emit("Max", last, 1))
+        below, above = spots + full * (laps + 1), spots - full * laps
+    return clamped(ox.where(spots < 0, below, ox.where(spots > last, above, spots)), 0, last)
+
+
+@op("ImageProjectiveTransformV2", "ImageProjectiveTransformV3")
+def projective_transform(
+    images: Value,
+    transforms: Value,
+    size: Value,
+    fill_value: Value | None = None,
+    *,
+    interpolation: str,
+    fill_mode: str,
+) -> Value:
+    if interpolation not in ("NEAREST", "BILINEAR") or fill_mode not in (
+        "REFLECT",
+        "WRAP",
+        "CONSTANT",
+        "NEAREST",
+    ):
+        raise ExecutionError(f"there is no interpolation {interpolation!r} with fill mode {fill_mode!r}")
+    require_rank(transforms, "transforms", 2)
+    (height, width), target, count = source_size(images), target_size(size), length(transforms, 0)
+    fits = ox.equal(count, 1) | ox.equal(count, length(images, 0))
+    transforms = ox.checked(transforms, fits, "it needs one transform, or one for each image")
+    t = columns(ox.unsqueeze(transforms, 1), 8, "transforms")
+    row, column = ox.unsqueeze(counting(target[0]), 1), counting(target[1])
+    projection = t[6] * column + t[7] * row + 1
+    x = _folded((t[0] * column + t[1] * row + t[2]) / projection, width, fill_mode)
+    y = _folded((t[3] * column + t[4] * row + t[5]) / projection, height, fill_mode)
+    which = ox.unsqueeze(ox.emit("Range", 0, length(images, 0), 1), 1, 2)
+    fill = ox.zero(images.dtype) if fill_value is None else ox.cast(fill_value, images.dtype)
+
+    def read(rows: Value, cols: Value) -> Value:
+        inside = _is_within(rows, height) & _is_within(cols, width)
+        found = _pixels(images, which, ox.where(inside, rows, 0), ox.where(inside, cols, 0))
+        return ox.where(ox.unsqueeze(inside, 3), found, fill)
+
+    def blend(near: Value, far: Value, spots: Value) -> Value:
+        spots = ox.unsqueeze(spots, 3)
+        whole = ox.emit("Floor", spots)
+        return (whole + 1 - spots) * real(near) + (spots - whole) * real(far)
+
+    if interpolation == "NEAREST":
+        result = read(rounded(y), rounded(x))
+    else:
+        top, left = ox.emit("Floor", y), ox.emit("Floor", x)
+        upper, lower = (blend(read(rows, left), read(rows, left + 1), x) for rows in (top, top + 1))
+        result = ox.cast(blend(upper, lower, y), images.dtype)
+    result = ox.where(ox.unsqueeze(ox.equal(projection, 0), 3), fill, result)
+    return with_size(result, images, target, images)
+
+
+def _glimpse_shape(images: Value, size: Value, offsets: Value) -> list[PartialShape]:
+    require_rank(images, "images", 4)
+    sizes = ox.static_ints(size) if size.is_constant else [None, None]
+    return [[images.dims[0], *sizes, images.dims[3]]]
+
+
+def _noise(kind: str, image: Array, shape: tuple[int, ...]) -> Array:
+    generator = np.random.default_rng()
+    if kind == "uniform":
+        return generator.uniform(image.min(), image.max(), shape)
+    if kind == "gaussian":
+        drawn = generator.normal(image.mean((0, 1)), image.std((0, 1)), shape)
+        return np.clip(drawn, image.min((0, 1)), image.max((0, 1)))
+    return np.zeros(shape)
+
+
+@host_op("ExtractGlimpse", "ExtractGlimpseV2", shapes=_glimpse_shape, effect=Effect.READS)
+def extract_glimpse(
+    images: Array,
+    size: Array,
+    offsets: Array,
+    *,
+    centered: bool,
+    normalized: bool,
+    uniform_noise: bool,
+    noise: str,
+    context: Context,
+) -> Array:
+    if size.shape != (2,) or offsets.shape != (len(images), 2):
+        raise ExecutionError("it needs a size of two numbers, and two offsets for each image")
+    if uniform_noise and noise not in ("", "uniform"):
+        raise ExecutionError("uniform_noise and noise contradict each other")
+    kind = noise or ("uniform" if uniform_noise else "gaussian")
+    extent = np.array(images.shape[1:3])
+    spots = offsets * extent.astype(np.float32) if normalized else offsets
+    is_of_middle = context.op == "ExtractGlimpse" or (normalized and centered)
+    if centered:
+        spots = (spots / 2 if is_of_middle else spots) + extent.astype(np.float32) / 2
+    corners = (spots - size.astype(np.float32) / 2 if is_of_middle else spots).astype(np.int64)
+    glimpses = np.empty((len(images), *size, images.shape[3]), dtypes.float32.numpy)
+    for glimpse, image, corner in zip(glimpses, images, corners, strict=True):
+        start, end = np.clip(corner, 0, extent), np.clip(corner + size, 0, extent)
+        if (end - start != size).any():
+            glimpse[...] = _noise(kind, image, glimpse.shape)
+        if (end > start).all():
+            glimpse[*map(slice, start - corner, end - corner)] = image[*map(slice, start, end)]
+    return glimpses
