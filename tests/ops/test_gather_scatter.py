@@ -206,3 +206,14 @@ def test_repeated_rows_do_not_race():
         ]
 
     check(build, sample("int32", 100_000) % 4, sample("int32", 100_000, 16), shapes=["dynamic"], export=True)
+
+
+@pytest.mark.parametrize("flags", [[True, False, True], [False] * 3, []])
+def test_select_of_whole_rows(flags):
+    def build(x, flags):
+        x = tf.ensure_shape(x, [None, 5])
+        return raw.Select(
+            condition=tf.tile(tf.reshape(flags, [-1, 1]), [1, tf.shape(x)[1]]), x=tf.zeros_like(x), y=x
+        )
+
+    check(build, sample("float32", len(flags), 5, extremes=True), np.array(flags, bool), export=True)

@@ -263,3 +263,30 @@ def test_products_with_rows_of_many_lengths(share):
         return tf.sparse.sparse_dense_matmul(tf.SparseTensor(indices, values, sizes), dense)
 
     check(build, *sparse("float64", 300, 60, share=share), sample("float64", 60, 80), shapes=["dynamic"])
+
+
+@pytest.mark.parametrize("combiner", ["sum", "mean", "sqrtn"])
+@pytest.mark.parametrize(("width", "share"), [(1, 1), (1, 0.5), (4, 0.4), (4, 0)])
+def test_embedding_column(combiner, width, share):
+    def build(words):
+        words = tf.ensure_shape(words, [None, width])
+        indices = tf.where(tf.not_equal(words, ""))
+        ids = tf.strings.to_hash_bucket_fast(tf.gather_nd(words, indices), 5)
+        column = tf.SparseTensor(indices, ids, tf.shape(words, tf.int64))
+        return tf.nn.safe_embedding_lookup_sparse(
+            tf.constant(sample("float32", 5, 3)), column, combiner=combiner
+        )
+
+    is_given = np.random.default_rng(0).random((9, width)) < share
+    check(build, np.where(is_given, sample("string", 9, width) + b"x", b""))
+
+
+@pytest.mark.parametrize("combiner", ["sum", "mean", "sqrtn"])
+def test_embedding_column_exports(combiner):
+    def build(ids):
+        column = tf.sparse.from_dense(ids)
+        return tf.nn.safe_embedding_lookup_sparse(
+            tf.constant(sample("float32", 5, 3)), column, combiner=combiner
+        )
+
+    check(build, np.int64([[0, 0, 0], [4, 0, 2], [-1, 0, 0], [1, 1, 3]]), export=True)

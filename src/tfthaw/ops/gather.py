@@ -10,6 +10,7 @@ from tfthaw.onnx.emitter import Value
 from tfthaw.ops.context import Context
 from tfthaw.ops.indices import (
     arange,
+    are_sizes,
     as_index,
     concat,
     coordinates,
@@ -36,8 +37,10 @@ _MOST_CLASSES_IN_TABLE = 256  # copying rows of a table is the fastest way to on
 
 def _gather(params: Value, indices: Value, axis: int, batch_dims: int) -> Value:
     indices = not_negative(as_index(indices), "indices")  # ONNX itself fails on one that is too large
-    if not batch_dims:
+    if not batch_dims and are_sizes(indices):
         return on_sizes(lambda x: pick(x, indices, axis), params)
+    if not batch_dims:
+        return pick(params, indices, axis)
     batch = batch_dims + indices.rank if batch_dims < 0 else batch_dims
     axis = ox.normalize_axis(axis, params.rank)
     if not 0 <= batch <= min(axis, indices.rank):

@@ -62,6 +62,18 @@ def _least(x: Value) -> Value:
     return x if x.shape in ((), (1,)) else ox.emit("ReduceMin", x, keepdims=0)
 
 
+def _are_positions(x: Value) -> bool:
+    """Whether it says where the true elements of something are."""
+    node = x.producer
+    while (
+        node is not None
+        and node.op_type in ("Transpose", "Reshape", "Squeeze")
+        and node.inputs[0] is not None
+    ):
+        node = node.inputs[0].producer
+    return node is not None and node.op_type == ("Where" if node.kernel else "NonZero")
+
+
 def not_negative(x: Value, what: str) -> Value:
     """`x`, checked: ONNX would count a negative number from the end."""
 
@@ -73,7 +85,7 @@ def not_negative(x: Value, what: str) -> Value:
             raise ExecutionError(explain(ox.static(x)))
         return x
     items = ox.contents(x) or (None,)
-    if all(isinstance(item, str) or (item is not None and item >= 0) for item in items):
+    if all(isinstance(item, str) or (item is not None and item >= 0) for item in items) or _are_positions(x):
         return x
     return ox.checked(x, _least(x) >= 0, explain, x)
 

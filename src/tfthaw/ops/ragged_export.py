@@ -1,12 +1,11 @@
 """The ONNX forms of ops on ragged tensors, for exported files."""
 
-from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops import sparse_export
 from tfthaw.ops.context import Context
 from tfthaw.ops.indices import arange, concat, flat, pick, product
-from tfthaw.ops.scatter import scatter_rows
+from tfthaw.ops.scatter import occurrences, scatter_rows
 
 
 def _lengths(splits: Value) -> Value:
@@ -17,15 +16,10 @@ def _splits(lengths: Value) -> Value:
     return ox.emit("CumSum", ox.vector(0, lengths), 0)
 
 
-def _counts(numbers: Value, limit: Value) -> Value:
-    ones = ox.full(ox.shape_of(numbers), 1, dtypes.int64)
-    return scatter_rows(ox.full([limit], 0, dtypes.int64), numbers, ones, "Add")
-
-
 def rows_and_columns(splits: Value) -> tuple[Value, Value]:
     """Where each value lies."""
     total = pick(splits, -1)
-    row_ends = _counts(ox.slice_axis(splits, 0, 1), total + 1)
+    row_ends = occurrences(ox.slice_axis(splits, 0, 1), total + 1)
     rows = ox.emit("CumSum", ox.slice_axis(row_ends, 0, 0, -1), 0)
     return rows, arange(total) - pick(splits, rows)
 
@@ -89,7 +83,9 @@ def to_tensor(
     sizes, places = [size(0, height)], arange(height)
     is_kept = places < sizes[0]
     for kind, partition in levels:
-        splits = partition if kind == b"ROW_SPLITS" else _splits(_counts(partition, ox.size_of(places, 0)))
+        splits = (
+            partition if kind == b"ROW_SPLITS" else _splits(occurrences(partition, ox.size_of(places, 0)))
+        )
         rows, columns = rows_and_columns(splits)
         sizes.append(size(len(sizes), _longest(_lengths(splits))))
         places, is_kept = (

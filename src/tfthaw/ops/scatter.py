@@ -85,6 +85,12 @@ def scatter_in_order(x: Value, rows: Value, updates: Value, kind: str) -> Value:
     return ox.reshape(scatter_in_order(flat(x), flat(places), flat(updates), kind), ox.shape_of(x))
 
 
+def occurrences(numbers: Value, limit: Value) -> Value:
+    """How often each number below `limit` is in an int64 vector."""
+    ones = ox.full(ox.shape_of(numbers), 1, dtypes.int64)
+    return scatter_rows(ox.full([limit], 0, dtypes.int64), numbers, ones, "Add")
+
+
 def _scatter_slices(x: Value, indices: Value, updates: Value, kind: str) -> Value:
     """`indices` has any shape, and counts along the first axis."""
     shape = ox.vector(ox.shape_of(indices), ox.shape_of(x, 1))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tfthaw import dtypes
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
@@ -9,7 +10,7 @@ from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops import sparse_export
 from tfthaw.ops.indices import dim_hint, shape_hint
 from tfthaw.ops.keys import splits_of, unravel
-from tfthaw.ops.registry import host_op
+from tfthaw.ops.registry import host_op, op
 from tfthaw.ops.sparse_layout import (
     Sparse,
     check_bounds,
@@ -33,6 +34,8 @@ def sparse_to_dense(
     indices = (indices.reshape(-1, 1) if indices.ndim < 2 else indices).astype(np.int64, copy=False)
     if default.ndim:
         raise ExecutionError("default_value must be a scalar")
+    if values.shape == (1,) and shape.tolist() == [1, 1] and indices.tolist() == [[0, 0]]:
+        return values.reshape(1, 1)  # a feature of one example, where the checks are most of the time
     values = values if values.ndim else np.broadcast_to(values, len(indices))
     check_sparse(indices, values, shape)
     check_bounds(indices, shape)
@@ -52,8 +55,17 @@ def _reshaped(indices: Value, old: Value, wanted: Value) -> list[PartialShape]:
     return [[dim_hint(indices, 0), dim_hint(wanted, 0)], [dim_hint(wanted, 0)]]
 
 
-@host_op("SparseReshape", shapes=_reshaped, export=sparse_export.reshape)
-def sparse_reshape(indices: Array, old: Array, wanted: Array) -> tuple[Array, Array]:
+@op("SparseReshape")
+def sparse_reshape(indices: Value, old: Value, wanted: Value) -> list[Value]:
+    sizes, new_sizes = ox.contents(old), ox.contents(wanted)
+    if sizes and None not in sizes and new_sizes in (sizes, (*sizes[:-1], -1)):  # as in feature columns
+        return [indices, old]
+    outputs = [(dtypes.int64, shape) for shape in _reshaped(indices, old, wanted)]
+    inputs = [indices, old, wanted]
+    return ox.host(_reshape_on_host, inputs, outputs, name="SparseReshape", export=sparse_export.reshape)
+
+
+def _reshape_on_host(indices: Array, old: Array, wanted: Array) -> tuple[Array, Array]:
     if indices.ndim != 2 or old.shape != indices.shape[1:] or wanted.ndim != 1:
         raise ExecutionError(f"indices of shape {list(indices.shape)} do not fit {old} and {wanted}")
     shape = new_shape(old, wanted)

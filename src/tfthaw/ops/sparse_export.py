@@ -1,11 +1,10 @@
 """The ONNX forms of ops on sparse tensors, for exported files."""
 
-from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.indices import arange, concat, coordinates, flat, pick, product, row_numbers
 from tfthaw.ops.ordering import top
-from tfthaw.ops.scatter import scatter_rows
+from tfthaw.ops.scatter import occurrences, scatter_rows
 
 
 def _columns(columns: list[Value]) -> Value:
@@ -33,8 +32,7 @@ def reshape(indices: Value, old: Value, wanted: Value) -> tuple[Value, Value]:
 
 def fill_rows(rows: Value, values: Value, height: Value, default: Value) -> tuple[Value, ...]:
     """The empty rows and the order that sorts their entries in; then the ops' last three outputs."""
-    ones = ox.full(ox.shape_of(rows), 1, dtypes.int64)
-    is_empty = ox.equal(scatter_rows(ox.full([height], 0, dtypes.int64), rows, ones), 0)
+    is_empty = ox.equal(occurrences(rows, height), 0)
     empty = flat(ox.emit("NonZero", is_empty))
     order = _sorting_order(concat([rows, empty]))
     filled = pick(concat([values, ox.expand(default, ox.shape_of(empty))]), order)

@@ -14,6 +14,7 @@ from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx.ir import CHECK, Block, Node, Source, Value, walk
 from tfthaw.onnx.legalize.kernels import POOLED
 from tfthaw.onnx.serialize import Serializer
+from tfthaw.onnx.shape_values import integers
 from tfthaw.runtime import sessions
 
 # Threads pay off only in a segment with one of these, or in one that is the whole model.
@@ -63,13 +64,20 @@ class _RunSerializer(Serializer):
             node = replace(node, bodies=bodies, outputs=[Value(dtypes.bool_, None)])
         if node.op_type != CHECK:
             return super().write_node(graph, node)
+
+        def step(op_type: str, *inputs: str, **attrs: int) -> str:
+            output = self.unique(node.source.name)
+            added = self.add(graph, op_type, node.source, inputs, [output])
+            added.attribute.extend(onnx.helper.make_attribute(*item) for item in attrs.items())
+            return output
+
+        condition = next(node.operands())
+        fails = step("Not", self.name(condition))
+        if integers(condition.shape) is None:  # it may be long, and a Gather is slow
+            fails = step("ReduceMax", step("Cast", fails, to=dtypes.uint8.onnx))
         # ONNX has no assertion, but a Gather fails on index 1 of one element.
-        steps = [self.name(node.inputs[0]), *(self.unique(node.source.name) for _ in range(3))]
-        self.add(graph, "Not", node.source, [steps[0]], [steps[1]])
-        cast = self.add(graph, "Cast", node.source, [steps[1]], [steps[2]])
-        cast.attribute.append(onnx.helper.make_attribute("to", onnx.TensorProto.INT32))
         one_element = self.name(Value(dtypes.uint8, (1,), np.zeros(1, np.uint8)))
-        self.add(graph, "Gather", node.source, [one_element, steps[2]], [steps[3]])
+        step("Gather", one_element, step("Cast", fails, to=dtypes.int32.onnx))
         for value in node.outputs:
             self.alias(value, self.name(node.inputs[1]))
         return None
