@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 from functools import partial, reduce
 
-import numpy as np
-
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx import list_steps as steps
 from tfthaw.onnx.builder import parameter
-from tfthaw.onnx.ir import Block, Node, Value, named_shape, new_dim
+from tfthaw.onnx.ir import Block, Node, Value, common_shape
 from tfthaw.onnx.list_steps import may_fit, note_of, rows_that_fit, take_rows
 from tfthaw.onnx.loop_counts import Loop, has_loops, is_counted, known_size, made_by
 from tfthaw.onnx.passes import rewrite
@@ -24,7 +22,7 @@ class _Filled:
     hint: Value
     reserved: Value
     grows: bool
-    is_overwritten: bool  # it has one element, which each iteration replaces
+    last: Value | None = None  # of a list of one element, which each iteration replaces
     scanned: Value | None = None
 
 
@@ -77,29 +75,44 @@ def _filled_lists(loop: Loop) -> dict[Value, _Filled]:
             is_in_order = loop.offset(index) == 0
         if is_in_order or (is_overwritten and not made.attrs.get("writes_once")):
             grows = write.attrs["grows"]
-            found[loop.final[carried]] = _Filled(loop.node, item, hint, reserved, grows, is_overwritten)
+            filled = found[loop.final[carried]] = _Filled(loop.node, item, hint, reserved, grows)
+            filled.last = _carry_last(filled) if is_overwritten else None
     return found
 
 
-def _sizes(filled: _Filled, hint: Value, *seen: Value) -> Value:
+def _sizes(filled: _Filled) -> list[int | Value | None]:
+    """The sizes of an element, where they are at hand before the loop."""
+    axes = {
+        dim: (value, axis) for value in filled.loop.operands() for axis, dim in enumerate(value.shape or ())
+    }
+    return [
+        dim if isinstance(dim, int) else ox.size_of(*axes[dim]) if dim in axes else None
+        for dim in filled.item.dims
+    ]
+
+
+def _shape(filled: _Filled, hint: Value, seen: Value | None = None) -> Value:
     """The shape of an element, from all that may tell it when the loop has not run."""
-    known = ox.vector([size if isinstance(size, int) else 0 for size in filled.item.dims])
-    if integers(filled.item.dims) is not None:
+    sizes = _sizes(filled)
+    known = ox.vector(*(0 if size is None else size for size in sizes))
+    if None not in sizes:
         return known
-    hints = [ox.as_int64(h) for h in (filled.hint, hint) if h.shape != ()]
-    return reduce(partial(ox.emit, "Max"), [*hints, *seen], known)
+    others = [
+        ox.as_int64(other) for other in (filled.hint, hint, seen) if other is not None and other.shape != ()
+    ]
+    return reduce(partial(ox.emit, "Max"), others, known)
 
 
 def _stacked(filled: _Filled, hint: Value) -> Value:
-    if filled.is_overwritten:
-        rows = ox.unsqueeze(_last(filled, hint), 0)
+    if filled.last is not None:
+        rows = ox.unsqueeze(filled.last, 0)
     else:
         rows = _scanned(filled)
-        count = rows.dims[0]
-        if integers(filled.item.dims) is None and not (isinstance(count, int) and count > 0):
-            # After no iteration, ONNX Runtime gives 0 for the sizes that it does not know.
-            shape = ox.vector(ox.shape_of(rows, 0, 1), _sizes(filled, hint, ox.shape_of(rows, 1)))
-            rows = ox.with_shape(ox.reshape(rows, shape), rows.shape)
+        if integers(filled.item.dims) is None:  # without an iteration, unknown sizes come back as 0
+            shape = _shape(filled, hint, ox.shape_of(rows, 1))
+            rows = ox.with_shape(
+                ox.reshape(rows, [ox.size_of(rows, 0), shape]), [rows.dims[0], *_fixed(filled)]
+            )
         rows = _padded(rows, filled)
     return rows_that_fit(rows_that_fit(rows, filled.hint), hint)
 
@@ -115,38 +128,30 @@ def _padded(rows: Value, filled: _Filled) -> Value:
     return padded if filled.grows else ox.checked(padded, missing >= 0, message, filled.reserved)
 
 
-def _outer_sizes(filled: _Filled) -> list[ox.Dim | None]:
-    """The item's sizes, less the names that stand for one iteration's."""
-    outer = {dim for value in filled.loop.operands() for dim in value.shape or ()}
-    return [dim if isinstance(dim, int) or dim in outer else None for dim in filled.item.dims]
+def _fixed(filled: _Filled) -> list[int | None]:
+    return [size if isinstance(size, int) else None for size in filled.item.dims]
 
 
 def _scanned(filled: _Filled) -> Value:
     if filled.scanned is None:
         loop = Loop(filled.loop)
         count = known_size(loop.trips) if loop.trips is not None and is_counted(loop) else None
-        shape = named_shape([new_dim() if count is None else count, *_outer_sizes(filled)])
-        filled.scanned = Value(filled.item.dtype, shape)
+        filled.scanned = parameter(filled.item.dtype, [count, *_fixed(filled)])
         filled.scanned.producer = loop.node
         loop.body.outputs.append(filled.item)
         loop.node.outputs.append(filled.scanned)
     return filled.scanned
 
 
-def _last(filled: _Filled, hint: Value) -> Value:
-    """The item of the last iteration, carried from a start that stands for the unset element."""
+def _carry_last(filled: _Filled) -> Value:
+    """The item of the last iteration, or zeros. Emits the zeros, so the loop is yet to be placed."""
     node, item = filled.loop, filled.item
     (body,), position = node.bodies, len(node.inputs) - 2
-    known = [size if isinstance(size, int) else 0 for size in item.dims]
-    partly = [size if isinstance(size, int) else None for size in item.dims]
-    last = Value(item.dtype, named_shape(partly))
+    first = ox.expand(ox.zero(item.dtype), _shape(filled, filled.hint))
+    last, carried = (parameter(item.dtype, common_shape(first.shape, item.shape)) for _ in range(2))
     last.producer = node
-    node.inputs.append(ox.constant(np.full(known, ox.static(ox.zero(item.dtype))), item.dtype))
+    node.inputs.append(first)
     node.outputs.insert(position, last)
-    body.inputs.append(parameter(item.dtype, partly))
+    body.inputs.append(carried)
     body.outputs.insert(1 + position, item)
-    if None not in partly:
-        return last
-    missing = _sizes(filled, hint, ox.shape_of(last)) - ox.shape_of(last)
-    padded = ox.emit("Pad", last, ox.vector([0] * item.rank, missing), ox.zero(item.dtype))
-    return ox.with_shape(padded, _outer_sizes(filled))
+    return last

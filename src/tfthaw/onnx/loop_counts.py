@@ -49,6 +49,7 @@ class Loop:
         self.next = dict(zip(self.carried, self.body.outputs[1:], strict=False))
         self.final = dict(zip(self.carried, node.outputs, strict=False))
         self.varying = {*self.body.inputs}
+        self._own = {*self.body.inputs, *(value for inner in self.body.nodes for value in inner.outputs)}
         for inner in self.body.nodes:
             if inner.effect is not Effect.NONE or not self.varying.isdisjoint(inner.operands()):
                 self.varying.update(inner.outputs)
@@ -71,16 +72,26 @@ class Loop:
         start = 0 if found[0] is self.iteration else known_size(self.first[found[0]])
         return start + found[1] if isinstance(start, int) else None
 
+    def is_outer(self, value: Value) -> bool:
+        return value not in self._own
+
+    def sequence_of(self, value: Value) -> Value | None:
+        """The tensor from outside that the value is this iteration's row of."""
+        if (node := made_by(value, "Gather")) is None or node.attrs.get("axis", 0) != 0:
+            return None
+        rows, index = node.operands()
+        return rows if index is self.iteration and self.is_outer(rows) and rows.shape else None
+
     def move_out(self, nodes: list[Node]) -> None:
         """Put nodes of the body where the builder stands, before the loop."""
         moved = set(nodes)
+        self._own.difference_update(value for node in nodes for value in node.outputs)
         current().nodes.extend(node for node in self.body.nodes if node in moved)
         self.body.nodes[:] = [node for node in self.body.nodes if node not in moved]
 
     def outside(self, value: Value) -> Value:
         """Make a value that does not vary available before the loop."""
-        inside = {output for node in self.body.nodes for output in node.outputs}
-        self.move_out(producers([value], lambda other: other not in inside))
+        self.move_out(producers([value], self.is_outer))
         return value
 
 

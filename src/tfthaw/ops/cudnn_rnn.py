@@ -76,7 +76,7 @@ def _layout(context: Context, layers: int, units: int, inputs: int) -> _Layout:
 
 
 @op("CudnnRNNParamsSize", ignore=["T", *_SETTINGS])
-def params_size(*sizes: Value, S: DType, context: Context) -> Value:  # noqa: N803
+def params_size(*sizes: Value, S: DType, context: Context) -> Value:
     return ox.constant([_layout(context, *map(ox.static_int, sizes)).size], S)
 
 

@@ -105,10 +105,10 @@ def scatter(items: Value, indices: Value | None, tensor: Value, *, grows: bool) 
         count = tensor.shape[0]
         if indices is not None and _is_range(indices, lambda end: known_size(end) == count):
             indices = None
-        if indices is None and before.is_unset and before.length is not None and before.hint is not None:
-            if known_size(before.length) in ((count, 0) if grows else (count,)):
-                rows = rows_that_fit(tensor, before.hint)
-                note = replace(note, length=ox.size_of(tensor, 0), rows=rows)
+        reserved = None if before.length is None else known_size(before.length)
+        is_filled = indices is None and before.is_unset and (reserved == count or (grows and reserved == 0))
+        if is_filled and before.hint is not None:
+            note = replace(note, length=ox.size_of(tensor, 0), rows=rows_that_fit(tensor, before.hint))
     return list_step(steps.SCATTER, kernel, [items, indices, tensor], note, grows=grows)
 
 

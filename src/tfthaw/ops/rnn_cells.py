@@ -1,4 +1,4 @@
-"""The fused cells of tf.contrib.rnn. They are spelled out, and the fusion of loops puts them together again."""
+"""The fused cells of tf.contrib.rnn. They are spelled out, for the fusion of loops to recognise."""
 
 from collections.abc import Sequence
 from functools import partial
