@@ -42,7 +42,7 @@ def trace(block: Block, source: Value) -> Route:
             pairs = zip(node.inputs, node.bodies[0].inputs, strict=True)
             carriers.update(inner for outer, inner in pairs if outer in carriers)
         is_list_op = any(value.dtype is dtypes.variant for value in (*node.operands(), *node.outputs))
-        if node.kernel is None or is_list_op or node.op_type in (CHECK, DEFERRED):
+        if node.kernel is None or is_list_op or node.op_type in (*RESHAPING, DEFERRED):
             carriers.update(value for value in node.outputs if value.dtype in (dtypes.string, dtypes.variant))
     return Route(parsers, carriers, is_direct and carriers.isdisjoint(results))
 

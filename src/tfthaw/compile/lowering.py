@@ -147,6 +147,11 @@ class Scope:
         return value
 
     def _lower(self, node: Node) -> list[Value]:
+        if node.op == "Select" and len(node.inputs) == 3 and not self.lowering.inner_feeds:
+            from tfthaw.compile.embedding_bags import fused_bag
+
+            if fused := fused_bag(node, lambda port: self._tensor(self._value(port))):
+                return fused
         context = Context(node, self)
         inputs = self._inputs(node)
         op = find_op(node.op)

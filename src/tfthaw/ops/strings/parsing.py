@@ -73,7 +73,11 @@ def _parse(
     shapes = [_shape(features[position], part, batch, counts[position]) for position, part in outputs]
     parser = ExampleParser(features, outputs, ranks, "Sequence" in context.op)
     results = list(zip(context.output_dtypes, shapes, strict=True))
-    return ox.host(parser, [serialized, *defaults], results, name=context.op)
+    values = ox.host(parser, [serialized, *defaults], results, name=context.op)
+    for value, (position, part) in zip(values, outputs, strict=True):
+        if part == "shapes" and batch is not None:
+            value.contents = (*batch, *(new_dim() for _ in range(1 + features[position].in_sequence)))
+    return values
 
 
 def _shape(spec: FeatureSpec, part: str, batch: tuple[Dim, ...] | None, count: Dim) -> PartialShape:
