@@ -108,6 +108,16 @@ class Case:
             path.write_bytes(tf.compat.v1.train.export_meta_graph().SerializeToString())
         return path
 
+    def as_written_by(self, producer, rename):
+        """Turn the graph into an old one, for ops that TensorFlow no longer builds."""
+        graph = self.graph.as_graph_def()
+        for node in graph.node:
+            rename(node)
+        graph.versions.producer = producer
+        with tf.Graph().as_default() as self.graph:
+            tf.import_graph_def(graph, name="")
+        return self
+
     def compile(self):
         with tempfile.TemporaryDirectory() as folder:
             return tfthaw.load(self.write(folder)).compile(inputs=list(self.feeds), outputs=self.outputs)
