@@ -23,7 +23,6 @@ SHAPES = {
     "words": (1,),
 }
 DTYPES = {"tokens": "int32", "ids": "int64", "words": "string"}
-INFERENCE = {"training": False}
 PHRASES = np.array([b"a", b"Two words!", b"", "été word".encode(), b"word"], object)
 ACTIVATIONS = """celu elu exponential gelu glu hard_shrink hard_sigmoid hard_silu hard_tanh leaky_relu
 log_sigmoid log_softmax mish relu relu6 selu sigmoid soft_shrink softmax softplus softsign sparse_plus
@@ -183,12 +182,17 @@ def images_and_audio(sweep, add, x):
         add("UpSampling2D", x.image, 2, interpolation=method)
     add("Resizing", x.image, 5, 3, crop_to_aspect_ratio=True)
     add("CenterCrop", x.image, 4, 5)
+    # Keras 2 exports its random layers in training mode unless told otherwise.
+    inference = {"training": False} if sweep.keras.__name__ == "tf_keras" else None
     pixels = add("Rescaling", x.image, 30.0, 120.0)
-    for name in ("AutoContrast", "Equalization", "Solarization", "RandomFlip"):
-        add(name, pixels, call=INFERENCE)
+    for name in ("AutoContrast", "Solarization", "RandomFlip"):
+        add(name, pixels, call=inference)
     for name in ("Brightness", "Contrast", "Rotation", "Zoom", "Grayscale", "Invert", "Sharpness"):
-        add(f"Random{name}", pixels, 0.2, call=INFERENCE)
-    add("RandomCrop", x.image, 4, 5, call=INFERENCE)
+        add(f"Random{name}", pixels, 0.2, call=inference)
+    if hasattr(sweep.layers, "Equalization"):  # on its own, it makes a cycle in a functional model
+        equalize = sweep.layers.Equalization(bins=8)
+        add("Lambda", pixels, lambda value: equalize(value), SHAPES["image"])
+    add("RandomCrop", x.image, 4, 5, call=inference)
     add("MelSpectrogram", x.audio, 64, 32, num_mel_bins=8)
     add("STFTSpectrogram", add("Reshape", x.audio, (256, 1)), "magnitude", 32, 16, window=None)
 

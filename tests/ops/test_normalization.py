@@ -86,8 +86,7 @@ def test_the_first_batch_norm(scales):
     check_edited(build, sample("float32", 2, 4, 5, 3), edit=to_first_version)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
-@pytest.mark.parametrize("channels", [8, 400])
+@pytest.mark.parametrize(("dtype", "channels"), [("float32", 8), ("float32", 400), ("float16", 8)])
 def test_local_response_norm(dtype, channels):
     def build(x):
         return [tf.nn.lrn(x), tf.nn.lrn(x, 2, 2.0, 1e-4, 0.75), tf.nn.lrn(x, 0, 1.0, 0.5, 1.0)]

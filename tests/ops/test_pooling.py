@@ -54,6 +54,11 @@ def test_a_window_larger_than_the_image(pool):
     check_rejects(lambda x: pool(x, 4, 1, "VALID"), x)
 
 
+@pytest.mark.parametrize("pool", [tf.nn.max_pool2d, tf.nn.avg_pool2d])
+def test_a_vast_window_costs_no_more_than_the_image(pool):
+    check(lambda x: pool(x, [2**29, 2], [2, 1], "SAME"), sample("float32", 1, 5, 4, 2))
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_max_pooling_passes_over_nan(dtype):
     x = sample(dtype, 1, 6, 6, 2, extremes=True)

@@ -116,7 +116,7 @@ def self_adjoint_eig_in_one(x: Value) -> Value:
 
 
 def _eigenvalues_by_size(work: Array) -> list[Array]:
-    values = np.linalg.eigvals(_finite(work))
+    values: Array = np.linalg.eigvals(_finite(work))
     values = np.take_along_axis(values, np.abs(values).argsort(-1), -1)
     noise = 64 * np.finfo(work.dtype).eps * np.abs(values).max(-1, keepdims=True, initial=0)
     if ((np.diff(np.abs(values)) <= noise) & (np.abs(np.diff(values)) > noise)).any():

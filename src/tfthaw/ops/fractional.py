@@ -9,7 +9,7 @@ from tfthaw import dtypes
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.emitter import Effect, Value
+from tfthaw.onnx.emitter import Effect, PartialShape, Value
 from tfthaw.ops.context import Context
 from tfthaw.ops.operands import require_rank
 from tfthaw.ops.random import philox
@@ -53,7 +53,8 @@ def fractional_pool(
         mean = total / area if x.dtype.is_float else np.sign(total) * (np.abs(total) // area)
         return [mean, *edges]
 
-    outputs = [(x.dtype, [x.dims[0], None, None, x.dims[3]]), *[(dtypes.int64, [None])] * 2]
+    shapes: list[PartialShape] = [[x.dims[0], None, None, x.dims[3]], [None], [None]]
+    outputs = list(zip(context.output_dtypes, shapes, strict=True))
     return ox.host(kernel, [x], outputs, name=context.op, effect=Effect.NONE if is_seeded else Effect.READS)
 
 

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tfthaw import dtypes
 from tfthaw.dtypes import DType
-from tfthaw.errors import ExecutionError
+from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.operands import (
@@ -25,6 +26,7 @@ from tfthaw.ops.registry import op
 from tfthaw.ops.windows import Window, at_least_zero, spatial, window
 
 Ints = Sequence[int]
+MAX_UNTRIMMED_TAPS = 2**16
 LOOK_BACK = 24  # nodes; more than a bias, a normalisation and an activation take
 
 
@@ -33,6 +35,20 @@ def _window(
 ) -> Window:
     require_rank(x, "input", len(ksize))
     return window(spatial(ksize, "ksize", x.rank - 2, data_format), strides, padding, data_format, **more)
+
+
+def _trimmed(shape: Window, x: Value) -> Window:
+    """Pooling ignores padding, but would still visit all of it. Twice the image covers it from anywhere."""
+    if math.prod(slide.taps for slide in shape.slides) <= MAX_UNTRIMMED_TAPS:
+        return shape
+    slides = []
+    for axis, slide in enumerate(shape.slides, 1 + shape.channels_first):
+        if slide.fixed_pads is None:
+            slide = slide._replace(taps=min(slide.taps, 2 * ox.static_size(x, axis) + 1))
+        elif any(slide.fixed_pads):
+            raise UnsupportedError(f"its window is padded and has more than {MAX_UNTRIMMED_TAPS:,} elements")
+        slides.append(slide)
+    return replace(shape, slides=tuple(slides))
 
 
 def _lowest(dtype: DType) -> Any:
@@ -64,7 +80,7 @@ def max_pool(
 ) -> Value:
     if x.rank == len(ksize) == 4 and not is_channels_first(data_format) and ksize[3] != 1:
         return _max_over_channels(x, ksize, strides)
-    shape = _window(x, ksize, strides, padding, data_format, explicit_paddings=explicit_paddings)
+    shape = _trimmed(_window(x, ksize, strides, padding, data_format, explicit_paddings=explicit_paddings), x)
     if any(max(slide.fixed_pads or (0,)) >= slide.taps for slide in shape.slides):
         raise ExecutionError("its padding must be smaller than its window")
     if x.dtype.is_float and shape.rank == 2 and not _follows_convolution(x):
@@ -106,7 +122,7 @@ def max_pool_v2(x: Value, ksize: Value, strides: Value, *, padding: str, data_fo
 def max_pool_with_argmax(
     x: Value, *, ksize: Ints, strides: Ints, padding: str, Targmax: DType, include_batch_in_index: bool
 ) -> list[Value]:
-    shape = _window(x, ksize, strides, padding)
+    shape = _trimmed(_window(x, ksize, strides, padding), x)
     counted = sizes(x) if include_batch_in_index else [1, *sizes(x)[1:]]
     total = product(counted)
     places = shape.patches(ox.reshape(ox.emit("Range", ox.constant(0), total, 1), counted), ox.END)
@@ -127,7 +143,7 @@ def max_pool_with_argmax(
 
 @op("AvgPool", "AvgPool3D")
 def avg_pool(x: Value, *, ksize: Ints, strides: Ints, padding: str, data_format: str) -> Value:
-    shape = _window(x, ksize, strides, padding, data_format)
+    shape = _trimmed(_window(x, ksize, strides, padding, data_format), x)
     result = _natively("AveragePool", x, shape)
     if result is not None:
         return result
