@@ -217,3 +217,23 @@ def test_select_of_whole_rows(flags):
         )
 
     check(build, sample("float32", len(flags), 5, extremes=True), np.array(flags, bool), export=True)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int16", "uint64", "bfloat16", "float64", "complex128", "string"])
+def test_rare_dtypes(dtype):
+    def build(x, i):
+        x, i, other = tf.ensure_shape(x, [None, 4, 4]), tf.ensure_shape(i, [None, 2]), x[1, 1, 1]
+        results = [
+            tf.gather_nd(x, i),
+            tf.tensor_scatter_nd_update(x, i, x[:, 0]),
+            tf.one_hot(i, 300, x[0, 0, 0], other),
+            tf.tile(x, [1, 2, 1]),
+            tf.nn.depth_to_space(x[None], 2),
+            tf.sparse.to_dense(tf.SparseTensor([[0, 1], [2, 0]], x[0, 0, :2], [3, 2]), other),
+            tf.RaggedTensor.from_row_lengths(x, [2, 0, 1]).to_tensor(),
+        ]
+        if dtype != "string":
+            results += [tf.linalg.band_part(x, 1, 0), tf.linalg.set_diag(x, x[:, 0]), tf.linalg.diag(x[0])]
+        return results
+
+    check(build, sample(dtype, 3, 4, 4, extremes=dtype in ("int16", "uint64")), INDICES, shapes=["dynamic"])

@@ -106,7 +106,7 @@ def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int) -
         return pick(table, ox.emit("Clip", ox.as_int64(indices), -1, count))  # both ends mean the last row
     is_on = ox.equal(ox.unsqueeze(ox.as_int64(indices), axis), classes)
     is_real = on.dtype.kind in ("float", "int", "uint", "bool")
-    if is_real and on.is_constant and off.is_constant and (ox.static(on), ox.static(off)) == (1, 0):
+    if is_real and on.is_constant and off.is_constant and ox.static(on) == 1 and ox.static(off) == 0:
         return ox.cast(is_on, on.dtype)
     return ox.where(is_on, on, off)
 

@@ -90,7 +90,12 @@ def unique(x: Value, axis: Value | None = None, *, out_idx: DType, context: Cont
         raise ExecutionError("it needs a vector, or else one axis")
     along = ox.normalize_axis(axes[0], x.rank) if axes else 0
     shape = [None if position == along else dim for position, dim in enumerate(x.dims)]
-    outputs = [(x.dtype, shape), (out_idx, [x.dims[along]]), (out_idx, [None])][: len(context.output_dtypes)]
+    outputs: list[tuple[DType, PartialShape]] = [
+        (x.dtype, shape),
+        (out_idx, [x.dims[along]]),
+        (out_idx, [None]),
+    ]
+    del outputs[len(context.output_dtypes) :]
     kernel, export = (
         partial(form, along, len(outputs), out_idx) for form in (_unique_on_host, _unique_in_onnx)
     )

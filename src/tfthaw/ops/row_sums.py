@@ -51,7 +51,7 @@ def sum_rows(
             found *= weights[places][(..., *[None] * (table.ndim - 1))]
         return found
 
-    if len(owners) == count and (owners == np.arange(count)).all():
+    if len(owners) == count and (owners == np.arange(len(owners))).all():
         return terms(slice(None))
     if (owners[1:] < owners[:-1]).any():
         order = np.argsort(owners, kind="stable")

@@ -1,6 +1,7 @@
 """Set operations along the last axis of dense and sparse tensors."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from tfthaw.ops.keys import ranges, ranks, row_keys, run_starts, unravel
 from tfthaw.ops.registry import host_op
 from tfthaw.ops.sparse_layout import Sparse, check_bounds, check_order, check_sparse, positions
 
-_IS_KEPT = {
+_IS_KEPT: dict[str, Callable[[Array, Array], Array]] = {
     "a-b": lambda in_a, in_b: in_a & ~in_b,
     "b-a": lambda in_a, in_b: in_b & ~in_a,
     "intersection": np.logical_and,
