@@ -210,3 +210,14 @@ def test_an_asset_is_replaced(tmp_path):
     result = cli.tfthaw("edit", source, tmp_path / "new", "--asset", f"words.txt={tmp_path / 'new.txt'}")
     assert result.stdout.startswith("replaced the asset words.txt\n")
     assert_loaders_give(tmp_path / "new", [1, 0], x=["a", "b"])
+
+
+def test_a_saver_that_does_more_than_assign_is_not_replaced(tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        v1.Variable([1.0], name="w", use_resource=False)
+        iterator = v1.data.make_initializable_iterator(tf.data.Dataset.range(3))
+        v1.add_to_collection("saveable_objects", tf.data.experimental.make_saveable_from_iterator(iterator))
+        session.run([v1.global_variables_initializer(), iterator.initializer])
+        v1.train.Saver().save(session, str(tmp_path / "m"))
+    with pytest.raises(tfthaw.UnsupportedError, match="in a way of its own"):
+        edit_copy(tmp_path / "m.meta", tmp_path / "new.meta", rename={"w": "v"})

@@ -11,7 +11,7 @@ import tfthaw
 from tfthaw import dtypes
 from tfthaw.formats.attrs import FunctionRef
 from tfthaw.graph.bound_model import BoundModel
-from tfthaw.proto import Signatures
+from tfthaw.proto import Signatures, VariantTensorDataProto
 
 v1 = tf.compat.v1
 
@@ -168,3 +168,13 @@ def test_links_of_a_download_cache_are_followed(tmp_path):
     shutil.copytree(blobs, tmp_path / "snapshot", copy_function=os.symlink)
     model = BoundModel(tmp_path / "snapshot")
     assert (model.read_asset(model.asset_feeds["path:0"]), model.variables["b"].value.sum()) == (b"a\nb\n", 3)
+
+
+def test_a_restore_op_whose_keys_are_not_strings_binds_nothing(tmp_path):
+    meta = meta_graph()
+    keys = node("keys", "Const", value=np.array([VariantTensorDataProto()], object))
+    meta.graph_def.node.extend(
+        [keys, node("read", "RestoreV2", "path", "keys", "keys"), node("set", "Assign", "b", "read")]
+    )
+    meta.saver_def.restore_op_name = "set"
+    assert not tfthaw.load(write_saved_model(tmp_path, meta)).variables["b"].has_value

@@ -10,11 +10,11 @@ from tfthaw.edit.saved_objects import keep_only, move_edge, remove_saved_objects
 from tfthaw.edit.saver import add_saver
 from tfthaw.edit.tensors import Tensors
 from tfthaw.errors import UnsupportedError
-from tfthaw.formats.meta_graphs import node_name
+from tfthaw.formats.meta_graphs import node_name, variable_defs
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.restore_op import RestoreTargets
 from tfthaw.graph.signatures import TRAIN_OP_SIGNATURE, tensor_names
-from tfthaw.proto import MetaGraphDef, NodeDef, VariableDef
+from tfthaw.proto import MetaGraphDef, NodeDef
 
 # In a TF2 graph, what the calls that save and restore are fed by.
 _SAVER_HELPERS = ("Const", "ReadVariableOp", "LookupTableExportV2", "Identity")
@@ -57,9 +57,13 @@ def _check_restore(model: BoundModel, plan: KeyPlan, dropped: set[str]) -> None:
     restored, meta_graph = model.binding.restored, model.meta_graph
     keys = [entry.key for entry in restored.variables.values()]
     table_keys = [key for pair in restored.tables.values() for key in pair]
+    nodes = model.variable_by_node
+    indirect = [
+        entry.key for name, entry in restored.variables.items() if entry.reshaped or name not in nodes
+    ]
     if absent := [key for key in keys + table_keys if key not in plan.new_keys and key not in dropped]:
         reason = f"its checkpoint lacks {quoted(absent)}. Run `tfthaw verify`"
-    elif special := sorted(restored.others) + [e.key for e in restored.variables.values() if e.reshaped]:
+    elif special := sorted(restored.others) + indirect:
         reason = f"it restores {quoted(special)} in a way of its own. Edit its checkpoint alone"
     elif tables := sorted(dropped.intersection(table_keys)):
         reason = f"{quoted(tables)} fill a lookup table, which would be left empty. Keep them"
@@ -137,8 +141,8 @@ def _remove(meta_graph: MetaGraphDef, lost: set[str], holders: list[str]) -> int
 def _rename_partitioned(meta_graph: MetaGraphDef, plan: KeyPlan) -> None:
     """A saver that is made later takes a partitioned variable's key from its VariableDefs."""
     for key, collection in meta_graph.collection_def.items():
-        for position, data in enumerate(collection.bytes_list.value if key.endswith("variables") else ()):
-            item = VariableDef.FromString(data)
+        is_variables = key.endswith("variables") and collection.HasField("bytes_list")
+        for position, item in enumerate(variable_defs(meta_graph, key) if is_variables else ()):
             old = item.save_slice_info_def.full_name
             if plan.new_keys.get(old, old) != old:
                 item.save_slice_info_def.full_name = plan.new_keys[old]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tfthaw.errors import LimitError
 from tfthaw.formats.meta_graphs import ancestors, node_name
 from tfthaw.formats.tensors import to_array
-from tfthaw.proto import FunctionDef, GraphDef, NodeDef
+from tfthaw.proto import DT_STRING, FunctionDef, GraphDef, NodeDef
 
 CALL_OPS = ("StatefulPartitionedCall", "PartitionedCall")
 ASSIGN_OPS = ("Assign", "AssignVariableOp")
@@ -88,10 +88,10 @@ class _Body:
 
 def constant_strings(node: NodeDef) -> list[str]:
     """The elements of a string constant. Any other node has none."""
-    if node.op != "Const" or "value" not in node.attr:
+    if node.op != "Const" or "value" not in node.attr or node.attr["value"].tensor.dtype != DT_STRING:
         return []
     value = to_array(node.attr["value"].tensor)
-    return [item.decode(errors="surrogateescape") for item in value.flat] if value.dtype == object else []
+    return [item.decode(errors="surrogateescape") for item in value.flat]
 
 
 def called_function(node: NodeDef) -> str:
