@@ -138,6 +138,20 @@ def test_ref_dense_table():
     assert found.tolist() == [-33, 9, -1]
 
 
+@pytest.mark.parametrize("key", [1, 7])
+def test_a_dense_table_with_two_copies_of_a_key(key):
+    def build(keys, values):
+        table = tf.lookup.experimental.DenseHashTable(tf.int64, tf.int64, -1, 0, 99, 8)
+        return in_order(
+            lambda: R.LookupTableImportV2(table_handle=table.resource_handle, keys=keys, values=values),
+            lambda: table.lookup(np.int64([key])),
+        )
+
+    keys = np.zeros((8, 1), np.int64)
+    keys[[key, (key + 1) % 8]] = key
+    check(build, keys, np.arange(8)[:, None], shapes=["unranked"])
+
+
 def test_table_errors():
     def build(keys, values):
         table = R.AnonymousHashTable(key_dtype=tf.int64, value_dtype=tf.int64)

@@ -206,6 +206,7 @@ def test_regex_replace():
         MESSY[:40],
         shapes=ONCE,
     )
+    check(lambda x: [tf.strings.regex_replace(x, "[ab]+", new) for new in ("", "-", "\0")], noise(40, TEXT))
     check(tf.strings.regex_replace, MESSY, np.array(b"(a)b?", object), np.array(rb"\1\1", object))
 
 

@@ -12,6 +12,7 @@ from tfthaw.errors import ExecutionError, LimitError
 from tfthaw.runtime import hashes
 
 MAX_BUCKET_ELEMENTS = 2**28  # when a dense table's buckets, empty ones too, are written out
+MAX_PROBES = 2**16  # for one key of a dense table
 _WORTH_AN_INDEX = 128  # integer keys in one lookup
 
 
@@ -272,6 +273,7 @@ class DenseTable(MutableTable):
         with self._lock:
             self._bucket_count, self._buckets = count, buckets
             self._bucket_of = {key: bucket for bucket, key in buckets.items() if key != self._deleted}
+            self._drop_hidden_copies()
             self._fill(list(self._bucket_of), values[list(self._bucket_of.values())])
             self.changed = True
 
@@ -294,12 +296,27 @@ class DenseTable(MutableTable):
         if count != self._bucket_count:
             new = sorted(self._bucket_of, key=self._bucket_of.__getitem__) + new
             self._bucket_count, self._buckets = _checked_bucket_count(count), {}
-        for key, bucket in zip(new, (self._hashes(new) % np.uint64(count)).tolist(), strict=True):
-            step = 0
-            while self._buckets.get(bucket, self._deleted) != self._deleted:
-                step += 1
-                bucket = (bucket + step) % count
+        for key, hashed in zip(new, self._hashes(new).tolist(), strict=True):
+            bucket = self._probe(hashed, self._deleted)
             self._buckets[bucket], self._bucket_of[key] = key, bucket
+
+    def _probe(self, hashed: int, content: Hashable) -> int:
+        """The first bucket, in the order for this hash, that is empty or holds `content`."""
+        for step in range(min(self._bucket_count, MAX_PROBES)):
+            hashed = (hashed + step) % self._bucket_count
+            if self._buckets.get(hashed, content) == content:
+                return hashed
+        raise LimitError(f"more than {step:,} keys of {self!r} want the same buckets")
+
+    def _drop_hidden_copies(self) -> None:
+        """After a removal TensorFlow may store a key a second time. It then finds only the nearer copy."""
+        for bucket, key in self._buckets.items():
+            if key != self._deleted and self._bucket_of[key] != bucket:
+                nearer = self._probe(self._hashes([key]).item(), key)
+                hidden = self._bucket_of[key] if nearer == bucket else bucket
+                self._buckets[hidden] = self._deleted
+                if nearer == bucket:
+                    self._bucket_of[key] = bucket
 
     def _hashes(self, keys: list[Hashable]) -> Array:
         columns: list[Array] = [

@@ -147,9 +147,9 @@ class Segment:
             else array
             for array, dtype in zip(arrays, self._input_dtypes, strict=True)
         ]  # fmt: skip
-        joined = {dtype: np.concatenate(parts) for dtype, parts in pools.items()}
+        joined = {dtype: np.concatenate(pools[dtype]) for dtype in pools.keys() & self._output_dtypes}
         return [
-            joined[dtype][array.reshape(-1)].reshape(array.shape) if dtype in joined
+            joined[dtype].take(array.reshape(-1)).reshape(array.shape) if dtype in joined
             else array.astype(dtype.numpy, copy=False)
             for array, dtype in zip(self._run(feeds), self._output_dtypes, strict=True)
         ]  # fmt: skip

@@ -16,7 +16,7 @@ from tfthaw.ops.strings.example_arrays import ArrayReader, Irregular
 from tfthaw.ops.strings.example_messages import read_examples, read_sequence_examples
 
 WORTH_ARRAYS = 24  # records
-FEATURES_AT_ONCE = 2**16  # so that the reader's arrays stay in the processor's cache
+FEATURES_AT_ONCE = 2**15  # so that the reader's arrays stay in the processor's cache
 
 # A feature's parts. TensorFlow's outputs end with these names.
 PARTS = {

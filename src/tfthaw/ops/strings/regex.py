@@ -66,7 +66,7 @@ def _once_each(function: Callable[[bytes], object], strings: Array, dtype: type 
     """A call into RE2 takes many times longer than a lookup, and real columns repeat themselves."""
     texts = rows.items(strings)
     results = {text: function(text) for text in set(texts)}
-    return rows.shaped_like(strings, map(results.__getitem__, texts), dtype)
+    return rows.same_shaped(strings, map(results.__getitem__, texts), dtype)
 
 
 @lru_cache(maxsize=256)
@@ -75,7 +75,7 @@ def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[Arr
     if everywhere and b"\\" not in rewrite and (one_class := _ONE_CLASS.fullmatch(pattern)):
         members = bytes(byte for byte in range(128) if regex.fullmatch(bytes([byte])))
         change = _class_replacer(members, bool(one_class[2]), rewrite)
-        return lambda strings: rows.shaped_like(strings, map(change, rows.items(strings)))
+        return partial(_change_all, change, can_join=0 not in members + rewrite)
     parts: list[bytes | int] = []
     is_valid = True
     for position, piece in enumerate(_ESCAPE.split(rewrite)):
@@ -90,6 +90,14 @@ def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[Arr
     if not is_valid and not everywhere:
         return lambda strings: strings
     return partial(_once_each, partial(_substitute, regex, parts, everywhere))
+
+
+def _change_all(change: Callable[[bytes], bytes], strings: Array, can_join: bool) -> Array:
+    """In one call, where zero bytes can keep the strings apart."""
+    texts = rows.items(strings)
+    if can_join and len(pieces := change(b"\0".join(texts)).split(b"\0")) == len(texts):
+        return rows.same_shaped(strings, pieces)
+    return rows.same_shaped(strings, map(change, texts))
 
 
 def _class_replacer(members: bytes, takes_runs: bool, rewrite: bytes) -> Callable[[bytes], bytes]:
