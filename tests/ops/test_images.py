@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 import tensorflow as tf
-from support.oracle import SHAPES, Case, check, check_rejects, sample
+from support.oracle import SHAPES, Case, assert_same, check, check_rejects, sample
 
 ops = tf.raw_ops
 FLAGS = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
@@ -180,16 +180,17 @@ def test_colour():
 
 def test_old_contrast():
     def build(x):
-        x.graph.graph_def_versions.producer = 1
-        bounds = [tf.constant(value) for value in (2.0, -3.0, 4.0)]
-        return x.graph.create_op(
-            "AdjustContrast", [x, *bounds], attrs={"T": x.op.node_def.attr["dtype"]}
-        ).outputs
+        limits = tf.constant(-1.0, name="low"), tf.constant(2.0, name="high")
+        return ops.AdjustContrastv2(images=x, contrast_factor=2.0), *limits
 
-    images = sample("int32", 2, 3, 4, 2)
-    mean = images.mean((1, 2), keepdims=True)
-    (got,) = Case(build, [images], "static").tfthaw()
-    np.testing.assert_allclose(got, np.clip((images - mean) * 2 + mean, -3, 4), atol=1e-5)
+    def rename(node):
+        if node.op == "AdjustContrastv2":
+            node.op = "AdjustContrast"
+            node.input.extend(["low", "high"])
+
+    case = Case(build, [sample("float32", 2, 3, 4, 2)], "static")
+    want = np.clip(*case.tensorflow())
+    assert_same(case.as_written_by(1, rename).tfthaw()[0], want)
 
 
 @pytest.mark.parametrize("depth", [1, 3, 4])

@@ -54,14 +54,17 @@ def test_any_number_of_axes():
 
 
 def test_old_names():
-    z = sample("complex64", 2, 3, 4)
-    names = [f"{kind}{suffix}" for kind in ("FFT", "IFFT") for suffix in ("", "2D", "3D")]
-
     def build(z):
-        return [z.graph.create_op(f"Batch{name}", [z]).outputs for name in names]
+        return [f(input=z) for f in (ops.FFT, ops.FFT2D, ops.FFT3D, ops.IFFT, ops.IFFT2D, ops.IFFT3D)]
 
-    for name, got in zip(names, Case(build, [z], "static").tfthaw(), strict=True):
-        assert_same(got, getattr(ops, name)(input=z))
+    def rename(node):
+        if "FFT" in node.op:
+            del node.attr["Tcomplex"]
+            node.op = f"Batch{node.op}"
+
+    case = Case(build, [sample("complex64", 2, 3, 4)], "static")
+    for want, got in zip(case.tensorflow(), case.as_written_by(14, rename).tfthaw(), strict=True):
+        assert_same(got, want)
 
 
 def test_a_signal_that_is_too_short():

@@ -67,6 +67,7 @@ FAMILIES = (
     "scans",
     "bitwise",
     "special",
+    "images.codecs",
     "images.sampling",
     "images.suppression",
     "images.colour",

@@ -15,13 +15,16 @@ _OUTLINE_COLOURS = np.array([[*map(int, halves), 2] for halves in _OUTLINE_HALVE
 
 
 def _hue_spread_value(images: Value) -> tuple[Value, Value, Value]:
+    """The hue counts sixths of the circle. In each, the middle channel rises or falls in turn."""
     red, green, blue = columns(widened(images), 3, "images")
-    value = ox.emit("Max", red, green, blue)
-    spread = value - ox.emit("Min", red, green, blue)
-    unit = 1 / spread * (1 / 6)
-    others = ox.where(ox.equal(green, value), unit * (blue - red) + 2 / 6, unit * (red - green) + 4 / 6)
-    hue = ox.where(spread > 0, ox.where(ox.equal(red, value), unit * (green - blue), others), 0)
-    return ox.where(hue < 0, hue + 1, hue), spread, value
+    least, value = ox.emit("Min", red, green, blue), ox.emit("Max", red, green, blue)
+    middle = clamped(blue, ox.emit("Min", red, green), ox.emit("Max", red, green))
+    spread = value - least
+    rising = ox.where(spread > 0, (middle - least) / spread, 0)
+    falling = 1 - rising
+    more_green = ox.where(blue < red, 1 + falling, ox.where(blue > green, 3 + falling, 2 + rising))
+    more_red = ox.where(blue <= green, rising, ox.where(blue > red, 4 + rising, 5 + falling))
+    return ox.where(red < green, more_green, more_red), spread, value
 
 
 def _saturation(spread: Value, value: Value) -> Value:
@@ -29,9 +32,9 @@ def _saturation(spread: Value, value: Value) -> Value:
 
 
 def _pure_colour(hue: Value) -> Value:
-    sixths = hue * 6
-    red, green, blue = (ox.emit("Abs", sixths - peak) for peak in (3, 2, 4))
-    return clamped(ox.emit("Concat", red - 1, 2 - green, 2 - blue, axis=-1), 0, 1)
+    red = ox.emit("Max", 2 - hue, hue - 4)
+    green, blue = ox.emit("Min", hue, 4 - hue), ox.emit("Min", hue - 2, 6 - hue)
+    return clamped(ox.emit("Concat", red, green, blue, axis=-1), 0, 1)
 
 
 def _rgb(hue: Value, saturation: Value, value: Value) -> Value:
@@ -41,12 +44,13 @@ def _rgb(hue: Value, saturation: Value, value: Value) -> Value:
 @op("RGBToHSV")
 def rgb_to_hsv(images: Value) -> Value:
     hue, spread, value = _hue_spread_value(images)
-    return ox.cast(ox.emit("Concat", hue, _saturation(spread, value), value, axis=-1), images.dtype)
+    return ox.cast(ox.emit("Concat", hue / 6, _saturation(spread, value), value, axis=-1), images.dtype)
 
 
 @op("HSVToRGB")
 def hsv_to_rgb(images: Value) -> Value:
-    return ox.cast(_rgb(*columns(widened(images), 3, "images")), images.dtype)
+    hue, saturation, value = columns(widened(images), 3, "images")
+    return ox.cast(_rgb(hue * 6, saturation, value), images.dtype)
 
 
 def _adjustable(images: Value, amount: Value) -> Value:
@@ -58,8 +62,9 @@ def _adjustable(images: Value, amount: Value) -> Value:
 @op("AdjustHue")
 def adjust_hue(images: Value, delta: Value) -> Value:
     hue, spread, value = _hue_spread_value(_adjustable(images, delta))
-    turned = hue + delta
-    return ox.cast(value - spread + spread * _pure_colour(turned - ox.emit("Floor", turned)), images.dtype)
+    turned = hue + delta * 6
+    colour = _pure_colour(turned - 6 * ox.emit("Floor", turned / 6))
+    return ox.cast(value - spread + spread * colour, images.dtype)
 
 
 @op("AdjustSaturation")
@@ -68,11 +73,26 @@ def adjust_saturation(images: Value, scale: Value) -> Value:
     return ox.cast(_rgb(hue, clamped(_saturation(spread, value) * scale, 0, 1), value), images.dtype)
 
 
+def _mean_colour(images: Value) -> Value:
+    """Adds one half of the pixels to the other until one is left, so that it rounds as TensorFlow does."""
+    count, front = length(images, -3) * length(images, -2), ox.shape_of(images, 0, -3)
+
+    def halve(x: Value) -> list[Value]:
+        size = ox.size_of(x, -2)
+        kept = (size + 1) / 2
+        rest = ox.emit("Pad", ox.slice_axis(x, -2, kept), ox.vector(0, 2 * kept - size), None, [-2])
+        return [ox.slice_axis(x, -2, 0, kept) + rest]
+
+    pixels = ox.reshape(images, ox.vector(front, count, length(images, -1)))
+    (total,) = ox.loop(lambda x: ox.size_of(x, -2) > 1, halve, [pixels])
+    return ox.unsqueeze(ox.emit("ReduceSum", total, [-2]), -2) * (1 / real(count))
+
+
 @op("AdjustContrast", "AdjustContrastv2")
 def adjust_contrast(images: Value, factor: Value, *limits: Value) -> Value:
     x = _adjustable(images, factor)
-    mean = ox.emit("ReduceMean", x, [x.rank - 3, x.rank - 2])
-    result = (x - mean) * factor + mean
+    mean = _mean_colour(x)
+    result = ox.with_shape((x - mean) * factor + mean, x.shape)
     return clamped(result, *limits) if limits else ox.cast(result, images.dtype)
 
 

@@ -42,7 +42,7 @@ def _step(source: Value, target: Value, align_corners: bool, half_pixel_centers:
     """The distance between output pixels, in input pixels."""
     if _alignment(align_corners, half_pixel_centers) != "align_corners":
         return real(source) / real(target)
-    shortening = ox.as_int64(target > 1)
+    shortening = ox.as_int64((source > 1) & (target > 1))
     return real(source - shortening) / real(target - shortening)
 
 

@@ -24,7 +24,7 @@ def _fraction(threshold: Value) -> Value:
 
 
 def _onnx_suppression(boxes: Value, scores: Value, *limits: Value) -> list[Value]:
-    """The batch, class and box of each pick. Like TensorFlow, ONNX Runtime takes the first of equal scores."""
+    """The batch, class and box of each pick. Of equal scores the first wins, as in TensorFlow."""
     picks = ox.emit("NonMaxSuppression", boxes, scores, *(ox.unsqueeze(limit, 0) for limit in limits))
     return [ox.emit("Gather", picks, column, axis=1) for column in range(3)]
 

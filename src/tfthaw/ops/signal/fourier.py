@@ -87,7 +87,7 @@ class _Transform:
         real, imag = parts(x) if x.dtype.is_complex else (x, None)
         steps = list(enumerate(self.axes))
         for position, axis in steps[:: -1 if self.kind == "RFFT" else 1]:
-            period = length(x, axis) if given is None else ox.emit("Gather", ox.as_int64(given), position)
+            period = length(real, axis) if given is None else ox.emit("Gather", ox.as_int64(given), position)
             real, imag = move_axis(real, axis, -1), None if imag is None else move_axis(imag, axis, -1)
             real, imag = self._export_last_axis(
                 real, imag, period, "R" in self.kind and axis == self.axes[-1]
