@@ -15,6 +15,7 @@ from tfthaw.graph.signatures import DEFAULT_SIGNATURE, TensorSpec
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import current
 from tfthaw.onnx.ir import Value
+from tfthaw.onnx.list_steps import is_flow
 from tfthaw.ops.context import stored_as
 
 NAMES_LISTED = 12
@@ -89,7 +90,7 @@ def _canonical(name: str) -> str:
 def _reached(name: str, value: Value | None) -> Value:
     if value is None:
         raise NotFoundError(f"'{name}' is not computed: nothing in its function uses it")
-    return value
+    return ox.constant(0.0) if is_flow(value) else value
 
 
 def graph_entry(model: BoundModel, importer: Importer, request: Request) -> Entry:

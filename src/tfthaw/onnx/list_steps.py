@@ -61,6 +61,11 @@ def note_of(items: Value) -> ListNote:
     return items.note if isinstance(items.note, ListNote) else UNKNOWN
 
 
+def is_flow(value: Value) -> bool:
+    """Whether the value is a TensorArray's list, which to TensorFlow is the float 0."""
+    return note_of(value).origin is not None
+
+
 def take_rows(rows: Value, indices: Value) -> Value:
     """Gather rejects an index that is too large by itself, but would wrap a negative one."""
     return ox.checked(ox.emit("Gather", rows, indices), indices >= 0, "index {} is out of range", indices)

@@ -65,6 +65,7 @@ def _versions(node: Node) -> list[list[Value | None]]:
 def _kinds(block: Block) -> dict[Value, _Kind]:
     """Of the lists that can be converted: those of one known rank, made by steps that have a form here."""
     neighbours: dict[Value, list[Value]] = defaultdict(list)
+    read: dict[Value, list[Shape]] = defaultdict(list)
     for node in walk(block.nodes):
         for group in _versions(node):
             lists = [value for value in group if value is not None and value.dtype is dtypes.variant]
@@ -72,6 +73,9 @@ def _kinds(block: Block) -> dict[Value, _Kind]:
                 neighbours[value] += lists
         if node.op_type == steps.NEW:
             neighbours[node.outputs[0]] += []
+        elif node.op_type in (steps.GET, steps.GATHER, steps.CONCAT):
+            shape = node.outputs[0].shape
+            read[next(node.operands())].append(shape and shape[node.op_type == steps.GATHER :])
     carried = {value for node in walk(block.nodes) for body in node.bodies for value in body.inputs}
     kinds: dict[Value, _Kind] = {}
     while neighbours:
@@ -80,12 +84,13 @@ def _kinds(block: Block) -> dict[Value, _Kind]:
             if (value := pending.pop()) in neighbours:
                 members.append(value)
                 pending += neighbours.pop(value)
-        if kind := _kind([value for value in members if value not in carried]):
+        shapes = [shape for value in members for shape in read[value]]
+        if kind := _kind([value for value in members if value not in carried], shapes):
             kinds.update(dict.fromkeys(members, kind))
     return kinds
 
 
-def _kind(versions: list[Value]) -> _Kind | None:
+def _kind(versions: list[Value], read: list[Shape]) -> _Kind | None:
     written: list[Shape] = []
     made = []
     for node in (value.producer for value in versions):
@@ -100,7 +105,7 @@ def _kind(versions: list[Value]) -> _Kind | None:
         elif node.op_type == steps.SPLIT:
             written.append(operands[1].shape and ("rows", *operands[1].shape[1:]))
     hints = [ox.contents(node.inputs[0]) for node in made if next(node.operands()).shape != ()]
-    ranks = {len(shape) for shape in (*written, *hints) if shape is not None} or {0}
+    ranks = {len(shape) for shape in (*written, *hints, *read) if shape is not None} or {0}
     if None in written or len(ranks) != 1 or len({node.attrs["dtype"] for node in made}) != 1:
         return None
     fixed = integers(written[0]) if len(set(written)) == 1 else None

@@ -64,6 +64,7 @@ def _cell(
     bias = np.concatenate([bias, np.zeros_like(bias)])
     if last_recurrent_bias is not None:
         bias[-units:] = last_recurrent_bias
+    expect(all(np.isfinite(array).all() for array in (kernel, recurrent, bias)))
     return Cell(
         op_type, x, states, (kernel, recurrent, bias[None]), activations, last_recurrent_bias is not None
     )

@@ -1,14 +1,16 @@
 """Replaces a loop whose whole body is recurrent cells with ONNX's LSTM, GRU and RNN nodes."""
 
+import math
+import operator
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
 
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.builder import building, current
+from tfthaw.onnx.builder import add_node, building, current
 from tfthaw.onnx.ir import Block, Effect, Node, Value
 from tfthaw.onnx.loop_cells import Cell, find_cell
-from tfthaw.onnx.loop_counts import Loop, has_loops, is_counted, known_size
+from tfthaw.onnx.loop_counts import Loop, has_loops, is_counted, known_size, made_by
 from tfthaw.onnx.loop_gates import NoMatchError, expect, operands
 from tfthaw.onnx.loop_masks import Choice, Mask, choice, first_steps
 from tfthaw.onnx.passes import rewrite
@@ -29,9 +31,41 @@ def _fuse(node: Node) -> Value | list[Value] | None:
     if node.op_type != "Loop" or not is_counted(loop := Loop(node)):
         return None
     with suppress(NoMatchError):
-        return _Fusion(loop).outputs()
+        with building(Block([])) as fused:
+            fusion = _Fusion(loop)
+            fused.outputs = fusion.outputs()
+        return _if_ordinary(loop, fusion.inputs, fused)
     rewrite(loop.body, partial(_project_inputs, loop, current().nodes))
     return None
+
+
+def _if_ordinary(loop: Loop, inputs: list[Value], fused: Block) -> list[Value]:
+    """ONNX Runtime's cells turn NaN into numbers, and abort on an empty input. So the loop stays, for those.
+
+    The faults are not ONNX's, so an exported file holds the cells alone.
+    """
+    assert loop.trips is not None
+    steps = loop.trips
+    tests = [steps > 0]
+    for value in (*inputs, *(first for first in loop.first.values() if not _is_zero(first))):
+        tests += [ox.emit("Size", value) > 0, ox.emit("ReduceSumSquare", value, keepdims=0) < math.inf]
+
+    def inline(block: Block) -> list[Value]:
+        current().nodes.extend(block.nodes)
+        return block.outputs
+
+    def step_by_step() -> list[Value]:
+        results = [*add_node(loop.node).outputs]
+        for position in range(len(loop.carried), len(results)):
+            shape = fused.outputs[position].dims
+            if shape[1] == inputs[0].dims[1] and isinstance(units := shape[2], int):
+                results[position] = ox.reshape(results[position], [steps, ox.size_of(inputs[0], 1), units])
+        return results
+
+    results = ox.branch(reduce(operator.and_, tests), partial(inline, fused), step_by_step)
+    if (node := made_by(results[0], "If")) is not None:
+        node.export = lambda condition: inline(node.bodies[0])
+    return results
 
 
 def _project_inputs(loop: Loop, outer: list[Node], node: Node) -> Value | None:
@@ -50,7 +84,7 @@ def _project_inputs(loop: Loop, outer: list[Node], node: Node) -> Value | None:
 
 
 class _Fusion:
-    """Matches as it emits. What it has emitted when a match fails is unused, and so is dropped."""
+    """Matches as it emits, and raises NoMatchError where the loop does anything else."""
 
     def __init__(self, loop: Loop) -> None:
         expect(loop.node.effect is Effect.NONE and loop.carried)
@@ -62,6 +96,7 @@ class _Fusion:
         expect(len(sources) == 1)
         (self._source,) = sources
         self._updates = {s: found.taken for s, found in self._choices.items() if found.otherwise in (s, None)}
+        self.inputs: list[Value] = []
         self._mask: Mask | None = None
         self._batch: Value | None = None
         self._sequences: dict[Value, Value] = {}  # by the value of the body that they collect, packed
@@ -77,6 +112,7 @@ class _Fusion:
             return self._sequences[cell.input]
         if (rows := self._loop.sequence_of(cell.input)) is None:
             raise NoMatchError
+        self.inputs.append(rows)
         rows = first_steps(rows, self._steps)
         if self._batch is None:
             self._batch = self._common_batch(rows)

@@ -94,7 +94,7 @@ def _columns(value: Value) -> tuple[Value, slice] | None:
 def _row(value: Value, size: int) -> Array:
     """A constant that is the same for the whole batch."""
     array = ox.static(value)
-    expect(array.shape in ((), (1,), (size,), (1, size)) and np.isfinite(array).all())
+    expect(array.shape in ((), (1,), (size,), (1, size)) )
     return np.broadcast_to(array.reshape(-1), (size,))
 
 

@@ -74,7 +74,8 @@ class Mask:
 
     def _take(self, rows: Value, times: Value) -> Value:
         places = times * self._batch + ox.emit("Range", 0, self._batch, 1)
-        return ox.emit("Gather", ox.emit("Flatten", rows, axis=2), places)
+        taken = ox.emit("Gather", ox.emit("Flatten", rows, axis=2), places)
+        return ox.with_shape(taken, [*self.flags.dims, rows.dims[2]])
 
     def packed(self, rows: Value) -> Value:
         if self._is_packed:

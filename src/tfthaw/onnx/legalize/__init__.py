@@ -6,7 +6,7 @@ from functools import partial
 from tfthaw import dtypes
 from tfthaw.onnx.builder import building, current
 from tfthaw.onnx.ir import Block, Node, Value
-from tfthaw.onnx.legalize import deviations, on_host, recurrent, strings, substitutes, widening
+from tfthaw.onnx.legalize import deviations, on_host, strings, substitutes, widening
 from tfthaw.onnx.legalize.kernels import has_kernel, main_dtype
 from tfthaw.onnx.legalize.saturation import bounded_tanh, delicate_values, exact_sigmoid
 from tfthaw.onnx.passes import rewrite
