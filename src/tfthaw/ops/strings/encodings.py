@@ -67,7 +67,7 @@ def decode_padded_raw(strings: Array, length: Array, *, out_type: DType, little_
 @host_op("EncodeBase64", shapes=same_shape)
 def encode_base64(strings: Array, *, pad: bool) -> Array:
     encoded = map(base64.urlsafe_b64encode, rows.items(strings))
-    return rows.same_shaped(strings, encoded if pad else (text.rstrip(b"=") for text in encoded))
+    return rows.shaped_like(strings, encoded if pad else (text.rstrip(b"=") for text in encoded))
 
 
 @host_op("DecodeBase64", shapes=same_shape)
@@ -83,7 +83,7 @@ def decode_base64(strings: Array) -> Array:
             )
         return base64.urlsafe_b64decode(text + b"==")
 
-    return rows.same_shaped(strings, map(decode, rows.items(strings)))
+    return rows.shaped_like(strings, map(decode, rows.items(strings)))
 
 
 @host_op("DecodeCompressed", shapes=same_shape)
@@ -110,7 +110,7 @@ def decode_compressed(strings: Array, *, compression_type: str) -> Array:
         return b"".join(pieces)
 
     try:
-        return rows.same_shaped(strings, map(expand, texts))
+        return rows.shaped_like(strings, map(expand, texts))
     except zlib.error as error:
         raise ExecutionError(f"a string is not {compression_type} data: {error}") from None
 
@@ -142,7 +142,7 @@ def decode_json_example(strings: Array) -> Array:
 
     try:
         examples = (json_format.Parse(text, Example()) for text in rows.items(strings))
-        return rows.same_shaped(
+        return rows.shaped_like(
             strings, (example.SerializeToString(deterministic=True) for example in examples)
         )
     except json_format.ParseError as error:

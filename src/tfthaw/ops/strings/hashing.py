@@ -103,7 +103,7 @@ def _cross(columns: list[_Column], prepare: Callable[[Array], Array]) -> tuple[l
 
 def _joined_cross(columns: list[_Column], separator: bytes) -> _Column:
     parts, lengths = _cross(columns, lambda v: v if v.dtype == object else decimal_strings(v))
-    return rows.same_shaped(parts[0], map(separator.join, zip(*map(rows.items, parts), strict=True))), lengths
+    return rows.shaped_like(parts[0], map(separator.join, zip(*map(rows.items, parts), strict=True))), lengths
 
 
 def _hashed_cross(columns: list[_Column], key: int, buckets: int) -> _Column:
@@ -155,7 +155,7 @@ def sparse_cross_hashed(
         """TensorFlow hashes the low four bytes of a sparse integer. A dense one stands for itself."""
         if column.dtype == object:
             return column
-        return rows.same_shaped(column, _row_bytes(column.astype("<i4").reshape(-1, 1)))
+        return rows.shaped_like(column, _row_bytes(column.astype("<i4").reshape(-1, 1)))
 
     def hashed(column: Array) -> Array:
         if column.dtype != object:

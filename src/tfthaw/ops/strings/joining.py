@@ -45,7 +45,7 @@ def join(parts: list[Array], *, separator: bytes) -> Array:
     if any(part.ndim and part.shape != widest.shape for part in parts):
         raise ExecutionError(f"Input shapes do not match: {[list(part.shape) for part in parts]}")
     columns = [rows.items(part) if part.ndim else repeat(part.item()) for part in parts]
-    return rows.same_shaped(widest, map(separator.join, zip(*columns, strict=False)))
+    return rows.shaped_like(widest, map(separator.join, zip(*columns, strict=False)))
 
 
 def _split_axes(listed: Sequence[int], rank: int) -> tuple[list[int], list[int]]:
@@ -153,7 +153,7 @@ def ngrams(
             places = np.where(
                 places < starts.repeat(counts), -2, np.where(places < ends.repeat(counts), places, -1)
             )
-        return rows.same_shaped(places[0], map(separator.join, zip(*tokens[places].tolist(), strict=True)))
+        return rows.shaped_like(places[0], map(separator.join, zip(*tokens[places].tolist(), strict=True)))
 
     pads = [width - 1 if pad_width < 0 else min(pad_width, width - 1) for width in ngram_widths]
     counts = [

@@ -13,7 +13,7 @@ from tfthaw.formats.strings import object_array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.registry import host_op, same_shape
-from tfthaw.ops.strings.rows import check_size, items, same_shaped
+from tfthaw.ops.strings.rows import check_size, items, shaped_like
 
 _HEXADECIMAL = re.compile(rb"[+-]?0x[0-9a-f.]+(p[+-]?\d+)?", re.IGNORECASE)
 _NAN_WITH_PAYLOAD = re.compile(rb"[+-]?nan\(\w*\)", re.IGNORECASE)
@@ -77,7 +77,7 @@ def decimal_strings(numbers: Array, template: bytes = b"%d") -> Array:
         if most - least < min(numbers.size // 2, np.iinfo(numbers.dtype).max):  # categories, most likely
             texts = object_array([template % number for number in range(least, most + 1)])
             return texts[numbers - least]  # type: ignore[no-any-return]
-    return same_shaped(numbers, [template % number for number in numbers.ravel().tolist()])
+    return shaped_like(numbers, [template % number for number in numbers.ravel().tolist()])
 
 
 def _export_as_string(x: Value, *, width: int, fill: bytes) -> Value:
@@ -107,7 +107,7 @@ def as_string(
         fill = b""
     start = b"%" + fill + (b"%d" % width if width > 0 else b"")
     if T is dtypes.string:
-        return same_shaped(x, map((start + b"s").__mod__, items(x)))
+        return shaped_like(x, map((start + b"s").__mod__, items(x)))
     if T.is_integer:
         return decimal_strings(x, start + b"d")
     template = start + (b".%d" % precision if precision >= 0 else b"")
@@ -123,5 +123,5 @@ def as_string(
         return texts
 
     if T.is_complex:
-        return same_shaped(x, map(b"(%s,%s)".__mod__, zip(formatted(x.real), formatted(x.imag), strict=True)))
+        return shaped_like(x, map(b"(%s,%s)".__mod__, zip(formatted(x.real), formatted(x.imag), strict=True)))
     return formatted(x).reshape(x.shape)

@@ -66,7 +66,7 @@ def _once_each(function: Callable[[bytes], object], strings: Array, dtype: type 
     """A call into RE2 takes many times longer than a lookup, and real columns repeat themselves."""
     texts = rows.items(strings)
     results = {text: function(text) for text in set(texts)}
-    return rows.same_shaped(strings, map(results.__getitem__, texts), dtype)
+    return rows.shaped_like(strings, map(results.__getitem__, texts), dtype)
 
 
 @lru_cache(maxsize=256)
@@ -96,8 +96,8 @@ def _change_all(change: Callable[[bytes], bytes], strings: Array, can_join: bool
     """In one call, where zero bytes can keep the strings apart."""
     texts = rows.items(strings)
     if can_join and len(pieces := change(b"\0".join(texts)).split(b"\0")) == len(texts):
-        return rows.same_shaped(strings, pieces)
-    return rows.same_shaped(strings, map(change, texts))
+        return rows.shaped_like(strings, pieces)
+    return rows.shaped_like(strings, map(change, texts))
 
 
 def _class_replacer(members: bytes, takes_runs: bool, rewrite: bytes) -> Callable[[bytes], bytes]:

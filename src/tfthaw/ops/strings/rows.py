@@ -20,7 +20,7 @@ def items(strings: Array) -> list[bytes]:
     return flat
 
 
-def same_shaped(array: Array, results: Iterable[object], dtype: object = object) -> Array:
+def shaped_like(array: Array, results: Iterable[object], dtype: object = object) -> Array:
     """An array with one result for each element of `array`."""
     return np.fromiter(results, dtype, array.size).reshape(array.shape)  # type: ignore[call-overload,no-any-return]
 

@@ -133,7 +133,7 @@ def substring(strings: Array, positions: Array, lengths: Array, *, unit: str) ->
         return text[start:end] if characters is None else b"".join(characters[start:end])
 
     arrays = np.broadcast_arrays(strings, positions, lengths)
-    return rows.same_shaped(arrays[0], map(cut, *(array.ravel().tolist() for array in arrays)))
+    return rows.shaped_like(arrays[0], map(cut, *(array.ravel().tolist() for array in arrays)))
 
 
 @host_op("StringLength", shapes=same_shape)
@@ -141,9 +141,9 @@ def length(strings: Array, *, unit: str) -> Array:
     texts = rows.items(strings)
     if unit != "BYTE":
         texts = [text.translate(None, _CONTINUATION_BYTES) for text in texts]
-    return rows.same_shaped(strings, map(len, texts), np.int32)
+    return rows.shaped_like(strings, map(len, texts), np.int32)
 
 
 @host_op("StringStrip", shapes=same_shape)
 def strip(strings: Array) -> Array:
-    return rows.same_shaped(strings, map(bytes.strip, rows.items(strings)))
+    return rows.shaped_like(strings, map(bytes.strip, rows.items(strings)))

@@ -166,7 +166,7 @@ def _change_case(strings: Array, encoding: str, name: str, new_letters: dict[int
         text = in_unicode(data.decode(errors="replace"))
         return (text.translate(new_letters) if _NEW_LETTER.search(text) else text).encode()
 
-    return rows.same_shaped(strings, map(change if encoding else in_ascii, rows.items(strings)))
+    return rows.shaped_like(strings, map(change if encoding else in_ascii, rows.items(strings)))
 
 
 _TO_SMALL, _TO_CAPITAL = str.maketrans(_NEW_CAPITALS, _NEW_SMALLS), str.maketrans(_NEW_SMALLS, _NEW_CAPITALS)
