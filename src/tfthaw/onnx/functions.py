@@ -7,6 +7,7 @@ from functools import cache, partial
 import numpy as np
 
 from tfthaw import dtypes
+from tfthaw.dtypes import Array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import Value
 
@@ -31,16 +32,14 @@ def has_sign_bit(x: Value) -> Value:
 
 
 def log1p(x: Value) -> Value:
-    """The quotient undoes the rounding of the sum."""
-    total = 1 + x
-    return ox.where(~ox.equal(total, 1) & (x < math.inf), log(total) * (x / (total - 1)), x)
+    """Adds back what rounding takes from the sum. That matters near 0 only."""
+    near_zero = ox.emit("Clip", x, -0.5, 1)
+    total = 1 + near_zero
+    return log(1 + x) + (near_zero - (total - 1)) / total
 
 
 def expm1(x: Value) -> Value:
-    """The quotient undoes the rounding of the power."""
-    power = exp(x)
-    near_zero = ox.where(~ox.equal(power, 1), (power - 1) * (x / log(power)), x)
-    return ox.where(absolute(x) >= 1, power - 1, near_zero)
+    return ox.emit("Max", ox.emit("Tanh", 0.5 * x) * (exp(x) + 1), -1)
 
 
 @cache
@@ -48,10 +47,10 @@ def _erfc_fit(limit: float, degree: int) -> tuple[list[float], float, float]:
     """erfc(x) * exp(x * x) / t is smooth in t = 2 / (2 + x). Gives its polynomial in `offset + scale * t`."""
     from numpy.polynomial import Chebyshev, chebyshev
 
-    def smooth(points: Sequence[float]) -> list[float]:
-        return [math.erfc(x := 2 / t - 2) * math.exp(x * x) / t for t in points]
+    def smooth(points: Array) -> Array:
+        return np.array([math.erfc(x := 2 / t - 2) * math.exp(x * x) / t for t in points])
 
-    fit = Chebyshev.interpolate(lambda t: np.array(smooth(t)), degree, [2 / (2 + limit), 1])
+    fit = Chebyshev.interpolate(smooth, degree, [2 / (2 + limit), 1])
     offset, scale = fit.mapparms()
     return chebyshev.cheb2poly(fit.coef).tolist(), float(offset), float(scale)
 
@@ -64,8 +63,8 @@ def _upper_tail(x: Value) -> Value:
 
 
 def erfc(x: Value) -> Value:
-    tail = _upper_tail(absolute(x))
-    return ox.where(x < 0, 2 - tail, tail)
+    mirror = 2 * ox.cast(x < 0, x.dtype)  # arithmetic is several times faster than Where
+    return mirror + (1 - mirror) * _upper_tail(absolute(x))
 
 
 def erf(x: Value) -> Value:

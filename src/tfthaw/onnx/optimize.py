@@ -17,11 +17,11 @@ PASSES: tuple[Callable[[Block], None], ...] = (
     count_loops,
     scan_lists,
     fuse_recurrent_loops,
+    fuse_gelus,
     sink_transposes,
     fold_into_convolutions,
     fold_dense_reshapes,
     fuse_layer_norms,
-    fuse_gelus,
 )
 
 

@@ -12,7 +12,8 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.onnx.functions import has_sign_bit
 from tfthaw.onnx.helpers import has_only_sizes
-from tfthaw.ops.elementwise import Formula, log1p, onnx_op, register, rounded_once, shaped_like
+from tfthaw.ops.elementwise import Formula, log1p, onnx_op, register, rounded_once
+from tfthaw.ops.operands import same_shaped
 from tfthaw.ops.registry import host_op, op
 
 
@@ -84,7 +85,7 @@ def next_after(x: Value, y: Value) -> Value:
 
 
 def _gradient(formula: Formula) -> Formula:
-    return lambda y, dy: formula(conjugate(y), shaped_like(dy, y))
+    return lambda y, dy: formula(conjugate(y), same_shaped(dy, y))
 
 
 register(
@@ -120,12 +121,12 @@ register(
 @op("AddN", "AccumulateNV2", ignore=["shape"])
 def add_n(values: list[Value]) -> Value:
     first, *others = values
-    return reduce(add, [shaped_like(value, first) for value in others], first)
+    return reduce(add, [same_shaped(value, first) for value in others], first)
 
 
 @op("ClipByValue")
 def clip_by_value(x: Value, low: Value, high: Value) -> Value:
-    low, high = (shaped_like(bound, x) if bound.rank else bound for bound in (low, high))
+    low, high = (same_shaped(bound, x) if bound.rank else bound for bound in (low, high))
     return ox.emit("Max", ox.emit("Min", x, high), low)
 
 
@@ -134,7 +135,7 @@ def cross(a: Value, b: Value) -> Value:
     if a.rank == 0:
         raise ExecutionError("its inputs must have at least one axis")
     a = ox.checked(a, ox.equal(ox.size_of(a, -1), 3), "the last axis of its inputs must have size 3")
-    b = shaped_like(b, a)
+    b = same_shaped(b, a)
 
     def rolled(x: Value, steps: int) -> Value:
         return ox.emit("Gather", x, [(axis + steps) % 3 for axis in range(3)], axis=-1)

@@ -7,7 +7,6 @@ import numpy as np
 
 from tfthaw import dtypes
 from tfthaw.dtypes import DType
-from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx import functions
 from tfthaw.onnx.emitter import Value
@@ -57,14 +56,3 @@ def register(table: Mapping[str, Formula]) -> None:
     """A key holds the names of ops that have no attributes, with spaces between them."""
     for names, formula in table.items():
         op(*names.split())(formula)
-
-
-def shaped_like(x: Value, other: Value) -> Value:
-    """`x`, for an op that does not broadcast."""
-    if x.shape is not None and x.shape == other.shape:
-        return x
-    message = "its inputs must have the same shape, but have {} and {}"
-    if x.rank != other.rank:
-        raise ExecutionError(message.format(list(x.dims), list(other.dims)))
-    shapes = ox.shape_of(x), ox.shape_of(other)
-    return ox.checked(x, ox.equal(*shapes), message, *shapes)

@@ -3,7 +3,8 @@
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Dim, Value
-from tfthaw.ops.elementwise import onnx_op, register, shaped_like
+from tfthaw.ops.elementwise import onnx_op, register
+from tfthaw.ops.operands import same_shaped
 from tfthaw.ops.registry import op
 from tfthaw.ops.row_fill import filled_rows
 
@@ -45,7 +46,7 @@ def not_equal(x: Value, y: Value, *, incompatible_shape_error: bool) -> Value:
 
 @op("ApproximateEqual")
 def approximate_equal(x: Value, y: Value, *, tolerance: float) -> Value:
-    return ox.emit("Abs", x - shaped_like(y, x)) <= tolerance
+    return ox.emit("Abs", x - same_shaped(y, x)) <= tolerance
 
 
 @op("Select")
@@ -59,5 +60,5 @@ def select(condition: Value, if_true: Value, if_false: Value) -> Value:
             condition = ox.checked(condition, ox.equal(*rows), "it has {} conditions for {} rows", *rows)
         condition = ox.unsqueeze(condition, *range(1, if_true.rank))
     elif condition.rank:
-        condition = shaped_like(condition, if_true)
-    return ox.with_shape(ox.where(condition, if_true, shaped_like(if_false, if_true)), if_true.shape)
+        condition = same_shaped(condition, if_true)
+    return ox.with_shape(ox.where(condition, if_true, same_shaped(if_false, if_true)), if_true.shape)

@@ -9,7 +9,8 @@ from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.onnx.functions import absolute, erfc, exp, log, log1p, polynomial, sqrt
-from tfthaw.ops.elementwise import computed_in, register, shaped_like
+from tfthaw.ops.elementwise import computed_in, register
+from tfthaw.ops.operands import same_shaped
 
 SHIFT = 10  # from here on, the asymptotic series are exact to the last digit
 MAX_TERMS = 2000  # of a series or a continued fraction, as in TensorFlow
@@ -171,7 +172,7 @@ def igammac(a: Value, x: Value) -> Value:
 
 def betainc(a: Value, b: Value, x: Value) -> Value:
     tensors = [value for value in (a, b, x) if value.rank]
-    a, b, x = (shaped_like(value, tensors[0]) if value.rank else value for value in (a, b, x))
+    a, b, x = (same_shaped(value, tensors[0]) if value.rank else value for value in (a, b, x))
     is_mirrored = x > (a + 1) / (a + b + 2)
     p, q, y = (ox.where(is_mirrored, one, other) for one, other in ((b, a), (a, b), (1 - x, x)))
 
@@ -199,7 +200,7 @@ def _erfcinv(tail: Value) -> Value:
     logarithm = log(tail * (2 - tail))
     middle = 2 / (math.pi * width) + logarithm / 2
     x = sqrt(absolute(sqrt(middle * middle - logarithm / width) - middle))
-    for _ in range(3):
+    for _ in range(2):
         # Applied to the logarithm of erfc, which is nearly a parabola also far out.
         found = erfc(x)
         slope = -2 / math.sqrt(math.pi) * exp(-x * x) / found

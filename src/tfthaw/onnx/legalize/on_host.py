@@ -27,7 +27,7 @@ def _reduction(function: Callable[..., Array]) -> Callable[..., Array]:
 
 
 def _mean(x: Array, axes: tuple[int, ...] | None, keepdims: bool) -> Any:
-    total = np.sum(x, axes, keepdims=keepdims)  # type: ignore[call-overload]
+    total = np.sum(x, axes, keepdims=keepdims)
     return total / (x.size // total.size) if x.size else total  # TensorFlow has NaN for real numbers only
 
 
@@ -47,7 +47,8 @@ def _scatter_nd(data: Array, indices: Array, updates: Array, reduction: str) -> 
 
 
 def _scatter_elements(data: Array, indices: Array, updates: Array, reduction: str, axis: int = 0) -> Array:
-    result, places = data.copy(), [*np.indices(indices.shape, sparse=True)]
+    result = data.copy()
+    places: list[Array] = [*np.indices(indices.shape, sparse=True)]
     places[axis] = indices
     _COMBINERS[reduction].at(result, tuple(places), updates)
     return result
