@@ -6,6 +6,7 @@ the nodes between the Switches and Merges of one predicate become the bodies of 
 """
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
@@ -63,11 +64,18 @@ class _Structuring:
         self._graph = graph
         self._alive: dict[Node, Conditions] = {}
         self._predicates: dict[Node, Port] = {}
+        self._merge_indices: dict[Node, list[Port]] = {}
 
     def run(self) -> None:
         graph = self._graph
         merges: dict[tuple[Conditions, Port], list[Node]] = defaultdict(list)
-        for node in graph.nodes:
+        pending, graph.nodes = graph.nodes[::-1], []
+        while pending:
+            node = pending.pop()
+            if node.op in MERGES and (inner := self._nested_merges(node)):
+                pending += [node, *inner]
+                continue
+            graph.nodes.append(node)
             if node.op in SWITCHES:
                 self._predicates[node] = _predicate(node)
             if node.op in MERGES and (predicate := self._resolve_merge(node)):
@@ -98,6 +106,35 @@ class _Structuring:
             return conditions | {(self._predicates[port.node], port.output)}
         return conditions
 
+    def _nested_merges(self, merge: Node) -> list[Node]:
+        """Where several inputs lie in one branch of a predicate, give them a Merge of their own."""
+        inputs = {port: self._conditions(port) for port in merge.inputs}
+        for predicate, _ in next(iter(inputs.values()), ALWAYS):
+            groups: dict[int | None, list[int]] = defaultdict(list)
+            for position, port in enumerate(merge.inputs):
+                groups[self._branch_of(inputs[port], predicate)].append(position)
+            if None in groups or not 1 < len(groups) < len(merge.inputs):
+                continue
+            indices = self._indices(merge)
+            inner = [
+                replace(merge, inputs=[merge.inputs[i] for i in group], controls=[])
+                for group in groups.values()
+            ]
+            for node, group in zip(inner, groups.values(), strict=True):
+                self._merge_indices[node] = [indices[i] for i in group]
+            merge.inputs = [Port(node, 0) for node in inner]
+            self._merge_indices[merge] = [Port(node, 1) for node in inner]
+            return inner
+        return []
+
+    def _indices(self, merge: Node) -> list[Port]:
+        """What the Merge's second output is, for each of its inputs."""
+        if merge not in self._merge_indices:
+            self._merge_indices[merge] = [Port(_index(merge, i), 0) for i in range(len(merge.inputs))]
+            for index, port in zip(self._merge_indices[merge], merge.inputs, strict=True):
+                self._alive[index.node] = self._conditions(port)
+        return self._merge_indices[merge]
+
     def _resolve_merge(self, merge: Node) -> Port | None:
         """The predicate that chooses between the inputs, if one does."""
         inputs = [self._conditions(port) for port in merge.inputs]
@@ -106,9 +143,7 @@ class _Structuring:
         shared = frozenset.intersection(*inputs)
         own = [conditions - shared for conditions in inputs]
         if not any(own):  # all are alive together, and TensorFlow takes whichever comes first
-            index = _index(merge, 0)
-            self._alive[index] = ALWAYS
-            merge.forward(merge.inputs[0], Port(index, 0))
+            merge.forward(merge.inputs[0], self._indices(merge)[0])
             return None
         choices = sorted((branch for conditions in own for _, branch in conditions))
         predicates = {predicate for conditions in own for predicate, _ in conditions}
@@ -153,12 +188,10 @@ class _Structuring:
         for position, merge in enumerate(merges):
             if len(merge.inputs) != len(bodies):
                 raise FormatError(f"Merge node '{merge.name}' lacks an input for one of its branches")
-            for input_position, port in enumerate(merge.inputs):
-                index = _index(merge, input_position)
-                self._alive[index] = self._conditions(port)
-                branch = self._branch_of(self._alive[index], predicate)
+            for port, index in zip(merge.inputs, self._indices(merge), strict=True):
+                branch = self._branch_of(self._conditions(port), predicate)
                 assert branch is not None
-                bodies[branch].outputs += [port, Port(index, 0)]
+                bodies[branch].outputs += [port, index]
             for control in merge.controls:
                 branch = self._branch_of(self._alive.get(control, ALWAYS), predicate)
                 (node.controls if branch is None else bodies[branch].targets).append(control)

@@ -5,7 +5,7 @@ from functools import partial, reduce
 
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.builder import add_node, current
+from tfthaw.onnx.builder import add_node, building, current
 from tfthaw.onnx.ir import CHECK, Block, Dim, Effect, Node, Value, producers, walk
 from tfthaw.onnx.passes import rewrite
 from tfthaw.onnx.shape_values import integers
@@ -119,15 +119,28 @@ def _count(node: Node) -> list[Value] | None:
         node.inputs[:2] = trips, ox.constant(True)
         loop.body.outputs[0] = ox.constant(True)
         loop.trips = trips
-    rewrite(loop.body, partial(_use_iteration, loop))
-    _hoist(loop)
     results = list(node.outputs)
     for position, carried in enumerate(loop.carried):
         if is_counted(loop) and loop.counter(carried):
             assert loop.trips is not None
             results[position] = loop.first[carried] + ox.cast(loop.trips, carried.dtype)
+    _derive_counters(loop)
+    rewrite(loop.body, partial(_use_iteration, Loop(node)))
+    _hoist(Loop(node))
     add_node(node)
     return results
+
+
+def _derive_counters(loop: Loop) -> None:
+    """From the number of the iteration, so that they need not be carried."""
+    derived = {}
+    with building(Block([])) as head:
+        for carried in loop.carried:
+            if (offset := loop.offset(carried)) is not None:
+                number = ox.cast(loop.iteration, carried.dtype)
+                derived[carried] = number + offset if offset else number
+    loop.body.nodes[:0] = head.nodes
+    rewrite(loop.body, lambda node: None, derived)
 
 
 def is_counted(loop: Loop) -> bool:

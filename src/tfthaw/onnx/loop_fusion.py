@@ -96,6 +96,8 @@ class _Fusion:
         expect(len(sources) == 1)
         (self._source,) = sources
         self._updates = {s: found.taken for s, found in self._choices.items() if found.otherwise in (s, None)}
+        read = {value for node in loop.body.nodes for value in node.operands()}
+        self._read_states = [state for state in loop.carried if state in read]
         self.inputs: list[Value] = []
         self._mask: Mask | None = None
         self._batch: Value | None = None
@@ -124,7 +126,7 @@ class _Fusion:
     def _common_batch(self, rows: Value) -> Value:
         """The loop's arithmetic broadcasts a batch of 1, and ONNX's cells do not."""
         batch = ox.size_of(rows, 1)
-        others = [(first, 0) for first in self._loop.first.values()]
+        others = [(self._loop.first[state], 0) for state in self._read_states]
         if self._source is not None:
             others.append((self._source.value, 0 if self._source.is_lengths else 1))
         for value, axis in others:
@@ -164,23 +166,15 @@ class _Fusion:
         return [*map(self._final, loop.carried), *(self._sequence(choice(loop, item)) for item in scanned)]
 
     def _final(self, state: Value) -> Value:
-        found, first = self._choices[state], self._loop.first[state]
-        expect(found.taken in self._finals and state.shape and state.shape[1:] == found.taken.dims[1:])
+        found = self._choices[state]
+        expect(found.taken in self._finals)
+        last, steps = self._finals[found.taken], known_size(self._steps)
         if self._mask is None:
-            last = self._finals[found.taken]
-        elif (holder := self._holder(found)) is not None:
-            has_steps = ox.unsqueeze(self._mask.lengths > 0, 1)
-            last = ox.where(has_steps, self._finals[found.taken], self._loop.first[holder])
-            if holder is state:
-                return last
-        else:
-            last = ox.emit("Gather", ox.emit("Concat", self._row(first), self._sequence(found), axis=0), -1)
-        steps = known_size(self._steps)
-        return last if isinstance(steps, int) and steps > 0 else ox.where(self._steps > 0, last, first)
-
-    def _row(self, state: Value) -> Value:
-        assert self._batch is not None
-        return ox.expand(state, [1, self._batch, ox.size_of(state, 1)])
+            may_not_run = state in self._read_states and not (isinstance(steps, int) and steps > 0)
+            return ox.where(self._steps > 0, last, self._loop.first[state]) if may_not_run else last
+        if (holder := self._holder(found)) is None:
+            return ox.emit("Gather", self._sequence(found), -1)
+        return ox.where(ox.unsqueeze(self._mask.lengths > 0, 1), last, self._loop.first[holder])
 
     def _holder(self, found: Choice) -> Value | None:
         """The state that keeps the latest result, if masked steps repeat that."""

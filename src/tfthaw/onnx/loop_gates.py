@@ -10,7 +10,7 @@ import numpy as np
 
 from tfthaw.dtypes import Array
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.ir import CHECK, Node, Value, producers
+from tfthaw.onnx.ir import CHECK, Effect, Node, Value, producers
 from tfthaw.onnx.loop_counts import made_by
 
 MAX_DEPTH = 24  # no cell nests its sums and slices deeper
@@ -34,7 +34,8 @@ def plain(value: Value) -> Value:
     while (check := made_by(value, CHECK)) is not None:
         condition, passed_on, *_ = check.operands()
         steps = producers([condition], is_shape)
-        if not steps or any(v.producer is None and not is_shape(v) for n in steps for v in n.operands()):
+        leaves = (v for node in steps for v in node.operands() if v.producer is None)
+        if not steps or not all(map(is_shape, leaves)) or any(n.effect is not Effect.NONE for n in steps):
             break
         value = passed_on
     return value
@@ -94,7 +95,7 @@ def _columns(value: Value) -> tuple[Value, slice] | None:
 def _row(value: Value, size: int) -> Array:
     """A constant that is the same for the whole batch."""
     array = ox.static(value)
-    expect(array.shape in ((), (1,), (size,), (1, size)) )
+    expect(array.shape in ((), (1,), (size,), (1, size)))
     return np.broadcast_to(array.reshape(-1), (size,))
 
 

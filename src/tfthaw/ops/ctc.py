@@ -211,6 +211,8 @@ def loss(
         raise ExecutionError("the indices of its labels are out of order, or out of range for the batch")
     losses, gradients = np.zeros(len(lengths)), np.zeros(logits.shape)
     for row, labels in enumerate(np.split(values, np.searchsorted(rows, range(1, len(lengths))))):
+        if not len(labels):
+            raise ExecutionError(f"sequence {row} has no labels")
         if preprocess_collapse_repeated:
             labels = labels[np.diff(labels, prepend=-1) != 0]
         padding = labels >= blank
