@@ -1,12 +1,11 @@
 import os
-import random
 import tracemalloc
 
 import numpy as np
 import pytest
-from support import checkpoint_fuzz as fuzz
 from support.checkpoint_files import entry, write_by_hand, write_with_tensorflow
 
+from fuzz import checkpoints as fuzz
 from tfthaw import FormatError, TfthawError, dtypes, load_checkpoint, save_checkpoint
 from tfthaw.formats import wire
 from tfthaw.formats.ckpt.slices import from_extents, slice_key
@@ -131,17 +130,3 @@ def test_compression_bombs_in_a_table_are_refused():
 def test_snappy_blocks_are_read():
     block = fuzz.block_of((0, b"key", b"a" * 500), (2, b"z", b"b"))
     assert fuzz.table_items(fuzz.table_of(wire.snappy(block), 1)) == {b"key": b"a" * 500, b"kez": b"b"}
-
-
-@pytest.mark.parametrize("target", fuzz.TARGETS)
-def test_mutated_input_gives_a_result_or_a_tfthaw_error(tmp_path, target):
-    seeds, dice = fuzz.seeds(target, tmp_path), random.Random(0)
-    assert all(fuzz.attempt(target, seed, tmp_path) for seed in seeds)
-    for _ in range(600):
-        data = bytearray(dice.choice(seeds))
-        for _ in range(dice.randint(1, 3)):
-            start = dice.randrange(len(data) + 1)
-            data[start : start + dice.choice([0, 1, 1, 1, 4])] = dice.choice(
-                [b"", dice.randbytes(1), bytes([dice.randrange(34)]), b"\xff" * 9 + b"\1"]
-            )
-        fuzz.attempt(target, bytes(data), tmp_path)

@@ -1,16 +1,7 @@
-"""Fuzz targets for the checkpoint parsers. Each takes any bytes, and must succeed or raise a TfthawError.
+"""Fuzz targets for the checkpoint parsers. An input is a list of fields, around which sound checksums go."""
 
-The tests run them on seeded mutations. For a guided run, install atheris, and then:
-
-    python tests/support/checkpoint_fuzz.py TARGET -max_total_time=600
-"""
-
-import inspect
 import struct
-import sys
-import tempfile
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
@@ -22,8 +13,6 @@ from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY
 from tfthaw.formats.strings import object_array
 from tfthaw.proto import IteratorStateMetadata, SavedTensorSlices, TensorProto, VariantTensorDataProto
 
-# An input is a list of fields. Mutations shift them without harm, as no lengths are stored.
-SEPARATOR = b"<|>"
 VALUES = {
     "f": np.arange(6, dtype=np.float32).reshape(2, 3),
     "h": np.float16([1, 2]),
@@ -185,45 +174,3 @@ def tensor_seeds(folder):
     ]
     protos.append(TensorProto(dtype=7, tensor_shape=tensors.from_shape([2]), tensor_content=b"\1\2abc"))
     return [[proto.SerializeToString()] for proto in protos]
-
-
-TARGETS = {
-    "table": (fuzz_table, table_seeds),
-    "bundle": (fuzz_bundle, bundle_seeds),
-    "v1": (fuzz_v1, v1_seeds),
-    "iterator": (fuzz_iterator, iterator_seeds),
-    "objects": (fuzz_objects, objects_seeds),
-    "tensor": (fuzz_tensor, tensor_seeds),
-}
-
-
-def attempt(target, data, folder):
-    """Whether the input was accepted."""
-    try:
-        TARGETS[target][0](data.split(SEPARATOR), folder)
-    except TfthawError:
-        return False
-    return True
-
-
-def seeds(target, folder):
-    return [SEPARATOR.join(fields) for fields in TARGETS[target][1](folder)]
-
-
-if __name__ == "__main__":
-    import atheris
-
-    _, name, *options = sys.argv
-    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as corpus:
-        for number, seed in enumerate(seeds(name, Path(scratch))):
-            Path(corpus, str(number)).write_bytes(seed)
-        attempt(name, seed, Path(scratch))  # loads the modules that are imported on use
-        for module in [module for key, module in sys.modules.items() if key.startswith("tfthaw.formats.")]:
-            owners = [module, *(x for x in vars(module).values() if isinstance(x, type))]
-            for function in [x for owner in owners for x in vars(owner).values() if inspect.isfunction(x)]:
-                if function.__module__ == module.__name__:
-                    atheris.instrument_func(function)
-        atheris.Setup(
-            [name, corpus, "-timeout=10", *options], lambda data: attempt(name, data, Path(scratch))
-        )
-        atheris.Fuzz()

@@ -1,0 +1,1 @@
+"""Fuzz targets. Each takes any bytes, and must give a right result or raise a TfthawError."""
