@@ -54,7 +54,7 @@ def test_the_graph_is_one_that_a_person_can_read(network, tmp_path):
     ]
     counts = Counter(node.op_type for node in graph.node)
     assert (counts["Conv"], counts["LayerNormalization"], counts["Pad"], counts["Identity"]) == (2, 1, 0, 0)
-    assert "/first_1/" in next(node.name for node in graph.node if node.op_type == "Conv")
+    assert "/first/" in next(node.name for node in graph.node if node.op_type == "Conv")
     constants = {tensor.name for tensor in graph.initializer}
     made_by = {name: node.op_type for node in graph.node for name in node.output}
     for node in graph.node:
@@ -81,13 +81,16 @@ def test_external_data_is_replaced_together_with_its_model(network, tmp_path, mo
         tfthaw.convert(network[0], tmp_path / "m.onnx")
 
 
-def test_an_open_rank_is_inferred_where_only_one_works(tmp_path):
+def test_an_open_rank_is_inferred_or_stays_open(tmp_path):
     spec = tf.TensorSpec(None, name="x")
     save(tmp_path / "model", matrix=(lambda x: tf.raw_ops.MatMul(a=x, b=x), spec), any=(tf.math.exp, spec))
     tfthaw.convert(tmp_path / "model", tmp_path / "matrix.onnx", signature="matrix")
     assert run(tmp_path / "matrix.onnx", {"x": np.float32([[3]])})[0] == 9
-    with pytest.raises(tfthaw.UnsupportedError, match=r"rank of 'x'.*--shape x="):
-        tfthaw.convert(tmp_path / "model", tmp_path / "any.onnx", signature="any")
+    assert onnx.load(tmp_path / "matrix.onnx").graph.input[0].type.HasField("tensor_type")
+    report = tfthaw.convert(tmp_path / "model", tmp_path / "any.onnx", signature="any")
+    assert "--shape" in report.notes[0]
+    for x in (np.zeros((), "float32"), IMAGES):
+        assert_same(run(tmp_path / "any.onnx", {"x": x})[0], np.asarray(np.exp(x)))
 
 
 def test_an_output_that_shares_its_key_with_an_input(tmp_path):

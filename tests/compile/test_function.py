@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import tensorflow as tf
-from support.oracle import Case, assert_same, sample
+from support.oracle import Case, assert_same, check, check_rejects, sample
 from support.saved import floats, module, save
 
 import tfthaw
@@ -168,3 +168,10 @@ def test_saved_functions_close_over_variables_constants_and_tables(tmp_path):
     assert results["score"].tolist() == [16.5, 8.5]
     with pytest.raises(tfthaw.NotFoundError, match=r"saved functions can be named too: child\.score"):
         model.compile()
+
+
+def test_an_op_that_takes_one_rank_checks_it_in_the_run():
+    check(lambda x: tf.raw_ops.MatMul(a=x, b=WEIGHTS), X, shapes=["unranked"])
+    check_rejects(
+        lambda x: tf.raw_ops.MatMul(a=x, b=WEIGHTS), X[..., None], match="rank 2", shapes=["unranked"]
+    )

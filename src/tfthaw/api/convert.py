@@ -57,6 +57,10 @@ def convert(
         return Report(
             str(target),
             changes=[f"inputs: {', '.join(names.inputs)}", f"outputs: {', '.join(names.outputs)}"],
+            notes=[
+                f"the rank of {name} is open, so it is an optional tensor. --shape fixes an input's."
+                for name in names.unranked
+            ],
         )
     if opset or shapes or state or features:
         raise InputError(

@@ -27,6 +27,7 @@ class Exported:
 
     inputs: list[str]
     outputs: list[str]
+    unranked: list[str]  # declared as optional tensors, which alone may leave their rank open
 
 
 @collection_paused()
@@ -61,7 +62,8 @@ def export_onnx(
         fold_constants(block)
     output_names = _apart_from(dict(zip(input_names, block.inputs, strict=True)), output_names, block.outputs)
     write_model(block, input_names, output_names, target, opset or OPSET, overwrite, entry.subject)
-    return Exported(input_names, output_names)
+    ends = zip([*input_names, *output_names], block.inputs + block.outputs, strict=True)
+    return Exported(input_names, output_names, [name for name, value in ends if value.shape is None])
 
 
 def tensor_names(specs: Mapping[str, TensorSpec]) -> list[str]:

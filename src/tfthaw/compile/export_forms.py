@@ -6,7 +6,7 @@ from tfthaw import dtypes
 from tfthaw.compile.entry import Entry
 from tfthaw.compile.refusals import list_by_op
 from tfthaw.errors import ExecutionError, UnsupportedError
-from tfthaw.onnx.builder import current
+from tfthaw.onnx.builder import add_node, current
 from tfthaw.onnx.complex_parts import without_complex
 from tfthaw.onnx.folding import fold
 from tfthaw.onnx.ir import (
@@ -36,16 +36,18 @@ def to_plain_onnx(block: Block) -> None:
         fold(block, [node for node in walk(block.nodes) if node.kernel and is_precomputed(node)])
         replaceable = any(node.export or node.op_type == CHECK for node in walk(block.nodes))
         if round_number and not replaceable:
-            return
+            break
         rewrite(block, _onnx_form)
         remove_unused(block)
         legalize(block, exporting=True)
         remove_unused(block)
+    rewrite(block, lambda node: node.inputs[0] if node.op_type == "Identity" and not node.kernel else None)
 
 
 def _onnx_form(node: Node) -> Value | Sequence[Value] | None:
     if node.op_type == CHECK:
-        return [value for value in node.inputs[1:2] if value is not None]
+        passed_on = node.inputs[1]
+        return [] if passed_on is None else _with_sizes_of(node.outputs[0], passed_on)
     if node.export is None:
         return without_complex(node)
     emitted = current().nodes
@@ -57,6 +59,14 @@ def _onnx_form(node: Node) -> Value | Sequence[Value] | None:
         node.export, node.attrs = None, {**node.attrs, "cause": error}
         return None
     return results
+
+
+def _with_sizes_of(checked: Value, value: Value) -> Value:
+    """A check may have established sizes, which the ops behind it rely on."""
+    if value.shape == checked.shape or value.is_constant:
+        return value
+    copy = Value(value.dtype, checked.shape)
+    return add_node(Node("Identity", [value], [copy], current().source)).outputs[0]
 
 
 def raise_host_steps(block: Block, entry: Entry, input_names: Sequence[str]) -> None:

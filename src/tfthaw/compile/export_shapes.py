@@ -5,14 +5,13 @@ from typing import TypeAlias
 
 from tfthaw.compile.compiler import Compiler
 from tfthaw.compile.entry import Entry, Request
+from tfthaw.compile.ranks import only_rank
 from tfthaw.dtypes import DType
 from tfthaw.errors import InputError, TfthawError
 from tfthaw.onnx.ir import DEFERRED, NotStaticError, PartialShape
 from tfthaw.runtime.sessions import Settings
 
 ShapeOverrides: TypeAlias = Mapping[str, Sequence[int | str | None]]
-
-RANKS_TRIED = range(7)
 
 
 def input_shapes(
@@ -75,5 +74,5 @@ def _only_rank(
             return False
         return all(isinstance(n.attrs["cause"], NotStaticError) for n in block.nodes if n.op_type == DEFERRED)
 
-    possible = list(filter(is_possible, RANKS_TRIED))
-    return [None] * possible[0] if len(possible) == 1 else None
+    rank = only_rank(is_possible)
+    return None if rank is None else [None] * rank

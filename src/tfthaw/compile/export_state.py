@@ -6,7 +6,7 @@ from tfthaw.errors import UnsupportedError
 from tfthaw.graph.variables import Variable
 from tfthaw.onnx.builder import parameter
 from tfthaw.onnx.ir import CHECK, Block, Effect, Node, Value, walk
-from tfthaw.onnx.passes import remove_unused, rewrite
+from tfthaw.onnx.passes import remove_unused
 from tfthaw.ops.context import stored_as
 from tfthaw.ops.variables import ASSIGN, READ
 
@@ -33,7 +33,6 @@ def thread_state(block: Block) -> list[Variable]:
     first = {variable: parameter(stored_as(variable.dtype), variable.shape) for variable in variables}
     block.inputs += first.values()
     block.outputs += _thread(block, first).values()
-    rewrite(block, lambda node: node.inputs[0] if node.op_type == "Identity" else None)
     remove_unused(block)
     return variables
 

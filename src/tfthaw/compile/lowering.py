@@ -10,6 +10,7 @@ import numpy as np
 from tfthaw import dtypes
 from tfthaw.compile.custom_ops import CustomOp, find_op
 from tfthaw.compile.deferred import defer
+from tfthaw.compile.ranks import with_required_rank
 from tfthaw.compile.refusals import refuse, why_missing
 from tfthaw.errors import ExecutionError, FormatError, InputError, LimitError, TfthawError, UnsupportedError
 from tfthaw.graph.calls import MAX_INLINED_NODES
@@ -28,6 +29,7 @@ from tfthaw.runtime.sessions import Settings
 
 # A loop's body is lowered again until its shapes settle, so nested loops multiply the work.
 MAX_LOWERED_NODES = 4 * MAX_INLINED_NODES
+MAX_ROUNDS = 300  # for any one body
 
 
 class Reference(Value):
@@ -52,6 +54,14 @@ class Lowering:
     node_count: int = 0
 
 
+@dataclass(slots=True)
+class _Place:
+    """Where a graph is used, by the calls, loops and branches that lead to it."""
+
+    rounds: int = 0
+    inner: dict[tuple[Node | None, Graph], "_Place"] = field(default_factory=dict)
+
+
 class Scope:
     def __init__(
         self,
@@ -59,12 +69,14 @@ class Scope:
         function_name: str = "",
         values: MutableMapping[Node, list[Value]] | None = None,
         prefix: str | None = "",
+        place: _Place | None = None,
     ) -> None:
         self.lowering = lowering
         self.resources = lowering.resources
         self.function_name = function_name
         self._values = {} if values is None else values
         self._current: Node | None = None
+        self._place = place or _Place()
         self._prefix = prefix  # of its tensors' names; None inside a loop or branch, where they have none
 
     def function(self, name: str) -> Graph:
@@ -74,11 +86,23 @@ class Scope:
         caller = self._current
         is_inlined = self._prefix is not None and caller is not None and caller.op in CALLS
         prefix = f"{self._prefix}{caller.name}/" if caller and is_inlined else None
-        return Scope(self.lowering, name, prefix=prefix).run(self.function(name), arguments)
+        function = self.function(name)
+        return Scope(self.lowering, name, None, prefix, self._enter(function)).run(function, arguments)
 
     def run_body(self, body: Graph, arguments: Sequence[Value]) -> list[Value]:
         """Lower the body of a TF1 loop or branch, which sees the nodes around it."""
-        return Scope(self.lowering, self.function_name, ChainMap({}, self._values), None).run(body, arguments)
+        values = ChainMap({}, self._values)
+        return Scope(self.lowering, self.function_name, values, None, self._enter(body)).run(body, arguments)
+
+    def _enter(self, graph: Graph) -> _Place:
+        place = self._place.inner.setdefault((self._current, graph), _Place())
+        place.rounds += 1
+        if place.rounds > MAX_ROUNDS:
+            raise LimitError(
+                f"its loops are nested so that {current().source} would be compiled more than "
+                f"{MAX_ROUNDS} times. Check where the model came from."
+            )
+        return place
 
     def note_use(self, resource: object, *, writes: bool = False) -> None:
         self.lowering.used.add(resource)
@@ -163,7 +187,10 @@ class Scope:
                 inputs,
                 UnsupportedError(f"its attribute {name}={node.attrs[name]!r} is not supported"),
             )
-        emitted = current().nodes
+        return self._emit(op, context, inputs)
+
+    def _emit(self, op: Op, context: Context, inputs: list[Any]) -> list[Value]:
+        node, emitted = context.node, current().nodes
         mark = len(emitted)
         try:
             outputs = op.lower(context, inputs)
@@ -175,6 +202,10 @@ class Scope:
             del emitted[mark:]
             if node.signature is None or node.bodies or node.op in CALLS:
                 raise FormatError(f"{current().source} is invalid: {error}") from error
+            if isinstance(error, NotStaticError) and (
+                ranked := with_required_rank(op, context, inputs, error.value)
+            ):
+                return self._emit(op, context, ranked)
             return defer(op, context, inputs, error, self.lowering.settings)
         if node.signature is not None and any(argument.is_ref for argument in node.signature.outputs):
             return [_as_reference(value) for value in outputs]

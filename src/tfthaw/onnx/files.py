@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import onnx
@@ -77,25 +77,47 @@ def write_model(
 
 
 def _checked(model: onnx.ModelProto, opset: int, subject: str) -> onnx.ModelProto:
-    for value in (*model.graph.input, *model.graph.output):
-        if not value.type.tensor_type.HasField("shape"):
-            vague = next(
-                (v.name for v in model.graph.input if not v.type.tensor_type.HasField("shape")), None
-            )
-            advice = f"Give it, as in --shape {vague}=batch,4" if vague else "Choose other --outputs"
-            raise UnsupportedError(
-                f"{subject}: ONNX needs the rank of '{value.name}', which is open. {advice}"
-            )
     try:
         if opset != OPSET:
             model = onnx.version_converter.convert_version(model, opset)
             model.ir_version = max(onnx.helper.find_min_ir_version_for(model.opset_import), 8)
+        _allow_open_ranks(model.graph)
         onnx.checker.check_model(model, full_check=True)
     except _ONNX_ERRORS as error:
         reason = str(error).rpartition("failed: ")[2].strip()  # without the converter's source line
         advice = f" Opset {OPSET} has all that tfthaw uses." if opset != OPSET else ""
         raise UnsupportedError(f"{subject} does not fit ONNX opset {opset}: {reason}.{advice}") from error
     return model
+
+
+def _allow_open_ranks(graph: onnx.GraphProto) -> None:
+    """A graph's tensor inputs and outputs must state a rank. Optional ones need not."""
+    inputs, outputs = (
+        [v for v in side if not v.type.tensor_type.HasField("shape")] for side in (graph.input, graph.output)
+    )
+    inner = {value.name: f"{value.name}/as_tensor" for value in (*inputs, *outputs)}
+    if not inner:
+        return
+    _rename(graph, inner)
+    fed = {value.name for value in inputs}
+    nodes = [onnx.helper.make_node("OptionalGetElement", [name], [inner[name]]) for name in sorted(fed)]
+    for position, node in enumerate(nodes):
+        graph.node.insert(position, node)
+    graph.node.extend(
+        onnx.helper.make_node("Optional", [inner[v.name]], [v.name]) for v in outputs if v.name not in fed
+    )
+    for value in (*inputs, *outputs):
+        tensor = onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, None)
+        value.type.CopyFrom(onnx.helper.make_optional_type_proto(tensor))
+
+
+def _rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
+    for node in graph.node:
+        for ends in (node.input, node.output):
+            ends[:] = [names.get(name, name) for name in ends]
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _rename(attribute.g, names)
 
 
 def _write_external_data(tensors: Sequence[tuple[onnx.TensorProto, Array]], model_path: Path) -> str:

@@ -5,6 +5,7 @@ from functools import partial
 
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.builder import current
 from tfthaw.onnx.ir import Block, Node, Value
 from tfthaw.onnx.matching import constant_ints, made_by, scalar, varies_along, with_constant
 from tfthaw.onnx.passes import rewrite, use_counts
@@ -54,6 +55,7 @@ def _with_affine(node: Node, uses: Counter[Value]) -> Value | None:
     x, weights, bias = [*conv.inputs, None][:3]
     if weights is None or not weights.is_constant or (bias is not None and not bias.is_constant):
         return None
+    current().source = conv.source
     change = ox.expand(ox.reshape(change, [-1]), ox.shape_of(weights, 0, 1))
     if node.op_type == "Add":
         bias = change if bias is None else bias + change

@@ -4,14 +4,17 @@ Each convolution and pooling comes between two transposes. The one behind it is 
 can work in either layout, until it meets and cancels the one in front of the next.
 """
 
+from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.ir import Block, Node, Value
-from tfthaw.onnx.matching import constant_ints, made_by
-from tfthaw.onnx.passes import rewrite
+from tfthaw.onnx.ir import Block, Node, Value, walk
+from tfthaw.onnx.matching import constant_ints, made_by, with_constant
+from tfthaw.onnx.passes import rewrite, use_counts
 from tfthaw.onnx.simplify import moves_no_data
 
+MAX_HOISTED = 8
 _ELEMENTWISE = frozenset(
     {"Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Pow", "PRelu", "Where", "Clip", "Cast"}
     | {"Relu", "LeakyRelu", "Elu", "Selu", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Softplus", "Gelu"}
@@ -22,7 +25,8 @@ _REDUCTIONS = frozenset({"ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin"})
 
 
 def sink_transposes(block: Block) -> None:
-    rewrite(block, _rule)
+    if any(node.op_type == "Transpose" for node in walk(block.nodes)):
+        rewrite(block, partial(_rule, use_counts(block)))
 
 
 def _to_last(rank: int) -> tuple[int, ...]:
@@ -41,11 +45,11 @@ def _channels_first(value: Value | None) -> Value | None:
     return node.inputs[0] if node.inputs[0] is not None and node.inputs[0].shape is not None else None
 
 
-def _rule(node: Node) -> Value | Sequence[Value] | None:
+def _rule(uses: Counter[Value], node: Node) -> Value | Sequence[Value] | None:
     if node.kernel or not node.outputs or node.outputs[0].is_constant:
         return None
     if node.op_type == "Transpose":
-        return _merged_transpose(node)
+        return _merged_transpose(node, uses)
     origins = [_channels_first(value) for value in node.inputs]
     origin = next((value for value in origins if value is not None), None)
     if origin is None:
@@ -55,10 +59,12 @@ def _rule(node: Node) -> Value | Sequence[Value] | None:
     return None if origins[0] is None else _on_first_input(node, origin)
 
 
-def _merged_transpose(node: Node) -> Value | None:
+def _merged_transpose(node: Node, uses: Counter[Value]) -> Value | None:
     (x,), perm = node.operands(), node.attrs["perm"]
     if made_by(x, "Transpose"):
         return ox.transpose(x, perm)
+    if len(perm) > 2 and perm == _to_first(len(perm)) and (early := _transposed_early(x, uses)) is not None:
+        return early
     # Squeeze-and-excitation reshapes a mean to [batch, 1, 1, channels], only to transpose it back.
     if (reshaping := made_by(x, "Reshape", "Unsqueeze")) and moves_no_data(x, perm):
         source = next(reshaping.operands())
@@ -66,6 +72,25 @@ def _merged_transpose(node: Node) -> Value | None:
         if pooled.shape == node.outputs[0].shape:
             return pooled
     return None
+
+
+def _transposed_early(x: Value, uses: Counter[Value], steps: int = MAX_HOISTED) -> Value | None:
+    """`x` with its channels first, by transposing before it is scaled and padded.
+
+    Padding can then join a convolution, and scaling need not broadcast over an axis of three colours.
+    """
+    node = made_by(x, "Pad", "Add", "Sub", "Mul", "Div")
+    operands = with_constant(node) if node and node.op_type != "Pad" else None
+    if node is None or not steps or uses[x] != 1 or (node.op_type != "Pad" and operands is None):
+        return None
+    source = operands[0] if operands else next(node.operands())
+    if source.shape is None or x.shape is None or source.rank != x.rank:
+        return None
+    if (first := _transposed_early(source, uses, steps - 1)) is None:
+        first = ox.transpose(source, _to_first(x.rank))
+    if node.op_type == "Pad":
+        return _padded(node, first)
+    return ox.emit(node.op_type, *(first if v is source else _transposed(v, x.rank) for v in node.operands()))
 
 
 def _on_all_inputs(node: Node, origins: list[Value | None], rank: int) -> Value | None:
@@ -103,9 +128,8 @@ def _on_first_input(node: Node, x: Value) -> Value | Sequence[Value] | None:
     last = _to_last(rank)
     if op_type == "Shape":
         return ox.emit("Gather", ox.shape_of(x), last[node.attrs.get("start", 0) : node.attrs.get("end")])
-    if op_type == "Pad" and inputs[3] is None and (pads := constant_ints(inputs[1])):
-        moved = [pads[side + axis] for side in (0, rank) for axis in _to_first(rank)]
-        return ox.transpose(ox.emit("Pad", x, moved, *node.inputs[2:], **node.attrs), last)
+    if op_type == "Pad" and (padded := _padded(node, x)) is not None:
+        return ox.transpose(padded, last)
     if op_type == "Slice" and (axes := constant_ints(inputs[3])):
         moved = [last[axis] for axis in axes]
         return ox.transpose(ox.emit("Slice", x, *node.inputs[1:3], ox.vector(moved), *node.inputs[4:]), last)
@@ -118,6 +142,14 @@ def _on_first_input(node: Node, x: Value) -> Value | Sequence[Value] | None:
     if op_type in _REDUCTIONS and (axes := constant_ints(inputs[1])):
         return _reduction(node, x, sorted({last[axis] for axis in axes}))
     return None
+
+
+def _padded(pad: Node, x: Value) -> Value | None:
+    """What a Pad node does with the channels last, done to `x`, which has them first."""
+    if len(pad.inputs) > 3 or not (pads := constant_ints(pad.inputs[1])):
+        return None
+    moved = [pads[side + axis] for side in (0, x.rank) for axis in _to_first(x.rank)]
+    return ox.emit("Pad", x, moved, *pad.inputs[2:], **pad.attrs)
 
 
 def _reduction(node: Node, x: Value, axes: list[int]) -> Value | None:

@@ -27,6 +27,8 @@ ERRORS = (
     RuntimeError,
 )
 CPU = "CPUExecutionProvider"
+MAX_PACKED_BYTES = 2**30  # packed matrices multiply a little faster, but are a second copy of the weights
+_SLOWER_FUSIONS = ["SkipLayerNormFusion"]  # on a CPU its kernel takes several times as long as the two apart
 _LOG_NOTHING = 4  # every failure is raised, so the log would only repeat it
 
 
@@ -65,11 +67,19 @@ def create_session(
         options.add_session_config_entry("session.force_spinning_stop", "1")
     if not settings.optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if sum(array.nbytes for array in weights.values()) > MAX_PACKED_BYTES:
+        options.add_session_config_entry("session.disable_prepacking", "1")
     if weights:
         buffers = [array.reshape(-1).view("uint8") for array in weights.values()]
         options.add_external_initializers_from_files_in_memory([*weights], buffers, [*map(len, buffers)])
         options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
-    return Session(model, options, providers=settings.providers, enable_fallback=False)
+    return Session(
+        model,
+        options,
+        providers=settings.providers,
+        enable_fallback=False,
+        disabled_optimizers=_SLOWER_FUSIONS,
+    )
 
 
 _worker: dict[int, ThreadPoolExecutor] = {}  # by process, since threads do not survive a fork
