@@ -59,6 +59,7 @@ JPEGS = {
     "trailing bytes": saved(picture(), "JPEG") + b"\xff\xda more",
     "stray bytes": saved(picture(), "JPEG").replace(b"\xff\xdb", b"ab\xff\xdb", 1),
     "cut short": saved(picture(), "JPEG")[:900],
+    "corrupt": saved(picture(), "JPEG")[:900] + b"\xff\xd9",
     "no end": saved(picture(), "JPEG")[:-2],
     "header only": saved(picture(), "JPEG")[:100],
 }
@@ -77,11 +78,8 @@ def test_jpeg(channels):
     check_all(build, JPEGS)
 
 
-def test_jpeg_shape_and_recovery():
-    check_all(
-        lambda data: [tf.io.extract_jpeg_shape(data), tf.io.decode_jpeg(data, try_recover_truncated=True)],
-        JPEGS,
-    )
+def test_jpeg_shape():
+    check_all(tf.io.extract_jpeg_shape, JPEGS)
 
 
 def test_jpeg_windows():

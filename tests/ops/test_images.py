@@ -108,6 +108,12 @@ def test_crop_and_resize(dtype, size):
     check(lambda *inputs: crops(*inputs, size), images, boxes[:0], np.int32([]))
 
 
+@pytest.mark.parametrize("slopes", [[0.25, -2, 1], [0, 0.5, 0.5], [3, 0.5, -1], [np.inf, 1, 1]])
+def test_prelu_as_detectors_spell_it(slopes):
+    x = np.float32([np.nan, np.inf, -np.inf, 0, -2, 3])[:, None].repeat(3, 1)
+    check(lambda x: tf.compat.v1.where(x > 0, x, x * np.float32(slopes)), x, export=True)
+
+
 def test_crop_rejections():
     images, size = sample("float32", 2, 7, 6, 3), np.int32([2, 2])
     for index in (-1, 2):

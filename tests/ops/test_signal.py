@@ -81,7 +81,13 @@ def test_spectra_export(size):
         mixed = tf.concat([tf.math.conj(z)[:, ::-1] / (z + 90), tf.reduce_sum(z, 0, keepdims=True)], 0)
         back = tf.signal.ifft2d(tf.transpose(mixed))
         plane = tf.signal.irfft2d(tf.signal.rfft2d(x, [2, size]), [2, size])
-        return [tf.math.real(spectrum), tf.math.imag(back), tf.signal.irfft(masked, [size]), plane]
+        return [
+            tf.math.real(spectrum),
+            tf.math.angle(spectrum)[:, -1],
+            tf.math.imag(back),
+            tf.signal.irfft(masked, [size]),
+            plane,
+        ]
 
     check(build, sample("float32", 3, size) / size**0.5, export=True)
 

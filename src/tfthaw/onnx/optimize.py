@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 
+from tfthaw.onnx.duplicates import merge_duplicates
 from tfthaw.onnx.fold_affine import fold_into_convolutions
 from tfthaw.onnx.fold_reshapes import fold_dense_reshapes
 from tfthaw.onnx.fuse_gelu import fuse_gelus
 from tfthaw.onnx.fuse_layer_norm import fuse_layer_norms
+from tfthaw.onnx.fuse_prelu import fuse_prelus
 from tfthaw.onnx.ir import Block
 from tfthaw.onnx.layout import sink_transposes
 from tfthaw.onnx.list_scans import scan_lists
@@ -18,10 +20,12 @@ PASSES: tuple[Callable[[Block], None], ...] = (
     scan_lists,
     fuse_recurrent_loops,
     fuse_gelus,
+    fuse_prelus,
     sink_transposes,
     fold_into_convolutions,
     fold_dense_reshapes,
     fuse_layer_norms,
+    merge_duplicates,  # last, since the fusions want values that have one user
 )
 
 

@@ -28,6 +28,12 @@ def size(x: Value, axis: int) -> Size:
     return dim if isinstance(dim, int) else ox.size_of(x, axis)
 
 
+def length(x: Value, axis: int) -> Value:
+    """A scalar, which is a constant if the size is known."""
+    found = size(x, axis)
+    return found if isinstance(found, Value) else ox.constant(found)
+
+
 def sizes(x: Value) -> list[Size]:
     return [size(x, axis) for axis in range(x.rank)]
 

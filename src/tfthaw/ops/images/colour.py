@@ -5,8 +5,8 @@ import numpy as np
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
-from tfthaw.ops.images.geometry import clamped, columns, length, real, source_size
-from tfthaw.ops.operands import matched, require_min_rank, require_rank, widened
+from tfthaw.ops.images.geometry import clamped, columns, last_axis_of, real, source_size
+from tfthaw.ops.operands import length, matched, require_min_rank, require_rank, widened
 from tfthaw.ops.registry import op
 
 # Yellow, blue, red, lime, purple, olive, maroon, navy, aqua and fuchsia, in halves of full intensity.
@@ -14,9 +14,24 @@ _OUTLINE_HALVES = ("220", "002", "200", "020", "101", "110", "100", "001", "022"
 _OUTLINE_COLOURS = np.array([[*map(int, halves), 2] for halves in _OUTLINE_HALVES], np.float32) / 2
 
 
+def _planes(images: Value) -> list[Value]:
+    """Each channel as one vector: ONNX Runtime is slow on a short last axis."""
+    pixels = ox.reshape(last_axis_of(widened(images), 3, "images"), [-1, 3])
+    return [ox.squeeze(row, 0) for row in ox.emit_many("Split", 3, ox.transpose(pixels, (1, 0)), [1, 1, 1])]
+
+
+def _stacked(*planes: Value) -> Value:
+    return ox.emit("Concat", *(ox.unsqueeze(plane, 0) for plane in planes), axis=0)
+
+
+def _like(images: Value, planes: Value) -> Value:
+    pixels = ox.transpose(ox.cast(planes, images.dtype), (1, 0))
+    return ox.reshape(pixels, ox.shape_of(images))
+
+
 def _hue_spread_value(images: Value) -> tuple[Value, Value, Value]:
     """The hue counts sixths of the circle. In each, the middle channel rises or falls in turn."""
-    red, green, blue = columns(widened(images), 3, "images")
+    red, green, blue = _planes(images)
     least, value = ox.emit("Min", red, green, blue), ox.emit("Max", red, green, blue)
     middle = clamped(blue, ox.emit("Min", red, green), ox.emit("Max", red, green))
     spread = value - least
@@ -34,7 +49,7 @@ def _saturation(spread: Value, value: Value) -> Value:
 def _pure_colour(hue: Value) -> Value:
     red = ox.emit("Max", 2 - hue, hue - 4)
     green, blue = ox.emit("Min", hue, 4 - hue), ox.emit("Min", hue - 2, 6 - hue)
-    return clamped(ox.emit("Concat", red, green, blue, axis=-1), 0, 1)
+    return clamped(_stacked(red, green, blue), 0, 1)
 
 
 def _rgb(hue: Value, saturation: Value, value: Value) -> Value:
@@ -44,13 +59,13 @@ def _rgb(hue: Value, saturation: Value, value: Value) -> Value:
 @op("RGBToHSV")
 def rgb_to_hsv(images: Value) -> Value:
     hue, spread, value = _hue_spread_value(images)
-    return ox.cast(ox.emit("Concat", hue / 6, _saturation(spread, value), value, axis=-1), images.dtype)
+    return _like(images, _stacked(hue / 6, _saturation(spread, value), value))
 
 
 @op("HSVToRGB")
 def hsv_to_rgb(images: Value) -> Value:
-    hue, saturation, value = columns(widened(images), 3, "images")
-    return ox.cast(_rgb(hue * 6, saturation, value), images.dtype)
+    hue, saturation, value = _planes(images)
+    return _like(images, _rgb(hue * 6, saturation, value))
 
 
 def _adjustable(images: Value, amount: Value) -> Value:
@@ -64,13 +79,13 @@ def adjust_hue(images: Value, delta: Value) -> Value:
     hue, spread, value = _hue_spread_value(_adjustable(images, delta))
     turned = hue + delta * 6
     colour = _pure_colour(turned - 6 * ox.emit("Floor", turned / 6))
-    return ox.cast(value - spread + spread * colour, images.dtype)
+    return _like(images, value - spread + spread * colour)
 
 
 @op("AdjustSaturation")
 def adjust_saturation(images: Value, scale: Value) -> Value:
     hue, spread, value = _hue_spread_value(_adjustable(images, scale))
-    return ox.cast(_rgb(hue, clamped(_saturation(spread, value) * scale, 0, 1), value), images.dtype)
+    return _like(images, _rgb(hue, clamped(_saturation(spread, value) * scale, 0, 1), value))
 
 
 def _mean_colour(images: Value) -> Value:
@@ -110,8 +125,8 @@ def _palette(colours: Value | None, depth: Value) -> Value:
 def draw_bounding_boxes(images: Value, boxes: Value, colours: Value | None = None) -> Value:
     require_rank(boxes, "boxes", 3)
     (height, width), depth = source_size(images), length(images, 3)
-    is_picture = ox.equal(depth, 1) | ox.equal(depth, 3) | ox.equal(depth, 4)
-    images = ox.checked(matched(images, boxes, (0, 0)), is_picture, "images need 1, 3 or 4 channels")
+    has_colours = ox.equal(depth, 1) | ox.equal(depth, 3) | ox.equal(depth, 4)
+    images = ox.checked(matched(images, boxes, (0, 0)), has_colours, "images need 1, 3 or 4 channels")
     palette = ox.cast(_palette(colours, depth), images.dtype)
     row, column = (
         ox.unsqueeze(ox.emit("Range", 0, height, 1), 1, 2),

@@ -3,7 +3,7 @@
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
-from tfthaw.ops.operands import agreeing, dim_of, require_rank, size
+from tfthaw.ops.operands import agreeing, dim_of, length, require_rank, size
 
 
 def real(x: Value) -> Value:
@@ -13,11 +13,6 @@ def real(x: Value) -> Value:
 def counting(count: Value) -> Value:
     """0, 1, 2 and so on, as floats."""
     return real(ox.emit("Range", 0, count, 1))
-
-
-def length(x: Value, axis: int) -> Value:
-    found = size(x, axis)
-    return found if isinstance(found, Value) else ox.constant(found)
 
 
 def last_axis_of(x: Value, count: int, name: str) -> Value:

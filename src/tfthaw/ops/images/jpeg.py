@@ -64,12 +64,11 @@ def _decompressed(data: bytes, colorspace: str, settings: Settings) -> Array:
             raise UnsupportedError("tfthaw does not scale a JPEG of under 8 pixels a side while decoding it")
         options.update(min_height=-(-height // settings.ratio), min_width=-(-width // settings.ratio))
     if data.rfind(_END, _end_of_header(data)) < 0:
-        if settings.try_recover_truncated:
-            data += _END
-        elif settings.acceptable_fraction < 1:
-            raise UnsupportedError("tfthaw decodes a JPEG that is cut short only with try_recover_truncated")
-        else:
-            raise ExecutionError("the JPEG data is cut short")
+        if settings.try_recover_truncated or settings.acceptable_fraction < 1:
+            raise UnsupportedError(
+                "the JPEG data is cut short, and tfthaw cannot fill it in as TensorFlow does"
+            )
+        raise ExecutionError("the JPEG data is cut short")
     return np.asarray(simplejpeg.decode_jpeg(_tidied(data), colorspace, strict=False, **options))
 
 
@@ -114,7 +113,7 @@ def _edge_column(planes: Array, is_halved: bool, is_right: bool) -> Array:
 
 
 def decode_window(data: bytes, window: Array, channels: int, settings: Settings) -> Array:
-    """TensorFlow decodes the window's blocks alone, so chroma is not blended across its left and right edge."""
+    """TensorFlow decodes the window's blocks alone, so it blends no chroma across their sides."""
     image = decode(data, channels, settings)
     top, left, height, width = window.tolist()
     bottom, right = top + height, left + width

@@ -46,7 +46,7 @@ def _samples(stream: bytes, width: int, height: int, depth: int, kind: int, inte
     if kind in (_GREY, _GREY_ALPHA):  # Pillow holds bytes, so each takes a channel of its own
         mode = "LA" if kind == _GREY else "RGBA"
         return read(mode, mode).view(">u2").astype(np.uint16)
-    return read(mode, f"{mode};16B").astype(np.uint16) << 8 | read(mode, f"{mode};16L")
+    return np.asarray(read(mode, f"{mode};16B").astype(np.uint16) << 8 | read(mode, f"{mode};16L"))
 
 
 def _grey(colours: Array, chunks: dict[bytes, bytes]) -> Array:

@@ -61,7 +61,7 @@ def _onnx_resize(images: Value, target: tuple[Value, Value], **attrs: str) -> Va
     is_picture = isinstance(channels, int) and channels <= COLOUR_CHANNELS
     x, first = (images, 1) if is_picture else (ox.transpose(images, _TO_FIRST), 2)
     if factors := _whole_factors(source_size(images), target):
-        result = ox.emit("Resize", x, None, np.float32([*[1] * first, *factors, 1][:4]), **attrs)
+        result = ox.emit("Resize", x, None, np.array([*[1] * first, *factors, 1][:4], np.float32), **attrs)
     else:
         sizes = ox.vector(ox.shape_of(x, 0, first), *target, *[ox.shape_of(x, 3)][:is_picture])
         result = ox.emit("Resize", x, None, None, sizes, **attrs)
@@ -149,7 +149,7 @@ def _keys(a: float, x: Value) -> Value:
 @op("ResizeBicubic")
 def bicubic(images: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool) -> Value:
     def taps(axis: int, old: Value, new: Value) -> Taps:
-        step, offsets = _step(old, new, align_corners, half_pixel_centers), np.float32([-1, 0, 1, 2])
+        step, offsets = _step(old, new, align_corners, half_pixel_centers), np.arange(-1, 3)
         centres = (_column(new) + 0.5) * step - 0.5 if half_pixel_centers else _column(new) * step
         whole = ox.emit("Floor", centres)
         distances = ox.emit("Abs", ox.emit("Round", (centres - whole) * CUBIC_STEPS) / CUBIC_STEPS - offsets)

@@ -12,26 +12,18 @@ from tfthaw.ops.images.geometry import (
     clamped,
     columns,
     counting,
-    length,
     real,
     rounded,
     source_size,
     target_size,
     with_size,
 )
-from tfthaw.ops.operands import matched, require_rank
+from tfthaw.ops.operands import length, matched, require_rank
 from tfthaw.ops.registry import host_op, op
 
 
 def _is_within(spots: Value, size: Value) -> Value:
     return (spots >= 0) & (spots <= real(size - 1))
-
-
-def _pixels(images: Value, which: Value, rows: Value, cols: Value) -> Value:
-    """The pixels at whole coordinates within the images. The three indices broadcast."""
-    height, width = source_size(images)
-    flat = ox.reshape(images, [length(images, 0) * height * width, length(images, 3)])
-    return ox.emit("Gather", flat, (which * height + ox.as_int64(rows)) * width + ox.as_int64(cols))
 
 
 def _crop_spots(start: Value, end: Value, old: Value, new: Value) -> Value:
@@ -53,23 +45,41 @@ def crop_and_resize(
     top, left, bottom, right = columns(boxes, 4, "boxes")
     y = ox.unsqueeze(_crop_spots(top, bottom, height, target[0]), 2)
     x = ox.unsqueeze(_crop_spots(left, right, width, target[1]), 1)
-    has_row, has_column = _is_within(y, height), _is_within(x, width)
-    y, x, which = ox.where(has_row, y, 0), ox.where(has_column, x, 0), ox.unsqueeze(which, 1, 2)
 
-    def along_row(rows: Value) -> Value:
-        near, far = (real(_pixels(images, which, rows, ox.emit(way, x))) for way in ("Floor", "Ceil"))
-        return _between(near, far, x)
+    # Whatever lies outside reads one more pixel, which holds the extrapolation value.
+    count, depth = length(images, 0) * height * width, length(images, 3)
+    flat = ox.reshape(real(images), [count, depth])
+    flat = ox.emit("Pad", flat, [0, 0, 1, 0], extrapolation_value)
+    first_pixels = ox.unsqueeze(which * (height * width), 1, 2)
+    rows, cols = _neighbours(y, height, width, count, method), _neighbours(x, width, 1, count, method)
+
+    def read(row: Value, column: Value) -> Value:
+        return ox.emit("Gather", flat, ox.emit("Min", first_pixels + row + column, count))
 
     if method == "nearest":
-        crops = real(_pixels(images, which, rounded(y), rounded(x)))
-    else:
-        crops = _between(along_row(ox.emit("Floor", y)), along_row(ox.emit("Ceil", y)), y)
-    result = ox.where(ox.unsqueeze(has_row & has_column, 3), crops, extrapolation_value)
-    return with_size(result, boxes, target, images)
+        return with_size(read(rows[0][0], cols[0][0]), boxes, target, images)
+
+    # Columns and channels share an axis, since ONNX Runtime is slow on a short last one.
+    def merged(value: Value) -> Value:
+        return ox.reshape(value, ox.vector(ox.shape_of(value, 0, 2), target[1] * depth))
+
+    cols = [(column, merged(ox.expand(ox.unsqueeze(share, 3), [depth]))) for column, share in cols]
+    upper, lower = (
+        ox.emit("Add", *(merged(read(row, column)) * share for column, share in cols)) * row_share
+        for row, row_share in rows
+    )
+    return with_size(ox.reshape(upper + lower, [length(boxes, 0), *target, depth]), boxes, target, images)
 
 
-def _between(near: Value, far: Value, spots: Value) -> Value:
-    return near + (far - near) * ox.unsqueeze(spots - ox.emit("Floor", spots), 3)
+def _neighbours(
+    spots: Value, size: Value, stride: Value | int, outside: Value, method: str
+) -> list[tuple[Value, Value]]:
+    """The offsets of the pixels around each spot along one axis, with their shares."""
+    inside = _is_within(spots, size)
+    spots = ox.where(inside, spots, 0)
+    low = rounded(spots) if method == "nearest" else ox.emit("Floor", spots)
+    pairs = [(low, 1 - (spots - low)), (ox.emit("Ceil", spots), spots - low)]
+    return [(ox.where(inside, ox.as_int64(whole) * stride, outside), share) for whole, share in pairs]
 
 
 def _folded(spots: Value, size: Value, fill_mode: str) -> Value:
@@ -120,11 +130,13 @@ def projective_transform(
     x = _folded((t[0] * column + t[1] * row + t[2]) / projection, width, fill_mode)
     y = _folded((t[3] * column + t[4] * row + t[5]) / projection, height, fill_mode)
     which = ox.unsqueeze(ox.emit("Range", 0, length(images, 0), 1), 1, 2)
+    flat = ox.reshape(images, [length(images, 0) * height * width, length(images, 3)])
     fill = ox.zero(images.dtype) if fill_value is None else ox.cast(fill_value, images.dtype)
 
     def read(rows: Value, cols: Value) -> Value:
         inside = _is_within(rows, height) & _is_within(cols, width)
-        found = _pixels(images, which, ox.where(inside, rows, 0), ox.where(inside, cols, 0))
+        rows, cols = (ox.as_int64(ox.where(inside, spots, 0)) for spots in (rows, cols))
+        found = ox.emit("Gather", flat, (which * height + rows) * width + cols)
         return ox.where(ox.unsqueeze(inside, 3), found, fill)
 
     def blend(near: Value, far: Value, spots: Value) -> Value:

@@ -8,8 +8,8 @@ from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.context import Context
-from tfthaw.ops.images.geometry import clamped, last_axis_of, length, real
-from tfthaw.ops.operands import matched, require_rank
+from tfthaw.ops.images.geometry import clamped, last_axis_of, real
+from tfthaw.ops.operands import length, matched, require_rank
 from tfthaw.ops.registry import op
 
 

@@ -1,7 +1,6 @@
 """Ops that give other numbers in each run. With fixed seeds, each load repeats the sequence."""
 
 import math
-import threading
 from collections.abc import Callable
 from functools import partial
 
@@ -16,6 +15,7 @@ from tfthaw.ops.context import Context
 from tfthaw.ops.random import philox
 from tfthaw.ops.random.philox import RESERVED_PER_NUMBER, Bits, Philox
 from tfthaw.ops.registry import op
+from tfthaw.runtime.locks import new_lock
 
 SEEDS = ["seed", "seed2"]
 
@@ -25,7 +25,7 @@ class _Stream:
 
     def __init__(self, seed: int, seed2: int) -> None:
         self._key, self._counter = philox.join(seed), philox.join(0, seed2)
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def reserve(self, blocks: int) -> Bits:
         with self._lock:

@@ -82,7 +82,7 @@ def _fractions(words: Array, dtype: DType) -> Array:
         words = words[..., 0::2].astype(np.uint64) << 32 | words[..., 1::2]
     scale = 2 ** MANTISSA_BITS[dtype]
     fractions: Array = (words & (scale - 1)).astype(np.float64 if dtype is dtypes.float64 else np.float32)
-    return (fractions / scale).astype(dtype.numpy, copy=False)
+    return np.asarray(fractions / scale, dtype.numpy)
 
 
 def uniform(bits: Bits, count: int, dtype: DType) -> Array:

@@ -12,8 +12,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.complex_parts import Parts, joined, parts
 from tfthaw.onnx.emitter import Dim, Value
 from tfthaw.ops.context import Context
-from tfthaw.ops.images.geometry import length
-from tfthaw.ops.operands import move_axis, require_min_rank
+from tfthaw.ops.operands import length, move_axis, require_min_rank
 from tfthaw.ops.registry import op
 
 MAX_BASIS_LENGTH = 1024  # up to here, a product with a constant is faster than ONNX Runtime's DFT
@@ -45,6 +44,8 @@ def transformed(real: Value, imag: Value | None, period: Value, count: Value, in
     terms = ox.cast(ox.slice_axis(ox.emit("DFT", signal, inverse=int(inverse)), 1, 0, count), real.dtype)
     shape = ox.vector(ox.shape_of(real, 0, -1), count)
     first, second = (ox.reshape(ox.emit("Gather", terms, part, axis=2), shape) for part in (0, 1))
+    if imag is None:  # the first and the middle term are real, and noise would decide the sign of their angle
+        second = ox.where(ox.equal(ox.emit("Mod", 2 * ox.emit("Range", 0, count, 1), period), 0), 0, second)
     second.shape = first.shape
     return first, second
 
@@ -69,7 +70,7 @@ class _Transform:
             if 0 < x.shape[axis] < needed:
                 raise ExecutionError(f"axis {axis} has {x.shape[axis]} elements, but it needs {needed}")
         if not x.size or not all(lengths):
-            return np.zeros(self.shape(x.shape, lengths), self.dtype.numpy)  # type: ignore[arg-type]
+            return np.zeros(self.shape(x.shape, lengths), self.dtype.numpy)
         if len(lengths) == 1:
             result: Array = getattr(np.fft, self.kind.lower())(x, lengths[0], self.axes[0])
         else:
