@@ -114,6 +114,12 @@ def counters(x, n):
     ]
 
 
+def first_test_differs(x, n):
+    flagged = tf.while_loop(lambda i, go: go, lambda i, go: (i + 1, i + 1 < 3), (0, n > 0))
+    moved = tf.while_loop(lambda i, end: i < end, lambda i, end: (i + 1, n - 1), (0, 1))
+    return flagged[0], moved[0], tf.while_loop(lambda i, j: j < 3, lambda i, j: (i + 1, i + 1), (0, n))[0]
+
+
 def fails_only_if_it_runs(x, n):
     return repeat(n, lambda i, a: [a + tf.gather(x, 9 - 9 * tf.minimum(n, 1))], x[0])
 
@@ -140,7 +146,7 @@ def arrays(x, n):
     "build",
     [
         *(branches, one_predicate_many_times, cases, growing, swapping, nested, until, counters),
-        *(fails_only_if_it_runs, functional, arrays),
+        *(first_test_differs, fails_only_if_it_runs, functional, arrays),
     ],
 )
 def test_against_tensorflow(form, build):

@@ -1,14 +1,12 @@
 """TensorList, TensorArray, Stack and Optional ops."""
 
 from functools import partial
-from unittest import mock
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from support.compiled import optimized_ops, tf1_control_flow
 from support.oracle import SHAPES, Case, assert_same, check, check_rejects, sample
-from tensorflow.core.framework.versions_pb2 import VersionDef
 
 raw = tf.raw_ops
 F32 = {"element_dtype": tf.float32}
@@ -224,6 +222,10 @@ def test_long_lists():
 
 
 def use_tensor_arrays(version, x, n):
+    tf.graph_util.import_graph_def(
+        tf.compat.v1.GraphDef(versions={"producer": 15 if version != "V3" else 999})
+    )
+
     def call(name, **arguments):
         return getattr(raw, f"TensorArray{name}{version}")(**arguments)
 
@@ -265,8 +267,7 @@ def test_tensor_arrays(version):
     """TensorFlow runs only V3 now. It builds the others in a graph that claims to be old."""
     with tf1_control_flow():
         wanted = Case(partial(use_tensor_arrays, "V3"), [X, np.int32(2)], "dynamic").tensorflow()
-        with mock.patch.object(tf.Graph, "graph_def_versions", VersionDef(producer=15)):
-            case = Case(partial(use_tensor_arrays, version), [X, np.int32(2)], "dynamic")
+        case = Case(partial(use_tensor_arrays, version), [X, np.int32(2)], "dynamic")
     for results in (case.tfthaw(), case.exported()):
         for got, want in zip(results, wanted, strict=True):
             assert_same(got, want)

@@ -35,6 +35,11 @@ def scan_lists(block: Block) -> None:
 def _replace(filled: dict[Value, _Filled], node: Node) -> Value | None:
     if node.op_type == "Loop":
         filled.update(_filled_lists(Loop(node)))
+    if node.op_type == "Gather" and not node.attrs.get("axis"):
+        rows, index = node.operands()
+        if (widened := made_by(rows, "Unsqueeze")) and known_size(index) in (0, -1):
+            only, axes = widened.operands()
+            return only if ox.contents(axes) == (0,) else None  # as Keras takes the last output
     if node.op_type not in (steps.GATHER, steps.GET, steps.LENGTH):
         return None
     items = next(node.operands())

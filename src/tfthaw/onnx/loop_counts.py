@@ -1,7 +1,8 @@
 """Gives loops that count a trip count, and moves what is the same in each iteration out of them."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import partial, reduce
+from typing import NamedTuple
 
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
@@ -159,27 +160,50 @@ def _conjuncts(condition: Value) -> Iterator[Value]:
             yield value
 
 
-def _trip_count(loop: Loop) -> Value | None:
-    """For a condition that only compares counters with fixed limits. The first test is the same one."""
-    limits = []
-    for test in _conjuncts(loop.body.outputs[0]):
-        if (node := made_by(test, "Less", "LessOrEqual", "Greater", "GreaterOrEqual")) is None:
-            return None
-        low, limit = list(node.operands())[:: 1 if node.op_type.startswith("Less") else -1]
-        counter = loop.counter(low)
-        if counter is None or counter[0] not in loop.first or limit in loop.varying or limit.shape != ():
-            return None
-        limits.append((limit, loop.first[counter[0]], 1 - counter[1] + node.op_type.endswith("Equal")))
-    counts: dict[Dim | Value, Value] = {}
-    for limit, start, extra in limits:
-        count = ox.as_int64(loop.outside(limit))
-        if known_size(start) != extra:
-            count = count - ox.as_int64(start) + extra
-        size = known_size(count)
-        counts[count if size is None else size] = count
-    if not counts:
+class _Bound(NamedTuple):
+    """The test `low + offset < limit`."""
+
+    low: Value
+    offset: int
+    limit: Value
+
+    def key(self) -> Hashable:
+        """Equal for tests that are certain to agree."""
+        root, offset = _plus_constant(self.low)
+        start, end = known_size(root), known_size(self.limit)
+        low = start + offset + self.offset if isinstance(start, int) else (root, offset + self.offset)
+        return low, self.limit if end is None else end
+
+    def room(self) -> Value:
+        limit = ox.as_int64(self.limit)
+        return limit if known_size(self.low) == -self.offset else limit - ox.as_int64(self.low) - self.offset
+
+
+def _bound(test: Value) -> _Bound | None:
+    if (node := made_by(test, "Less", "LessOrEqual", "Greater", "GreaterOrEqual")) is None:
         return None
-    trips = reduce(partial(ox.emit, "Min"), counts.values())
+    low, limit = list(node.operands())[:: 1 if node.op_type.startswith("Less") else -1]
+    return _Bound(low, -node.op_type.endswith("Equal"), limit) if low.shape == limit.shape == () else None
+
+
+def _trip_count(loop: Loop) -> Value | None:
+    """For a condition that only compares counters with fixed limits."""
+    bounds = []  # as they would stand before the first iteration
+    for bound in map(_bound, _conjuncts(loop.body.outputs[0])):
+        counter = bound and loop.counter(bound.low)
+        if not bound or not counter or counter[0] not in loop.first or bound.limit in loop.varying:
+            return None
+        bounds.append(_Bound(loop.first[counter[0]], bound.offset + counter[1] - 1, bound.limit))
+    starts = loop.node.inputs[1]
+    if not bounds or starts is None:
+        return None
+    rooms = {bound.key(): bound._replace(limit=loop.outside(bound.limit)).room() for bound in bounds}
+    trips = reduce(partial(ox.emit, "Min"), rooms.values())
+    # The first test may be another one: a flag that the body sets can start with any value.
+    first_tests = {bound and bound.key() for bound in map(_bound, _conjuncts(starts))}
+    open_tests = {key for key, room in rooms.items() if not (room.is_constant and ox.static_int(room) > 0)}
+    if first_tests != open_tests:
+        return ox.where(starts, ox.emit("Max", trips, 1), 0)
     size = known_size(trips)
     return ox.constant(max(size, 0)) if isinstance(size, int) else trips if size else ox.emit("Max", trips, 0)
 

@@ -138,9 +138,9 @@ class _Fusion:
     def _emit(self, cell: Cell) -> None:
         x, units = self._input(cell), cell.weights[1].shape[2]
         assert self._batch is not None
-        starts = [self._loop.first[state] for state in cell.states]
+        firsts = [self._loop.first[state] for state in cell.states]
         starts = [
-            None if _is_zero(s) else ox.unsqueeze(ox.expand(s, [self._batch, units]), 0) for s in starts
+            None if _is_zero(s) else ox.unsqueeze(ox.expand(s, [self._batch, units]), 0) for s in firsts
         ]
         while starts and starts[-1] is None:
             starts.pop()

@@ -186,7 +186,7 @@ def _loss(log_probs: Array, labels: Array, blank: int, merges: bool) -> tuple[fl
     total = np.logaddexp.reduce(through[0])
     gradient = np.exp(log_probs)
     if total != NEVER:
-        np.subtract.at(gradient, (slice(None), target), np.exp(through - total))
+        np.subtract.at(gradient.T, target, np.exp(through - total).T)
     return -total, gradient
 
 

@@ -41,7 +41,7 @@ def list_step(
     return result
 
 
-def new(dtype: DType, hint: Value, count: Value, capacity: Value | None = None, **rules: bool) -> Value:
+def new(dtype: DType, hint: Value, count: Value, capacity: Value | None = None, **rules: Any) -> Value:
     def kernel(hint: Array, count: Array, capacity: Array) -> TensorList:
         return TensorList(stored_as(dtype), sizes_from(hint), count.item(), capacity.item(), **rules)
 
