@@ -5,6 +5,8 @@ import pytest
 import tensorflow as tf
 from support.oracle import SHAPES, Case, assert_same, check, check_rejects, sample
 
+import tfthaw
+
 ops = tf.raw_ops
 FLAGS = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
 FILTERS = ("lanczos1", "lanczos3", "lanczos5", "gaussian", "box", "triangle", "keyscubic", "mitchellcubic")
@@ -268,6 +270,13 @@ def test_combined_suppression(sets, count):
         ]
 
     check(build, sample("float32", 3, count, sets, 4), sample("float32", 3, count, 3), export=True)
+
+
+def test_a_pick_that_is_not_finite_is_an_error():
+    boxes = np.float32([[0, 0, 1, 1], [0, 0, np.nan, 1]])
+    case = Case(tf.image.non_max_suppression, [boxes, np.float32([2, 1]), np.int32(2)], "static")
+    with pytest.raises(tfthaw.ExecutionError, match="not finite"):
+        case.tfthaw()
 
 
 def test_suppression_rejections():

@@ -65,9 +65,7 @@ def _decompressed(data: bytes, colorspace: str, settings: Settings) -> Array:
         options.update(min_height=-(-height // settings.ratio), min_width=-(-width // settings.ratio))
     if data.rfind(_END, _end_of_header(data)) < 0:
         if settings.try_recover_truncated or settings.acceptable_fraction < 1:
-            raise UnsupportedError(
-                "the JPEG data is cut short, and tfthaw cannot fill it in as TensorFlow does"
-            )
+            raise UnsupportedError("tfthaw cannot fill in a JPEG that is cut short as TensorFlow does")
         raise ExecutionError("the JPEG data is cut short")
     return np.asarray(simplejpeg.decode_jpeg(_tidied(data), colorspace, strict=False, **options))
 

@@ -102,6 +102,9 @@ def non_max_suppression(
         kept = ox.emit("Gather", scores, picks)
     else:
         picks, kept = _one_by_one(_overlaps_of(boxes), scores, count, limit, least, sigma)
+    # TensorFlow would move such a box to the end, with a score of zero.
+    is_finite = ox.emit("Abs", ox.emit("Gather", boxes, picks)) < np.inf
+    picks = ox.checked(picks, is_finite, "one of the best boxes is not finite")
     results, found = [ox.cast(picks, dtypes.int32), kept], ox.size_of(picks, 0)
     if pad_to_max_output_size:
         shape = [ox.static_int(count) if count.is_constant else None]
