@@ -1,6 +1,8 @@
 """Branches and loops: as TF2's functions, as TF1's Switch and Merge, and lowered from one to the other."""
 
+import random
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
@@ -151,6 +153,56 @@ def arrays(x, n):
 )
 def test_against_tensorflow(form, build):
     check_each(form(build), X, [0, 1, 4])
+
+
+def random_program(seed, x, n):
+    """Nested branches, loops and arrays over two vectors, of which the second may change its length."""
+    pick = random.Random(seed)
+    shared = n > 1
+
+    def program(depth):
+        kind = (
+            pick.choice(["plain", "branch", "branch", "case", "loop", "loop", "array"]) if depth else "plain"
+        )
+        k, flavour = pick.randrange(3), pick.randrange(5)
+        parts = [] if kind == "plain" else [program(depth - 1) for _ in range(3)]
+
+        def plain(i, a, b):
+            grown = tf.concat([b[-3:], a[:k]], 0)
+            return [(a * 0.5 + k, b), (x[k], grown), (a, b[1:]), (a - tf.reduce_sum(b) / 9, a), (a, b)][
+                flavour
+            ]
+
+        def branch(i, a, b):
+            predicate = [shared, i > k, a[0] > 0, tf.size(b) > k, tf.constant(k > 0)][flavour]
+            return parts[2](i, *tf.cond(predicate, lambda: parts[0](i, a, b), lambda: parts[1](i, a, b)))
+
+        def case(i, a, b):
+            return tf.switch_case(i - k, [partial(part, i, a, b) for part in parts])
+
+        def loop(i, a, b):
+            count = [n, i, k, tf.minimum(tf.size(b), 3), n - i][flavour]
+            return parts[1](i, *repeat(count, parts[0], a, b, shapes=[[None]] * 2, start=k // 2)[1:])
+
+        def array(i, a, b):
+            def step(j, a, b, rows):
+                a, b = parts[0](j, a, b)
+                return a, b, rows.write(j if flavour % 2 else k - j, a)
+
+            rows = tf.TensorArray(tf.float32, k + 1, clear_after_read=False, infer_shape=False)
+            _, a, b, rows = repeat(k + 1, step, a, b, rows, shapes=[[None], [None], None])
+            return tf.reshape(rows.read(k // 2), [-1]), tf.reshape(rows.stack(), [-1])
+
+        return {"plain": plain, "branch": branch, "case": case, "loop": loop, "array": array}[kind]
+
+    return program(3)(n, x[0], x[1])
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(3), *(pytest.param(s, marks=pytest.mark.slow) for s in range(3, 30))]
+)
+def test_random_programs(form, seed):
+    check_each(form(partial(random_program, seed)), X, [0, 3])
 
 
 def test_mapping_stays_in_onnx(form):

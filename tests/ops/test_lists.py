@@ -253,7 +253,7 @@ def use_tensor_arrays(version, x, n):
         return i + 1, tf.cond(i > 0, written, lambda: flow)
 
     h, flow = array(n, element_shape=[3])
-    _, flow = tf.while_loop(lambda i, _: i < n, step, [0, flow])
+    _, flow = tf.while_loop(lambda i, _: i < n, step, [0, flow], [tf.TensorShape(None)] * 2)
     results.append(call("Gather", handle=h, indices=[1, 0], flow_in=flow, dtype=tf.float32))
     if version:
         return *results, x
