@@ -200,6 +200,9 @@ def test_edges(op_type, cell):
 def test_a_state_that_is_broadcast():
     check_fuses("LSTM", unrolled(lstm), X[:1], STATE, shapes=["dynamic"])
     check_rejects(with_features(unrolled(lstm)), X[:3], STATE)
+    check(
+        with_features(lambda x, h: unrolled(lstm)(x, tf.zeros_like(h))), X[:1], STATE[:0], shapes=["dynamic"]
+    )
 
 
 def test_a_check_of_values_is_kept():

@@ -24,31 +24,32 @@ def fuse_recurrent_loops(block: Block) -> None:
 def _fuse(node: Node) -> Value | list[Value] | None:
     if node.op_type == "Reshape" and node.inputs[0] is not None:
         # A loop's results are reshaped for the case that it does not run. A fused one's need not be.
-        shape = node.outputs[0].shape
-        return (
-            node.inputs[0] if shape and node.inputs[0].shape == shape == ox.contents(node.inputs[1]) else None
-        )
+        rows = node.inputs[0]
+        return rows if rows.shape and rows.shape == ox.contents(node.inputs[1]) else None
     if node.op_type != "Loop" or not is_counted(loop := Loop(node)):
         return None
     with suppress(NoMatchError):
         with building(Block([])) as fused:
             fusion = _Fusion(loop)
             fused.outputs = fusion.outputs()
-        return _if_ordinary(loop, fusion.inputs, fused)
+        return _if_ordinary(loop, fusion, fused)
     rewrite(loop.body, partial(_project_inputs, loop, current().nodes))
     return None
 
 
-def _if_ordinary(loop: Loop, inputs: list[Value], fused: Block) -> list[Value]:
+def _if_ordinary(loop: Loop, fusion: "_Fusion", fused: Block) -> list[Value]:
     """ONNX Runtime's cells turn NaN into numbers, and abort on an empty input. So the loop stays, for those.
 
     The faults are not ONNX's, so an exported file holds the cells alone.
     """
     assert loop.trips is not None
-    steps = loop.trips
-    tests = [steps > 0]
-    for value in (*inputs, *(first for first in loop.first.values() if not _is_zero(first))):
-        tests += [ox.emit("Size", value) > 0, ox.emit("ReduceSumSquare", value, keepdims=0) < math.inf]
+    steps, inputs = loop.trips, fusion.inputs
+    numbers = [*inputs, *(first for first in loop.first.values() if not _is_zero(first))]
+    tests = [
+        steps > 0,
+        *(ox.emit("Size", value) > 0 for value in (*inputs, *fusion.other_batches)),
+        *(ox.emit("ReduceSumSquare", value, keepdims=0) < math.inf for value in numbers),
+    ]
 
     def inline(block: Block) -> list[Value]:
         current().nodes.extend(block.nodes)
@@ -99,6 +100,7 @@ class _Fusion:
         read = {value for node in loop.body.nodes for value in node.operands()}
         self._read_states = [state for state in loop.carried if state in read]
         self.inputs: list[Value] = []
+        self.other_batches: list[Value] = []  # states and masks whose batch may differ from the input's
         self._mask: Mask | None = None
         self._batch: Value | None = None
         self._sequences: dict[Value, Value] = {}  # by the value of the body that they collect, packed
@@ -132,6 +134,7 @@ class _Fusion:
         for value, axis in others:
             expect(value.shape)
             if value.dims[axis] not in (1, rows.dims[1]):
+                self.other_batches.append(value)
                 batch = ox.where(ox.equal(batch, 1), ox.size_of(value, axis), batch)
         return batch
 
