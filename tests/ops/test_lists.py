@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support.compiled import optimized_ops, tf1_control_flow
-from support.oracle import SHAPES, Case, assert_same, check, check_rejects, sample
+from support.oracle import SHAPES, Case, assert_same, check, check_refuses, check_rejects, sample
 
 raw = tf.raw_ops
 F32 = {"element_dtype": tf.float32}
@@ -323,3 +323,27 @@ def test_optionals():
 
     check(lambda x, has: (value(x, has), raw.OptionalHasValue(optional=optional(x, ~has))), X, np.True_)
     check_rejects(value, X, np.False_, match="no value")
+
+
+def test_tensor_array_writes_that_only_a_control_edge_orders():
+    def array_and_write(x):
+        handle, flow = tf.raw_ops.TensorArrayV3(
+            size=1, dtype=tf.float32, element_shape=[], clear_after_read=False
+        )
+        return (
+            lambda: tf.raw_ops.TensorArrayReadV3(handle=handle, index=0, flow_in=flow, dtype=tf.float32),
+            lambda: tf.raw_ops.TensorArrayWriteV3(handle=handle, index=0, value=x, flow_in=flow),
+        )
+
+    def read_in_branch(x):
+        read, write = array_and_write(x)
+        with tf.control_dependencies([write()]):
+            return tf.cond(x > 0, read, lambda: -x)
+
+    def write_in_branch(x):
+        read, write = array_and_write(x)
+        with tf.control_dependencies([tf.cond(x > 0, write, lambda: 0.0)]):
+            return read()
+
+    check(read_in_branch, np.float32(3))
+    check_refuses(write_in_branch, np.float32(3), match="leaves out writes")

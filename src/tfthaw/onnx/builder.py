@@ -38,6 +38,12 @@ class Builder:
     nodes: list[Node]
     evaluate: Evaluate
     source: Source
+    outer: "Builder | None" = None
+
+    def encloses(self, other: "Builder | None") -> bool:
+        while other is not None and other is not self:
+            other = other.outer
+        return other is self
 
 
 _current: ContextVar[Builder] = ContextVar("builder")
@@ -48,7 +54,7 @@ current = _current.get
 def building(block: Block, evaluate: Evaluate | None = None) -> Iterator[Block]:
     """Send what is emitted to `block`. A nested block takes `evaluate` from the one around it."""
     if evaluate is None:
-        builder = Builder(block.nodes, current().evaluate, current().source)
+        builder = Builder(block.nodes, current().evaluate, current().source, current())
     else:
         builder = Builder(block.nodes, evaluate, Source("", ""))
     token = _current.set(builder)

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 
 from tfthaw import dtypes
 from tfthaw.dtypes import DType
+from tfthaw.errors import UnsupportedError
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.builder import current
+from tfthaw.onnx.builder import Builder, current
 from tfthaw.onnx.emitter import Value
 from tfthaw.onnx.list_steps import note_of
 from tfthaw.ops import list_access as access
@@ -25,17 +26,23 @@ class TensorArray:
 
     origin: Value
     grows: bool
-    _writes: dict[Value, tuple[object, Value]] = field(default_factory=dict, repr=False)
+    _writes: dict[Value, list[tuple[Builder, Value]]] = field(default_factory=dict, repr=False)
 
     def contents(self, flow: Value) -> Value:
         """A flow also sees the writes that were made from it: control edges may order them first."""
         items = flow if flow.dtype is dtypes.variant else self.origin  # before V3, the first flow is a 0
-        while items in self._writes and self._writes[items][0] is current():
-            items = self._writes[items][1]
+        while writes := self._writes.get(items):
+            if visible := [after for writer, after in writes if writer.encloses(current())]:
+                items = visible[-1]
+            elif any(current().encloses(writer) for writer, _ in writes):
+                raise UnsupportedError("its flow leaves out writes that a loop or branch made to the array")
+            else:
+                break  # they are in another branch
         return items
 
     def changed(self, before: Value, after: Value) -> Value:
-        self._writes[before] = current(), after
+        if after is not before:
+            self._writes.setdefault(before, []).append((current(), after))
         return after
 
 
