@@ -135,7 +135,7 @@ def test_a_graph_goes_to_text_and_back(tmp_path):
         convert(source, tmp_path / "c.pb")
 
 
-@pytest.mark.parametrize(("last", "message"), [("f0", "calls itself"), ("NoOp", "over 2,000,000 nodes")])
+@pytest.mark.parametrize(("last", "message"), [("f0", "calls itself"), ("NoOp", "functions inlined")])
 def test_endless_or_exponential_calls_are_refused(tmp_path, last, message):
     def calls(callee):
         return [tiny_models.node(name, "PartitionedCall", f=FunctionRef(callee)) for name in "ab"]

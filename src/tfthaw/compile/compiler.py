@@ -1,19 +1,20 @@
 """Turns the parts of one model into functions that share its state."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from tfthaw.compile.collection import collection_paused
-from tfthaw.compile.custom_ops import custom_signature
+from tfthaw.compile.custom_ops import CustomOp, custom_signature, registered
 from tfthaw.compile.entry import Emit, Entry, Request, graph_emitter, graph_entry
 from tfthaw.compile.function import Function
 from tfthaw.compile.function_entry import function_entry
 from tfthaw.compile.idle_seeds import drop_idle_seeds
 from tfthaw.compile.lowering import Lowering, Scope
 from tfthaw.compile.refusals import obstacles, raise_obstacles
+from tfthaw.compile.sizes import check_sizes, evaluate_within_limits
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import TfthawError
 from tfthaw.graph.bound_model import BoundModel
@@ -38,10 +39,11 @@ class Lowered:
 
 
 class Compiler:
-    def __init__(self, model: BoundModel) -> None:
+    def __init__(self, model: BoundModel, custom_ops: Mapping[str, CustomOp] = registered) -> None:
         self.model = model
+        self._custom_ops = custom_ops
         self.resources = Resources(model)
-        self.importer = Importer(model.meta_graph, custom_signature)
+        self.importer = Importer(model.meta_graph, partial(custom_signature, custom_ops))
         self._is_initialized = False
         self._stored_tables: dict[tuple[str, str], StoredTable] = {}
         self._uninitialized: dict[object, TfthawError] = {}  # what an init op that failed would have set
@@ -103,12 +105,14 @@ class Compiler:
     ) -> Lowered:
         """An optimized block that can run. Variables are constants, unless `volatile` or assigned in it."""
         with self.resources.lock, self._naming_the_model():
-            self._initialize()
+            self.initialize()
             lowered = self._lower(entry.emit, parameters, settings, volatile)
             raise_obstacles(lowered.block, entry.subject)
+            check_sizes(lowered.block)
             for resource in lowered.lowering.used & self._uninitialized.keys():
                 error = self._uninitialized[resource]
                 raise type(error)(*error.args)
+            self.model.saved.check_the_rest()
             with building(Block([]), evaluate):
                 optimize(lowered.block)
             return lowered
@@ -125,8 +129,8 @@ class Compiler:
         self, emit: Emit, parameters: Parameters, settings: Settings, volatile: set[Variable]
     ) -> Lowered:
         while True:
-            lowering = Lowering(self.importer, self.resources, settings, volatile)
-            with building(Block([parameter(*item) for item in parameters]), evaluate) as block:
+            lowering = Lowering(self.importer, self.resources, settings, volatile, self._custom_ops)
+            with building(Block([parameter(*item) for item in parameters]), evaluate_within_limits) as block:
                 block.outputs = emit(Scope(lowering), block.inputs)
             wrongly_frozen = {variable for variable in lowering.frozen if variable in lowering.written}
             if not wrongly_frozen:
@@ -135,7 +139,7 @@ class Compiler:
                 return Lowered(block, lowering)
             volatile = volatile | wrongly_frozen
 
-    def _initialize(self) -> None:
+    def initialize(self) -> None:
         """Do what TensorFlow does on loading: restore the tables, then run the init op."""
         if self._is_initialized:
             return
@@ -150,6 +154,7 @@ class Compiler:
             lowered = self._lower(graph_emitter(model, self.importer, [], [], [name]), [], Settings(), set())
             try:
                 raise_obstacles(lowered.block, f"{model.path}: the init op '{name}'")
+                check_sizes(lowered.block)
                 prepare(lowered.block, Settings(threads=1))()
             except TfthawError as error:  # a function that uses none of this may still run
                 self._uninitialized.update(dict.fromkeys(lowered.lowering.used, error))

@@ -1,6 +1,5 @@
 """Lowers a node during the run, when it needs a rank, size or value that is not known sooner."""
 
-import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -14,6 +13,7 @@ from tfthaw.onnx.ir import DEFERRED, Block, Effect, NotStaticError, Source, Valu
 from tfthaw.onnx.passes import remove_unused
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import Op, flatten, regroup
+from tfthaw.runtime.locks import new_lock
 from tfthaw.runtime.plan import BAD_ARGUMENTS, Run, evaluate, prepare
 from tfthaw.runtime.sessions import Settings
 
@@ -53,7 +53,7 @@ class _Specializer:
         self._constant = {position for position, value in enumerate(self._originals) if value.is_constant}
         self._needed: set[int] = set()
         self._variants: OrderedDict[Hashable, Run] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def __call__(self, *arrays: Array) -> Any:
         with self._lock:

@@ -7,6 +7,7 @@ from tfthaw.compile.lowering import Scope
 from tfthaw.compile.refusals import drop_checks_of_missing_inputs
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import InputError, NotFoundError, UnsupportedError
+from tfthaw.formats.tensors import sharing_one_limit
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.calls import check_inlining
 from tfthaw.graph.importer import Importer, Shape, split_tensor_name
@@ -51,6 +52,7 @@ class Entry:
     defaults: Mapping[str, Array] = field(default_factory=dict)
 
 
+@sharing_one_limit()
 def graph_emitter(
     model: BoundModel,
     importer: Importer,
@@ -108,6 +110,12 @@ def graph_entry(model: BoundModel, importer: Importer, request: Request) -> Entr
     if request.inputs is not None:
         inputs = _chosen(request.inputs, inputs)
 
+    for key, spec in (*inputs.items(), *outputs.items()):
+        if spec.kind == "composite":
+            raise UnsupportedError(
+                f"{subject}: '{key}' is of an extension type. Name its tensors: {spec.names}"
+            )
+
     # A node without outputs, such as a training step, is run for its effect.
     targets = {key: s.names[0] for key, s in outputs.items() if not importer.has_outputs(s.names[0])}
     outputs = {key: spec for key, spec in outputs.items() if key not in targets}
@@ -118,11 +126,6 @@ def graph_entry(model: BoundModel, importer: Importer, request: Request) -> Entr
         needed = [node.name for node in graph.nodes if node.op in ("Placeholder", "PlaceholderV2")]
         inputs = _chosen([f"{name}:0" for name in needed], {})
 
-    for key, spec in (*inputs.items(), *outputs.items()):
-        if spec.kind == "composite":
-            raise UnsupportedError(
-                f"{subject}: '{key}' is of an extension type. Name its tensors: {spec.names}"
-            )
     inputs = {key: _typed(spec, importer) for key, spec in inputs.items()}
     outputs = {key: spec if spec.dtype else _typed(spec, importer) for key, spec in outputs.items()}
     parameters = []

@@ -7,6 +7,7 @@ from tfthaw.compile.entry import Entry, graph_emitter
 from tfthaw.compile.lowering import Scope
 from tfthaw.errors import FormatError, UnsupportedError
 from tfthaw.formats.attrs import FunctionRef
+from tfthaw.formats.tensors import sharing_one_limit
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.calls import check_inlining
 from tfthaw.graph.importer import Importer, Shape
@@ -18,6 +19,7 @@ from tfthaw.onnx.ir import Value
 from tfthaw.ops.context import stored_as
 
 
+@sharing_one_limit()
 def function_entry(model: BoundModel, importer: Importer, function: SavedFunction) -> Entry:
     subject = f"{model.path}: the function '{function.name}'"
     for key, spec in (*function.inputs.items(), *function.outputs.items()):

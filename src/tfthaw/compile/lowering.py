@@ -1,7 +1,7 @@
 """The one loop that calls each node's op function and wires up the results."""
 
 from collections import ChainMap
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,6 +46,8 @@ class Lowering:
     resources: Resources
     settings: Settings
     volatile: set[Variable]
+    custom_ops: Mapping[str, CustomOp]
+    ops: dict[str, Op | None] = field(default_factory=dict)  # those that it has met
     frozen: dict[Variable, tuple[int, Value]] = field(default_factory=dict)  # read as constants, by version
     used: set[object] = field(default_factory=set)
     written: set[object] = field(default_factory=set)
@@ -178,7 +180,7 @@ class Scope:
                 return fused
         context = Context(node, self)
         inputs = self._inputs(node)
-        op = find_op(node.op)
+        op = self.lowering.ops[node.op] = find_op(self.lowering.custom_ops, node.op)
         if op is None:
             return refuse(context, inputs, UnsupportedError(why_missing(node.op)))
         if name := _unhandled_attr(node, op):

@@ -43,6 +43,8 @@ def average(
     _check_alike(checkpoints, tables)
     floats = {key for key, info in infos.items() if dtypes.from_name(info.dtype).kind in ("float", "complex")}
     floats -= tables
+    for checkpoint in checkpoints[:-1]:
+        checkpoint.check(key for key in checkpoint if key not in floats)
     tensors = LazyTensors(infos, lambda key: _mean(checkpoints, key) if key in floats else last[key])
     if names_model(model := storage.as_path(sources[-1])):
         path = write_model(read_model_file(model), path, tensors, {}, overwrite=overwrite, progress=progress)

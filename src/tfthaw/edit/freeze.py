@@ -55,6 +55,7 @@ def freeze(
         raise LimitError(
             f"The variables take {size:,} bytes, and a graph file holds 2 GiB. Convert to .onnx."
         )
+    model.saved.check_the_rest()
     replace_variables(nodes, functions, library, variables)
     frozen = GraphDef(versions=source.versions)
     for name in _in_order(nodes):

@@ -8,10 +8,10 @@ from graphlib import CycleError, TopologicalSorter
 
 from tfthaw import dtypes
 from tfthaw.edit.graph_nodes import free_name, make_node
-from tfthaw.errors import FormatError, LimitError, UnsupportedError
+from tfthaw.errors import FormatError, UnsupportedError
 from tfthaw.formats.attrs import to_python
 from tfthaw.formats.meta_graphs import node_name
-from tfthaw.graph.calls import MAX_INLINED_NODES
+from tfthaw.graph.calls import check_growth
 from tfthaw.graph.op_signatures import OpSignature, standard_signature
 from tfthaw.graph.restore_op import CALL_OPS, called_function
 from tfthaw.proto import FunctionDef, MetaGraphDef, NodeDef
@@ -86,15 +86,13 @@ def _check_size(nodes: Mapping[str, NodeDef], library: Library) -> None:
         if name not in calls:
             calls[name] = callees(list(library.functions[name].node_def))
             pending += calls[name]
+    own = {name: len(library.functions[name].node_def if name else nodes) for name in calls}
     sizes: dict[str, int] = {}
+    written = sum(own.values())
     try:
         for name in TopologicalSorter(calls).static_order():
-            own = len(library.functions[name].node_def) if name else 0
-            sizes[name] = own + sum(count * sizes[callee] for callee, count in calls[name].items())
-            if sizes[name] > MAX_INLINED_NODES:
-                raise LimitError(
-                    f"With its functions inlined, the graph has over {MAX_INLINED_NODES:,} nodes."
-                )
+            sizes[name] = own[name] + sum(count * sizes[callee] for callee, count in calls[name].items())
+            check_growth(written, sizes[name])
     except CycleError as error:
         raise UnsupportedError(
             f"The function {error.args[1][0]!r} calls itself, so it cannot be frozen."

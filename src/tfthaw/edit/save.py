@@ -14,9 +14,10 @@ from tfthaw.formats.ckpt.locate import at_prefix
 from tfthaw.formats.ckpt.reader import Progress
 from tfthaw.formats.ckpt.writer import save_checkpoint
 from tfthaw.formats.model_files import ModelFile, read_model_file, serialize
-from tfthaw.formats.model_paths import FINGERPRINT, SAVED_MODEL_FILES, saved_model_file
-from tfthaw.graph.assets import ASSETS_FOLDER, inside
+from tfthaw.formats.model_paths import COMPANIONS, FINGERPRINT, SAVED_MODEL_FILES, saved_model_file
+from tfthaw.graph.assets import ASSETS_FOLDER, belongs_to, inside, read_assets, refuse_foreign_link
 from tfthaw.graph.bound_model import BoundModel
+from tfthaw.graph.variables import SavedValues
 
 VARIABLES = "variables"
 COPY_BYTES = 2**24
@@ -27,7 +28,7 @@ def save_bound_model(
 ) -> Path:
     tensors = changed_tensors(model, tables)
     written = write_model(model.file, target, tensors, model.new_assets, overwrite=overwrite, text=text)
-    if tensors is not None and written.resolve() == model.path.resolve():
+    if tensors is not None and storage.is_same(written, model.path):
         model.saved.reopen(model.path)  # the index that it had read describes files that are gone
     return written
 
@@ -102,7 +103,12 @@ def _write_changed_folder(
 ) -> None:
     refuse_other_folder(target, overwrite)
     own_prefix = file.folder / VARIABLES / VARIABLES
-    same_values = tensors is None or (isinstance(tensors, Checkpoint) and tensors.prefix == own_prefix)
+    # Behind any other link may be more than tensors, so only what passes its checksum is written.
+    same_values = tensors is None or (
+        isinstance(tensors, Checkpoint)
+        and tensors.prefix == own_prefix
+        and all(belongs_to(file.path, stored) for stored in tensors.files)
+    )
     same_graph = text == file.is_text and _holds(file.path, file)
     left_out = set() if same_graph else {file.path, *(file.folder / name for name in SAVED_MODEL_FILES)}
     left_out |= {asset_path(file.folder, name) for name in assets}
@@ -110,10 +116,12 @@ def _write_changed_folder(
         left_out.add(file.folder / FINGERPRINT)
     sources = [
         source
-        for source in _files(file.folder)
+        for source in dict.fromkeys([*_files(file.folder), *_named_files(file)])
         if source not in left_out
         and (same_values or source.parent != own_prefix.parent or not source.name.startswith(VARIABLES))
     ]
+    for source in sources:
+        refuse_foreign_link(file.path, source)
     with atomic.new_folder(target, overwrite=overwrite) as folder:
         for name in (VARIABLES, ASSETS_FOLDER):  # TensorFlow writes them even if they stay empty
             if storage.is_local(file.folder) and (file.folder / name).is_dir():
@@ -167,6 +175,19 @@ def _files(top: Path) -> Iterator[Path]:
                 folders.append(path)
             else:
                 raise UnsupportedError(f"{path} is a link to a folder or to nothing. Remove or replace it.")
+
+
+def _named_files(file: ModelFile) -> list[Path]:
+    """The files that a remote model is known to have. Most web servers list no folders."""
+    if storage.is_local(file.path):
+        return []
+    assets = [asset.path for graph in file.saved_model.meta_graphs for asset in read_assets(graph, file.path)]
+    checkpoint = SavedValues(file.path).checkpoint
+    paths = [file.path, *(file.folder / name for name in COMPANIONS), *assets]
+    return [
+        *(path for path in paths if path and storage.is_file(path)),
+        *(checkpoint.files if checkpoint else ()),
+    ]
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
-from tfthaw.errors import InputError, MissingKeyError, TfthawError
+from tfthaw.errors import InputError, MissingKeyError, TfthawError, UnsupportedError
 from tfthaw.formats import storage
 from tfthaw.formats.ckpt.bundle import BundleReader
 from tfthaw.formats.ckpt.locate import locate
@@ -73,6 +73,12 @@ class Checkpoint(Mapping[str, Array]):
         if key not in self._keys:
             raise self._missing(key)
         return self._reader.view(key, self._verify)
+
+    def check(self, keys: Iterable[str]) -> None:
+        """Raise if any of these tensors is damaged. For a job that does not need their values."""
+        for key in keys:
+            with suppress(UnsupportedError):
+                self._reader.check(key)
 
     def read_string(self, key: str) -> bytes:
         """A tensor that is one string. Listing the objects goes through here, so that NumPy is not loaded."""

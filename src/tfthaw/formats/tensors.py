@@ -5,7 +5,9 @@ Strings are object arrays of `bytes`, and variants are object arrays of `Variant
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from math import prod
 
 import numpy as np
@@ -23,6 +25,9 @@ __all__ = ["as_strings", "as_tensor", "from_array", "from_shape", "to_array", "t
 # A tensor may list fewer values than it has; the last one repeats.
 MAX_FILLED_BYTES = 2**31  # with one value it takes no memory here, and is as large as a message could hold
 MAX_PADDED_BYTES = 2**27  # with several, it must be written out
+_OBJECT_BYTES = 64  # what a string takes besides its text, once an op has touched it
+
+_padded: ContextVar[int | None] = ContextVar("padded", default=None)
 
 # The field that lists a dtype's values, and NumPy's name for what the field holds.
 _FIELDS: dict[DType, tuple[str, str]] = {
@@ -90,9 +95,25 @@ def listed_values(tensor: TensorProto, dtype: DType) -> Array:
     return values.astype(dtype.numpy, copy=False)
 
 
+@contextmanager
+def sharing_one_limit() -> Iterator[None]:
+    """For tensors that stay in memory together: MAX_PADDED_BYTES is then the limit for all of them."""
+    token = _padded.set(0)
+    try:
+        yield
+    finally:
+        _padded.reset(token)
+
+
 def _fill(values: Array, dtype: DType, shape: tuple[int, ...]) -> Array:
-    size = prod(shape) * values.itemsize
-    limit = MAX_FILLED_BYTES if len(values) <= 1 else MAX_PADDED_BYTES + 8 * values.nbytes
+    text = len(values[-1]) if dtype is dtypes.string and len(values) else 0
+    each = dtype.itemsize or _OBJECT_BYTES + text
+    size, limit = prod(shape) * each, MAX_FILLED_BYTES
+    if len(values) > 1 or not dtype.itemsize:
+        padded, free = _padded.get(), 8 * len(values) * (dtype.itemsize or _OBJECT_BYTES)
+        limit = MAX_PADDED_BYTES - (padded or 0) + free
+        if padded is not None:
+            _padded.set(padded + max(size - free, 0))
     if size > limit:
         raise LimitError(
             f"A {dtype} tensor lists {len(values):,} values but claims the shape {list(shape)}, which is "

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from tfthaw.proto import AssetFileDef, MetaGraphDef
 ASSETS_FOLDER = "assets"
 # The second is a SessionBundle's. Its AssetFile has the wire format of an AssetFileDef.
 ASSET_COLLECTIONS = ("saved_model_assets", "serving_assets")
+_DIGEST = re.compile(r"[0-9a-f]{30}")  # how Hugging Face, DVC and git-annex name what they store
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Asset:
 
     filename: str
     tensor: str
-    path: Path | None  # None if the name leads out of the folder
+    path: Path | None  # None if the name, or a link, leads out of the folder
 
     def __repr__(self) -> str:
         return f"<Asset {self.filename!r} feeds {self.tensor!r}>"
@@ -34,11 +37,43 @@ def asset_file_defs(meta_graph: MetaGraphDef) -> list[AssetFileDef]:
     ]
 
 
-def read_assets(meta_graph: MetaGraphDef, folder: Path) -> list[Asset]:
-    return [
-        Asset(item.filename, item.tensor_info.name, inside(folder / ASSETS_FOLDER, item.filename))
-        for item in asset_file_defs(meta_graph)
-    ]
+def read_assets(meta_graph: MetaGraphDef, graph_file: Path) -> list[Asset]:
+    def path(name: str) -> Path | None:
+        file = inside(graph_file.parent / ASSETS_FOLDER, name)
+        return file if file is not None and belongs_to(graph_file, file) else None
+
+    return [Asset(a.filename, a.tensor_info.name, path(a.filename)) for a in asset_file_defs(meta_graph)]
+
+
+def belongs_to(graph_file: Path, file: Path) -> bool:
+    """Whether a file in a model's folder is the model's own, once symbolic links are followed.
+
+    An archive can bring along a link to any path that its author can guess. A store's links are told from
+    those by a digest for a name, or by leading to the same separate tree as the link for the graph.
+    """
+    if not storage.is_local(file):
+        return True
+    folder, graph, target = (Path(os.path.realpath(path)) for path in (graph_file.parent, graph_file, file))
+    if _DIGEST.search(target.name):
+        return True
+    if target.is_relative_to(folder):
+        inner = target.relative_to(folder).parts
+        return inner == file.relative_to(graph_file.parent).parts or not _is_hidden(inner)
+    store = next((parent for parent in graph.parents if target.is_relative_to(parent)), folder)
+    return not folder.is_relative_to(store) and not _is_hidden(target.relative_to(store).parts)
+
+
+def refuse_foreign_link(graph_file: Path, file: Path) -> None:
+    if not belongs_to(graph_file, file):
+        raise UnsupportedError(
+            f"{file} is a link to {os.path.realpath(file)}, which is outside the model's own files. "
+            "If you trust it, put a copy in place of the link."
+        )
+
+
+def _is_hidden(parts: Sequence[str]) -> bool:
+    """A model may lie beside keys and settings, such as `.git/config`. Kubernetes keeps data in `..data`."""
+    return any(re.match(r"\.[^.]", part) for part in parts) and parts[0] != ASSETS_FOLDER
 
 
 def inside(folder: Path, name: str) -> Path | None:
@@ -50,22 +85,22 @@ def inside(folder: Path, name: str) -> Path | None:
     return None if any(part[1:2] == ":" for part in parts) else folder.joinpath(*parts)
 
 
-def resolve_file(folder: Path, name: str, *, owns_folder: bool) -> Path:
+def resolve_file(graph_file: Path, name: str) -> Path:
     """The file in the model's folder that a name in its graph stands for.
 
     A name from before the export, or from another machine, finds the file of the same base name there.
     """
+    folder = graph_file.parent
     relative = name.removeprefix(folder_prefix(folder))
     base_name = "".join(_parts(name)[-1:])
-    direct = inside(folder, relative)
-    if not owns_folder and any(part.startswith(".") for part in _parts(relative)):
-        direct = None  # a lone graph may lie in a home folder, beside keys and settings
+    direct = None if _is_hidden(_parts(relative)) else inside(folder, relative)
     nearby = [
         inside(folder / ASSETS_FOLDER, base_name),
         None if base_name[:1] == "." else inside(folder, base_name),
     ]
     for candidate in (direct, *nearby):
         if candidate is not None and storage.is_file(candidate):
+            refuse_foreign_link(graph_file, candidate)
             return candidate
     if direct is not None:
         raise NotFoundError(f"The model reads {direct}, which is missing. Copy the model's assets too.")

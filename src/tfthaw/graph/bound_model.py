@@ -87,7 +87,7 @@ class BoundModel:
 
     @cached_property
     def assets(self) -> list[Asset]:
-        return read_assets(self.meta_graph, self.file.folder)
+        return read_assets(self.meta_graph, self.file.path)
 
     @cached_property
     def asset_feeds(self) -> dict[str, bytes]:
@@ -101,7 +101,7 @@ class BoundModel:
         new = {inside(folder / ASSETS_FOLDER, key): data for key, data in self.new_assets.items()}
         data = new.get(inside(folder, name.removeprefix(folder_prefix(folder))))
         if data is None:
-            file = resolve_file(folder, name, owns_folder=self.file.is_folder)
+            file = resolve_file(self.file.path, name)
             data = new.get(file)
             return storage.read_file(file) if data is None else data
         return data

@@ -7,6 +7,9 @@ from tfthaw.formats.attrs import FunctionRef
 from tfthaw.graph.nodes import CALLS, MAX_NESTING, Graph, Node
 
 MAX_INLINED_NODES = 2_000_000
+# Within that, a graph may grow to this size plus so many times its own. A cell that is unrolled grows less.
+FREE_INLINED_NODES = 10_000
+MAX_INLINED_GROWTH = 200
 
 _CALLING_OPS = frozenset(
     {*CALLS} | {prefix + op for prefix in ("", "Stateless") for op in ("If", "Case", "While")}
@@ -20,9 +23,29 @@ def _callees(node: Node) -> Iterator[str]:
         )
 
 
+def check_growth(written: int, inlined: int) -> None:
+    """Both count nodes: as the file has them, and with a copy of each function for each call."""
+    limit = min(MAX_INLINED_NODES, FREE_INLINED_NODES + MAX_INLINED_GROWTH * written)
+    if inlined > limit:
+        raise LimitError(
+            f"with its functions inlined, a graph of {written:,} nodes grows to {inlined:,} tensors; the "
+            f"limit is {limit:,}. Check where the model came from."
+        )
+
+
+def _tensor_count(node: Node) -> int:
+    """An attribute such as `num_split` makes as much work as that many nodes."""
+    count = 1
+    for argument in node.signature.outputs if node.signature else ():
+        if argument.number_attr and isinstance(listed := node.attrs.get(argument.number_attr), int):
+            count += max(listed, 0)
+    return count
+
+
 def check_inlining(graph: Graph, function: Callable[[str], Graph]) -> None:
     measured: dict[str, tuple[int, int]] = {}
     callers: list[str] = []
+    written = 0
 
     def measure_function(name: str) -> tuple[int, int]:
         if name in callers:
@@ -36,22 +59,21 @@ def check_inlining(graph: Graph, function: Callable[[str], Graph]) -> None:
 
     def measure(nodes: Iterable[Node]) -> tuple[int, int]:
         """The number of nodes after inlining, and the depth of nesting."""
+        nonlocal written
         size = depth = 0
         for node in nodes:
-            size += 1
+            written += 1
+            size += _tensor_count(node)
             for inner_size, inner_depth in (
                 *map(measure_function, _callees(node)),
                 *(measure(b.nodes) for b in node.bodies),
             ):
                 size, depth = size + inner_size, max(depth, inner_depth + 1)
         _check_depth(depth)
-        if size > MAX_INLINED_NODES:
-            raise LimitError(
-                f"with its functions inlined the graph has more than {MAX_INLINED_NODES:,} nodes"
-            )
         return size, depth
 
-    measure(graph.nodes)
+    inlined, _ = measure(graph.nodes)
+    check_growth(written, inlined)
 
 
 def _check_depth(depth: int) -> None:

@@ -99,9 +99,9 @@ def _composite_spec(composite: TensorInfo.CompositeTensor) -> TensorSpec:
     has_shape = bool(state) and state[0].HasField("tensor_shape_value")
     shape = to_shape(state[0].tensor_shape_value) if has_shape else None
     kind = composite.type_spec.type_spec_class
-    if kind == TypeSpecProto.SPARSE_TENSOR_SPEC and len(parts) == 3:
+    if kind == TypeSpecProto.SPARSE_TENSOR_SPEC and len(parts) == len(names) == 3:
         return TensorSpec(parts[1].dtype, shape, "sparse", names)
-    if kind == TypeSpecProto.RAGGED_TENSOR_SPEC and parts:
+    if kind == TypeSpecProto.RAGGED_TENSOR_SPEC and names:
         return TensorSpec(parts[0].dtype, shape, "ragged", names)
     return TensorSpec(None, shape, "composite", names)
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import FormatError, InputError, MissingKeyError, NotFoundError
+from tfthaw.formats.storage import is_local
 from tfthaw.formats.tensors import as_tensor
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class SavedValues:
         self.path = path
         self.why_absent = "A graph file holds no values: name its checkpoint, or use the frozen graph."
         self._views: dict[str, Array] = {}
+        self._is_checked = False
 
     @cached_property
     def checkpoint(self) -> Checkpoint | None:
@@ -70,6 +72,13 @@ class SavedValues:
                 )
             self._views[key] = self.checkpoint.view(key)
         return self._views[key]
+
+    def check_the_rest(self) -> None:
+        """Damage to tensors that a job leaves alone stops it too. A remote one is not fetched for that."""
+        checkpoint = vars(self).get("checkpoint")
+        if checkpoint is not None and not self._is_checked and is_local(checkpoint.prefix):
+            checkpoint.check(key for key in checkpoint if key not in self._views)
+            self._is_checked = True
 
     def reopen(self, path: Path) -> None:
         """Read from another copy of the checkpoint from now on."""

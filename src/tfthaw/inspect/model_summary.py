@@ -16,9 +16,9 @@ from tfthaw.inspect.graph_walk import bodies, constants, count_ops, full_name
 from tfthaw.inspect.hazards import Hazard, find_hazards
 from tfthaw.inspect.object_tree import ObjectRow, matching_objects, model_tree
 from tfthaw.inspect.tensors import Shape, TensorRow, constant_row, variable_row
+from tfthaw.inspect.trial import find_obstacles
 
 if TYPE_CHECKING:
-    from tfthaw.compile.compiler import Compiler
     from tfthaw.inspect.summary import Request
 
 
@@ -86,12 +86,6 @@ def summarize_meta_graph(model: BoundModel, request: Request) -> MetaGraphSummar
     return summary
 
 
-def _compiler(model: BoundModel) -> Compiler:
-    from tfthaw.compile.compiler import Compiler  # it loads ONNX, which no other section needs
-
-    return Compiler(model)
-
-
 def _add_signatures(summary: MetaGraphSummary, model: BoundModel, request: Request) -> None:
     summary["signatures"] = _callables(model.signatures, model, request)
     if model.signatures:
@@ -112,9 +106,9 @@ def _callables(
     names = list(filter(request.matches, callables))
     if not names:
         return {}
-    compiler, summaries = _compiler(model), {}
-    for name in names:
-        item, obstacles = callables[name], compiler.obstacles(name)
+    summaries = {}
+    for name, obstacles in zip(names, find_obstacles(model, [{"signature": n} for n in names]), strict=True):
+        item = callables[name]
         summaries[name] = SignatureSummary(
             method=item.method_name if isinstance(item, Signature) else "",
             inputs={key: _spec(spec) for key, spec in item.inputs.items()},
@@ -131,7 +125,7 @@ def _add_likely_endpoints(summary: MetaGraphSummary, model: BoundModel, request:
     summary["likely_outputs"] = outputs = [item for item in outputs if request.matches(item["tensor"])]
     if outputs:
         feeds, fetches = ([item["tensor"] for item in group] for group in (inputs, outputs))
-        summary["obstacles"] = _compiler(model).obstacles(inputs=feeds, outputs=fetches)
+        (summary["obstacles"],) = find_obstacles(model, [{"inputs": feeds, "outputs": fetches}])
 
 
 def _spec(spec: TensorSpec) -> SpecSummary:

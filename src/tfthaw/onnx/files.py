@@ -8,9 +8,9 @@ from pathlib import Path
 import onnx
 
 from tfthaw.dtypes import Array
-from tfthaw.errors import InputError, UnsupportedError
+from tfthaw.errors import InputError, LimitError, UnsupportedError
 from tfthaw.formats import atomic, storage
-from tfthaw.onnx.ir import OPSET, Block
+from tfthaw.onnx.ir import MAX_ONNX_NESTING, OPSET, Block, nesting
 from tfthaw.onnx.serialize import Serializer
 
 OPSETS = range(15, 26)
@@ -42,6 +42,11 @@ def write_model(
         raise InputError(f"The opset must be from {OPSETS[0]} to {OPSETS[-1]}, not {opset}")
     if not block.outputs:
         raise UnsupportedError(f"{subject} has no outputs, and an ONNX file needs one")
+    if nesting(block.nodes) > MAX_ONNX_NESTING:
+        raise LimitError(
+            f"{subject} has loops and branches nested more than {MAX_ONNX_NESTING} deep, which no ONNX "
+            "file can hold. Run it with tfthaw instead."
+        )
     serializer = _FileSerializer()
     model = serializer.write(block, input_names, output_names)
 

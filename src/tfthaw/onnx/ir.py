@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 from tfthaw.dtypes import Array, DType
 
 OPSET = 21
+MAX_ONNX_NESTING = 30  # of bodies: each is three messages deep, and protobuf parses a hundred
 
 # A size that is not known yet has a name. Equal names mean equal sizes; different names say nothing.
 Dim: TypeAlias = int | str
@@ -170,6 +171,10 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
         yield node
         for body in node.bodies:
             yield from walk(body.nodes)
+
+
+def nesting(nodes: Iterable[Node]) -> int:
+    return max((1 + nesting(body.nodes) for node in nodes for body in node.bodies), default=0)
 
 
 def is_precomputed(node: Node) -> bool:

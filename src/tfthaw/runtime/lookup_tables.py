@@ -1,7 +1,6 @@
 """Lookup tables: a dict from each key to a row in an array of values."""
 
 import math
-import threading
 from collections.abc import Callable, Hashable
 from itertools import repeat
 
@@ -10,6 +9,7 @@ import numpy as np
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError, LimitError
 from tfthaw.runtime import hashes
+from tfthaw.runtime.locks import new_lock
 
 MAX_BUCKET_ELEMENTS = 2**28  # when a dense table's buckets, empty ones too, are written out
 MAX_PROBES = 2**16  # for one key of a dense table
@@ -24,7 +24,7 @@ class Table:
     def __init__(self, key_dtype: DType, value_dtype: DType, value_shape: tuple[int, ...] = ()) -> None:
         self.key_dtype, self.value_dtype, self.value_shape = key_dtype, value_dtype, value_shape
         self.changed = False
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._fill([], np.empty((0, *value_shape), value_dtype.numpy))
 
     @property

@@ -1,12 +1,12 @@
 """The variables and tables that all functions of one model share."""
 
-import threading
 from collections.abc import Callable, Hashable
 from typing import Any, Protocol, TypeVar
 
 from tfthaw.dtypes import Array
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.variables import Variable
+from tfthaw.runtime.locks import new_lock
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ class StoredTable(Protocol):
 class Resources:
     def __init__(self, model: BoundModel) -> None:
         self.model = model
-        self.lock = threading.RLock()  # held while compiling, and during a call that touches state
+        self.lock = new_lock()  # held while compiling, and during a call that touches state
         self.volatile: set[Variable] = set()  # variables that graphs assign, so they are no constants
         self._items: dict[Hashable, Any] = {}
 
@@ -33,3 +33,6 @@ class Resources:
             self._items.setdefault(key, create())
         item: T = self._items[key]
         return item
+
+    def items(self) -> list[tuple[Hashable, Any]]:
+        return list(self._items.items())

@@ -1,12 +1,31 @@
 """Cuts a block into as few ONNX segments as its host steps allow."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
-from tfthaw.onnx.ir import CHECK, Block, Effect, Node, Value, is_precomputed, producers, walk
+from tfthaw.onnx.ir import (
+    CHECK,
+    MAX_ONNX_NESTING,
+    Block,
+    Effect,
+    Node,
+    Value,
+    is_precomputed,
+    nesting,
+    producers,
+    walk,
+)
+from tfthaw.onnx.legalize.kernels import POOLED
+from tfthaw.runtime.moves import as_host_step, is_move
+
+CHEAPER_ON_HOST = 5  # moves; starting a segment costs about as much
+MAX_SEGMENT_NODES = 5000  # the time that ONNX Runtime takes to load a graph grows faster than the graph
 
 
 def runs_on_host(node: Node, host_checks: bool) -> bool:
-    """A loop or branch does if anything inside it does."""
+    """A loop or branch does if anything inside it does, or if it is nested more deeply than ONNX can be."""
+    if node.bodies and nesting([node]) > MAX_ONNX_NESTING:
+        return True
     return any(inner.kernel and (host_checks or inner.op_type != CHECK) for inner in walk([node]))
 
 
@@ -18,23 +37,69 @@ def schedule(block: Block, host_checks: bool) -> list[Node | list[Node]]:
     """
     stages: dict[int, list[Node]] = defaultdict(list)
     ready: dict[Value, int] = {}
-    last_effect = 0
+    order = _EffectOrder()
     for node in block.nodes:
         if is_precomputed(node):
             continue
         stage = max((ready.get(value, 0) for value in node.operands()), default=0)
         if node.effect is not Effect.NONE:
-            stage = max(stage, last_effect)
-        if stage % 2 == runs_on_host(node, host_checks):
+            stage = max(stage, order.earliest(node))
+        if _moves_pooled_values(node, ready):
+            node = node if node.kernel else as_host_step(node)
+            stage += stage % 2
+        elif stage % 2 == runs_on_host(node, host_checks):
             stage += 1
         if node.effect is not Effect.NONE:
-            last_effect = stage
+            order.place(node, stage)
         stages[stage].append(node)
         ready.update(dict.fromkeys(node.outputs, stage))
     steps: list[Node | list[Node]] = []
-    for stage in sorted(stages):
-        steps += [stages[stage]] if stage % 2 else stages[stage]
+    for stage, nodes in sorted(stages.items()):
+        if not stage % 2:
+            steps += nodes
+        elif (
+            (len(stages) > 1 or not block.inputs)
+            and len(nodes) <= CHEAPER_ON_HOST
+            and all(map(is_move, nodes))
+        ):
+            steps += map(as_host_step, nodes)
+        else:
+            steps += _pieces(nodes)
     return steps
+
+
+class _EffectOrder:
+    """Effects keep their order, except that a variable is read as soon as it has its value."""
+
+    def __init__(self) -> None:
+        self._last = 0
+        self._written: dict[object, int] = {}  # by variable, and under None for steps that may write any
+
+    def earliest(self, node: Node) -> int:
+        if node.effect is Effect.READS and "variable" in node.attrs:
+            return max(self._written.get(node.attrs["variable"], 0), self._written.get(None, 0))
+        return self._last
+
+    def place(self, node: Node, stage: int) -> None:
+        self._last = max(self._last, stage)
+        if node.effect is Effect.WRITES and node.op_type != CHECK:
+            self._written[node.attrs.get("variable")] = stage
+
+
+def _pieces(nodes: list[Node]) -> Iterator[list[Node]]:
+    start = size = 0
+    for end, node in enumerate(nodes, 1):
+        size += sum(1 for _ in walk([node])) if node.bodies else 1
+        if size >= MAX_SEGMENT_NODES or end == len(nodes):
+            yield nodes[start:end]
+            start, size = end, 0
+
+
+def _moves_pooled_values(node: Node, ready: dict[Value, int]) -> bool:
+    """Whether it moves strings or the like that the host has. A segment would copy each of them twice."""
+    moved = node.inputs[1:2] if node.op_type == CHECK else node.inputs if is_move(node) else []
+    pooled = [value for value in moved if value is not None and value.dtype in POOLED]
+    return bool(pooled) and not any(ready.get(value, 0) % 2 for value in pooled)
 
 
 def constant_nodes(nodes: list[Node]) -> list[Node]:

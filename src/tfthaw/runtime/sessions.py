@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -22,6 +22,7 @@ ERRORS = (
     ort_state.Fail,
     ort_state.InvalidArgument,
     ort_state.InvalidGraph,
+    ort_state.InvalidProtobuf,
     ort_state.NotImplemented,
     ort_state.RuntimeException,
     RuntimeError,
@@ -80,6 +81,11 @@ def create_session(
         enable_fallback=False,
         disabled_optimizers=_SLOWER_FUSIONS,
     )
+
+
+def direct_run(session: Session) -> Callable[[Sequence[str], Mapping[str, Array], None], Any]:
+    """`session.run` without its checks of the names, which take as long as a small graph does."""
+    return getattr(session, "_sess", session).run  # type: ignore[no-any-return]
 
 
 _worker: dict[int, ThreadPoolExecutor] = {}  # by process, since threads do not survive a fork

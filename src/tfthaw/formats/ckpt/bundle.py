@@ -133,6 +133,10 @@ class BundleReader:
             array.flags.writeable = False
         return array
 
+    def check(self, key: str) -> None:
+        if not self._shards.is_sound(self._entry(key, self._entries[key])):
+            self.read(key, True)
+
     def single_string(self, key: str) -> bytes | None:
         """A scalar string, read without NumPy. None if it needs `read`, be it to say what is wrong."""
         entry = self._entry(key, self._entries[key])

@@ -47,5 +47,7 @@ class Reader(Protocol):
 
     def view(self, key: str, verify: bool) -> Array: ...
 
+    def check(self, key: str) -> None: ...
+
     def file_problems(self) -> Iterator[str]:
         """Faults that reading each tensor would not bring up."""

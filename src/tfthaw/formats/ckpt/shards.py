@@ -108,6 +108,19 @@ class Shards:
             return None
         return np.frombuffer(data, entry.dtype.numpy).reshape(entry.shape)
 
+    def is_sound(self, entry: Entry) -> bool:
+        """Checks a large tensor without holding it. False if it needs `read`, be it to say what is wrong."""
+        if entry.slices or not _BYTES_PER_THREAD < entry.size == entry.dtype.itemsize * prod(entry.shape):
+            return False
+        crc, buffer = 0, memoryview(bytearray(_BYTES_PER_THREAD))
+        with suppress(TfthawError):
+            for start in range(0, entry.size, len(buffer)):
+                part = buffer[: entry.size - start]
+                storage.read_into(self._file(entry.shard)[0], entry.offset + start, part)
+                crc = crc32c(part, crc)
+            return masked(crc) == entry.checksum
+        return False
+
     def problems(self) -> Iterator[str]:
         """Missing files, even those that hold no tensor, and faults that `read` got around."""
         for shard in range(self._count):

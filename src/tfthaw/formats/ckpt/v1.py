@@ -130,6 +130,9 @@ class V1Reader:
         array.flags.writeable = False
         return array
 
+    def check(self, key: str) -> None:
+        self.read(key, True)
+
     def file_problems(self) -> Iterator[str]:
         return iter(())  # every block holds the listing or a tensor
 

@@ -18,7 +18,7 @@ from tfthaw.proto import Example, TensorProto
 
 # A string may expand to this size, or else to this many times its own. Deflate reaches 1,032 times.
 FREE_EXPANDED_BYTES = 2**27
-MAX_EXPANSION = 200
+MAX_EXPANSION = 100
 
 _BASE64_ALPHABET = re.compile(rb"[\w-]*")
 _WINDOW_BITS = {"ZLIB": zlib.MAX_WBITS, "GZIP": zlib.MAX_WBITS + 16}

@@ -1,0 +1,92 @@
+"""Does work for an untrusted model in a child process, which is ended if it takes too much."""
+
+import gc
+import os
+import pickle
+import select
+import signal
+import sys
+import time
+import traceback
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, NoReturn, TypeVar
+
+from tfthaw.errors import LimitError, TfthawError
+
+T = TypeVar("T")
+
+CAN_CONTAIN = sys.platform == "linux"  # elsewhere forking is unsafe or missing, and so is /proc
+_POLL_SECONDS = 0.01
+_MAX_SLOWDOWN = 40  # a child that waits this much longer than it may work is stuck
+
+
+class Allowance(NamedTuple):
+    seconds: float  # of processor time, so that a busy machine changes no answer
+    memory: int  # bytes beyond those that the process starts with
+
+
+def contained(work: Callable[[], T], allowance: Allowance) -> T:
+    """What `work` returns or raises. LimitError if it goes past the allowance or ends its process."""
+    start = _usage(os.getpid()).memory
+    reading, writing = os.pipe()
+    with open(reading, "rb") as reader, open(writing, "wb") as writer:
+        with warnings.catch_warnings(action="ignore"):  # of other threads, which the child does not need
+            child = os.fork()
+        if not child:
+            _work_and_exit(work, writer, allowance)
+        try:
+            writer.close()
+            deadline = time.monotonic() + _MAX_SLOWDOWN * allowance.seconds
+            poll = select.poll()
+            poll.register(reader)
+            while not poll.poll(1000 * _POLL_SECONDS):
+                used = _usage(child)
+                if used.seconds > allowance.seconds or time.monotonic() > deadline:
+                    raise LimitError(f"preparing it takes more than {allowance.seconds:.0f} s")
+                if used.memory - start > allowance.memory:
+                    raise LimitError(f"preparing it takes more than {allowance.memory >> 20:,} MiB of memory")
+            reply = reader.read()
+        finally:
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+    if not reply:
+        raise LimitError("preparing it ends the process")
+    result: T | Exception = pickle.loads(reply)
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def _work_and_exit(work: Callable[[], object], writer: BinaryIO, allowance: Allowance) -> NoReturn:
+    try:
+        import resource
+
+        gc.freeze()  # the parent's garbage may own threads that do not exist here
+        # This ends the child even if its parent is killed first.
+        signal.signal(signal.SIGPROF, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_PROF, 2 * allowance.seconds)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        try:
+            result = work()
+        except TfthawError as error:
+            result = error
+        except MemoryError:
+            result = LimitError("preparing it takes more memory than there is")
+        except Exception:
+            result = RuntimeError(traceback.format_exc())
+        writer.write(pickle.dumps(result))
+        writer.flush()
+    finally:
+        os._exit(0)
+
+
+def _usage(process: int) -> Allowance:
+    """Mapped files are left out of the memory: the system can drop their pages."""
+    user, system = Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].split()[11:13]
+    resident, mapped = Path(f"/proc/{process}/statm").read_bytes().split()[1:3]
+    return Allowance(
+        (int(user) + int(system)) / os.sysconf("SC_CLK_TCK"),
+        (int(resident) - int(mapped)) * os.sysconf("SC_PAGE_SIZE"),
+    )
