@@ -19,6 +19,7 @@ from tfthaw.errors import (
 if TYPE_CHECKING:
     from tfthaw.api.convert import convert
     from tfthaw.api.model import Model, load, save_model
+    from tfthaw.api.predict import predict
     from tfthaw.compile.composite import RaggedTensor, SparseTensor
     from tfthaw.compile.custom_ops import register_op, unregister_op
     from tfthaw.compile.function import Function
@@ -36,6 +37,7 @@ _HOMES: dict[str, str] = {
     "average": "tfthaw.edit.average",
     "edit_copy": "tfthaw.edit.editing",
     "convert": "tfthaw.api.convert",
+    "predict": "tfthaw.api.predict",
     "save_model": "tfthaw.api.model",
     "Function": "tfthaw.compile.function",
     "RaggedTensor": "tfthaw.compile.composite",
@@ -78,6 +80,7 @@ __all__ = [
     "edit_copy",
     "load",
     "load_checkpoint",
+    "predict",
     "register_op",
     "save_checkpoint",
     "save_model",

@@ -24,6 +24,7 @@ COMMANDS: list[str] = [
     "convert",
     "edit",
     "average",
+    "predict",
 ]
 
 _FAILURE_STATUS = {"diff": 2}  # as in diff(1), where 1 means "they differ"
@@ -106,8 +107,10 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     )
     app.callback(help=_help(_tfthaw))(_tfthaw)
     for name in names:
-        command = getattr(import_module(f"tfthaw.cli.{name}"), name)
-        app.command(name, help=_help(command))(_with_clean_errors(command, _FAILURE_STATUS.get(name, 1)))
+        module = import_module(f"tfthaw.cli.{name}")
+        command = getattr(module, name)
+        add = app.command(name, cls=getattr(module, "Command", None), help=_help(command))
+        add(_with_clean_errors(command, _FAILURE_STATUS.get(name, 1)))
     return app
 
 

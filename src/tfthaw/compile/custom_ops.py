@@ -86,16 +86,16 @@ def unregister_op(name: str) -> None:
     registered.pop(name, None)
 
 
-def find_op(name: str) -> registry.Op | None:
-    return registered.get(name) or registry.find(name)
+def find_op(custom_ops: Mapping[str, CustomOp], name: str) -> registry.Op | None:
+    return custom_ops.get(name) or registry.find(name)
 
 
-def custom_signature(name: str) -> OpSignature | None:
-    if name not in registered or (outputs := registered[name].outputs) is None:
+def custom_signature(custom_ops: Mapping[str, CustomOp], name: str) -> OpSignature | None:
+    if name not in custom_ops or (outputs := custom_ops[name].outputs) is None:
         return None
     by_name = {dtype.name: dtype for dtype in dtypes.ALL}
     arguments = tuple(
         Argument(key, by_name[kind]) if kind in by_name else Argument(key, type_attr=kind)
         for key, kind in outputs.items()
     )
-    return OpSignature((), arguments, frozenset(), {}, registered[name].stateful, takes_any_inputs=True)
+    return OpSignature((), arguments, frozenset(), {}, custom_ops[name].stateful, takes_any_inputs=True)

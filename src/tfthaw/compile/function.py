@@ -12,7 +12,7 @@ from tfthaw.compile.composite import RaggedTensor, SparseTensor
 from tfthaw.compile.entry import Request
 from tfthaw.compile.feeds import describe, to_arrays
 from tfthaw.dtypes import Array
-from tfthaw.graph.signatures import TensorSpec
+from tfthaw.graph.signatures import Signature, TensorSpec
 from tfthaw.runtime.plan import Run, prepare
 from tfthaw.runtime.sessions import Settings
 
@@ -32,11 +32,22 @@ class _Variant:
     uses_state: bool
 
 
+@dataclass(slots=True)
+class Origin:
+    """What a function was made from."""
+
+    compiler: Compiler
+    request: Request
+    settings: Settings
+    signatures: Mapping[str, Signature]  # as they were then
+    lowered: Lowered  # for the declared shapes
+
+
 class Function:
     """Call it with a dict of inputs, with keyword arguments, or with its only input. Threads may share it."""
 
     def __init__(self, compiler: Compiler, request: Request, settings: Settings) -> None:
-        self._compiler, self._request, self._settings = compiler, request, settings
+        self._compiler, self._settings = compiler, settings
         self._entry = entry = compiler.entry(request)
         self._revision = compiler.model.revision
         self._lock = compiler.resources.lock
@@ -49,6 +60,7 @@ class Function:
             lowered = compiler.lower(entry, entry.parameters, settings, compiler.resources.volatile)
         else:
             lowered = self._compile(None, entry.parameters).lowered
+        self.origin = Origin(compiler, request, settings, compiler.model.signatures, lowered)
         self.changes_state = bool(lowered.lowering.written)
         """Whether a call assigns variables or tables."""
         self._examples: ExampleInputs | None = None
@@ -69,6 +81,11 @@ class Function:
     @property
     def outputs(self) -> Mapping[str, TensorSpec]:
         return self._entry.outputs
+
+    @property
+    def defaults(self) -> Mapping[str, Array]:
+        """The values of the inputs that a call may leave out."""
+        return self._entry.defaults
 
     def __call__(self, inputs: Any = None, /, **named: Any) -> dict[str, Any]:
         feeds = named if inputs is None else {**inputs, **named} if named else inputs
@@ -121,6 +138,8 @@ class Function:
                 declared = self._entry.parameters
                 parameters = [(d, s) for (d, _), s in zip(declared, key, strict=True)] if key else declared
                 variant = self._compile(key, parameters)
+                if key is None:
+                    self.origin.lowered = variant.lowered
             if variant.uses_state:
                 return variant.run(*arrays)
         return variant.run(*arrays)
@@ -146,6 +165,11 @@ class Function:
             prepare(lowered.block, self._settings), lowered, -1, uses_state
         )
         return variant
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tfthaw.compile.pickling import reduce_function
+
+        return reduce_function(self)
 
     def __repr__(self) -> str:
         inputs, outputs = (

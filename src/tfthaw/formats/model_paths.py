@@ -15,7 +15,7 @@ HUB_MARKER = "tfhub_module.pb"
 FINGERPRINT = "fingerprint.pb"
 GRAPH_SUFFIXES = (".pb", ".pbtxt", ".meta")
 
-_COMPANIONS = (HUB_MARKER, FINGERPRINT, "keras_metadata.pb")
+COMPANIONS = (HUB_MARKER, FINGERPRINT, "keras_metadata.pb")
 _CHECKPOINT_FILE = re.compile(r"checkpoint|.*\.(index|data-\d{5}-of-\d{5})|.*-[\d?]{5}-of-\d{5}", re.DOTALL)
 _MAX_LISTED = 5
 
@@ -40,7 +40,7 @@ def find_model(path: Path) -> Path | None:
     """As `locate_model`, but None if the path is a checkpoint without a graph, or nothing."""
     if not storage.is_file(path):
         return _in_folder(path) or _of_checkpoint(path)
-    if path.name in _COMPANIONS and (found := saved_model_file(path.parent)):
+    if path.name in COMPANIONS and (found := saved_model_file(path.parent)):
         return found
     if path.suffix not in GRAPH_SUFFIXES and (
         _CHECKPOINT_FILE.fullmatch(path.name) or _checkpoint_prefix(path)

@@ -56,6 +56,12 @@ def is_local(path: object) -> bool:
     return isinstance(path, Path)
 
 
+def is_same(first: Path, second: Path) -> bool:
+    if is_local(first) and is_local(second):
+        return first.exists() and second.exists() and first.samefile(second)
+    return str(first).rstrip("/") == str(second).rstrip("/")
+
+
 def with_ending(path: Path, ending: str) -> Path:
     """`model.ckpt` and `.index` give `model.ckpt.index`."""
     return path.parent / (path.name + ending)
@@ -91,6 +97,8 @@ def list_names(folder: Path) -> list[str]:
     except (FileNotFoundError, NotADirectoryError):
         return []
     except Exception as error:
+        if getattr(error, "status", None) == 403:  # a web server that lists no folders
+            return []
         raise read_error(folder, error) from error
 
 

@@ -1,0 +1,67 @@
+"""`tfthaw.predict`"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
+from typing import Any
+
+from tfthaw.api.model import Model, load
+from tfthaw.compile.function import Function
+from tfthaw.errors import InputError, MissingExtraError
+from tfthaw.formats.model_files import Tags
+from tfthaw.formats.storage import PathLike
+
+
+def predict(
+    model: PathLike | Model | Function,
+    tables: Any,
+    output: PathLike | None = None,
+    *,
+    columns: Mapping[str, str | Sequence[str]] | None = None,
+    keep: str | Sequence[str] = (),
+    tags: Tags = None,
+    signature: str | None = None,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    batch_size: int | None = None,
+    threads: int | None = None,
+    ray: bool | str = False,
+    encoding: str = "utf-8",
+    decimal_comma: bool = False,
+    overwrite: bool = False,
+    progress: Callable[[int, int | None], object] | None = None,
+) -> Any:
+    """Run a model on every row of an Arrow table, a pandas frame, or one or more files, folders or patterns.
+
+    Columns feed the inputs or features of the same name; `columns` names others, or several to pack into a
+    vector. The results have a row for each row, with the columns in `keep` and then the outputs. They come
+    as a frame for a frame, and otherwise as an Arrow table. With `output` they are streamed to that file,
+    and the number of rows is returned.
+
+    `ray` is True or a cluster's address. `threads` is then the number of CPUs for each worker.
+    """
+    if ray and not (find_spec("ray") and find_spec("pandas") and find_spec("pyarrow")):
+        raise MissingExtraError("ray", "Scoring on Ray")
+    if not find_spec("pyarrow"):
+        raise MissingExtraError("table", "Scoring a table")
+    from tfthaw.tables.job import Job
+    from tfthaw.tables.scoring import Options
+
+    job = Job(tables, output, encoding=encoding, overwrite=overwrite)
+    if isinstance(model, Function):
+        if (tags, signature, inputs, outputs) != (None,) * 4:
+            raise InputError(
+                "A compiled function has its signature already. Pass the model to choose another."
+            )
+        function = model
+    else:
+        loaded = model if isinstance(model, Model) else load(model, tags)
+        function = loaded.compile(signature, inputs=inputs, outputs=outputs, threads=1)
+    mapped = {name: _names(names) for name, names in (columns or {}).items()}
+    options = Options(mapped, _names(keep), batch_size, decimal_comma)
+    return job.run(function, options, threads=threads, ray=ray, progress=progress)
+
+
+def _names(given: str | Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(map(str, given))

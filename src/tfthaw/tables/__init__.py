@@ -1,0 +1,1 @@
+"""Runs a compiled function over every row of a table."""

@@ -1,0 +1,65 @@
+"""The pieces in which rows travel from a reader to a writer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import pyarrow as pa
+
+from tfthaw.errors import InputError
+
+if TYPE_CHECKING:
+    from tfthaw.tables.sources import Source
+
+Cells: TypeAlias = "pa.Array[Any]"
+
+CHUNK_ROWS = 2**15
+CHUNK_BYTES = 2**22
+MAX_ROW_BYTES = 2**28
+RECORDS = "<record>"  # the column that holds a TFRecord file's records as they are
+
+
+def rows_per_chunk(rows: int, size: int) -> int:
+    """For a table of so many rows and bytes."""
+    return max(1, min(CHUNK_ROWS, 2 * CHUNK_BYTES * rows // max(size, 1)))
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows of one table."""
+
+    source: Source | None  # None for a table in memory
+    first_row: int  # counted from 0
+    table: pa.Table  # the wanted columns
+    names: Sequence[str]  # of all columns, for messages
+    size: int  # its share of the job, for the progress bar
+
+    @property
+    def origin(self) -> str:
+        return str(self.source.path) if self.source else "The table"
+
+
+@dataclass(frozen=True)
+class Scored:
+    """What became of a chunk."""
+
+    origin: str
+    content: Any  # as the writer wants it
+    rows: int
+    size: int
+    defaulted: frozenset[str]  # the features that had no column
+
+
+class RowError(InputError):
+    """A row cannot be scored. Each caller adds what it knows of the row's place."""
+
+    def __init__(
+        self, row: int, reason: str, column: str | None = None, source: Source | None = None
+    ) -> None:
+        super().__init__(row, reason, column, source)
+        self.row, self.reason, self.column, self.source = int(row), reason, column, source
+
+    def at(self, row: int) -> RowError:
+        return RowError(row, self.reason, self.column, self.source)

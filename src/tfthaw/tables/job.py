@@ -1,0 +1,106 @@
+"""One job: tables in, a table out."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from tfthaw.compile.function import Function
+from tfthaw.errors import InputError
+from tfthaw.formats import storage
+from tfthaw.tables.chunks import RowError, Scored
+from tfthaw.tables.memory import is_frame, is_in_memory, read_memory
+from tfthaw.tables.names import listed
+from tfthaw.tables.reading import parts_of, placed, read_part
+from tfthaw.tables.schemas import stacked
+from tfthaw.tables.scoring import Options, Scorer
+from tfthaw.tables.sources import Source, TableWarning, find_sources
+from tfthaw.tables.threads import score_in_threads, usable_cores
+from tfthaw.tables.writers import Target
+
+Progress = Callable[[int, int | None], object]
+
+
+class Job:
+    """Checks what it can before a model is loaded."""
+
+    def __init__(
+        self, tables: Any, output: storage.PathLike | None, *, encoding: str, overwrite: bool
+    ) -> None:
+        self._target = None if output is None else Target(storage.as_path(output), overwrite)
+        self._table = tables if is_in_memory(tables) else None
+        self._sources: list[Source] = []
+        self._rows = 0
+        if self._table is None:
+            self._sources = find_sources(tables if isinstance(tables, list | tuple) else [tables], encoding)
+        if self._target and any(storage.is_same(self._target.path, source.path) for source in self._sources):
+            raise InputError(f"{output} is one of the tables to score. Write the results somewhere else.")
+
+    def run(
+        self,
+        function: Function,
+        options: Options,
+        *,
+        threads: int | None,
+        ray: bool | str,
+        progress: Progress | None,
+    ) -> Any:
+        """The number of rows that were written, or without a target the results."""
+        if threads is not None and threads < 1:
+            raise InputError(f"threads must be at least 1, not {threads}")
+        scorer = Scorer(function, replace(options, encode=self._target.encode if self._target else None))
+        try:
+            with closing(self._scored(scorer, threads, ray)) as scored:
+                contents = self._contents(scorer, scored, progress)
+                if self._target:
+                    self._target.write([*scorer.wiring.keep, *function.outputs], contents)
+                    return self._rows
+                results = stacked(list(contents))
+        except RowError as error:
+            raise placed(error, scorer.wiring.wanted) from None
+        return results.to_pandas().set_axis(self._table.index) if is_frame(self._table) else results
+
+    def _scored(self, scorer: Scorer, threads: int | None, ray: bool | str) -> Generator[Scored]:
+        wanted = scorer.wiring.wanted
+        parts = (part for source in self._sources for part in parts_of(source))
+        in_memory = None if self._table is None else read_memory(self._table, wanted)
+        if ray:
+            from tfthaw.tables.cluster import score_on_ray
+
+            return score_on_ray(scorer, in_memory or parts, None if ray is True else ray, threads or 1)
+        chunks = in_memory or (chunk for part in parts for chunk in read_part(part, wanted))
+        return score_in_threads(scorer, chunks, threads or usable_cores())
+
+    def _contents(self, scorer: Scorer, scored: Iterator[Scored], progress: Progress | None) -> Iterator[Any]:
+        total = sum(source.size for source in self._sources) or None
+        with suppress(TypeError):  # a stream has no length
+            total = total or len(self._table)
+        done, lacking = 0, dict[str, frozenset[str]]()  # by file; JSON may bring up a column late
+        for result in scored:
+            yield result.content
+            self._rows += result.rows
+            done += result.size
+            lacking[result.origin] = result.defaulted & lacking.get(result.origin, result.defaulted)
+            if progress:
+                progress(done, total)
+        if not lacking:  # an empty JSON Lines or TFRecord file does not even name its columns
+            yield _blank(scorer, scorer.wiring.keep)
+        if progress:
+            progress(total or done, total or done)
+        if defaulted := set[str]().union(*lacking.values()):
+            message = (
+                f"No column was found for {listed(sorted(defaulted))}, so the model's defaults were used."
+            )
+            warnings.warn(message, TableWarning, stacklevel=1)
+
+
+def _blank(scorer: Scorer, keep: Sequence[str]) -> Any:
+    table = scorer.no_rows()
+    for position, name in enumerate(keep):
+        table = table.add_column(position, name, pa.nulls(0, pa.string()))
+    return scorer.options.encode(table) if scorer.options.encode else table

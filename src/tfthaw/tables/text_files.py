@@ -1,0 +1,51 @@
+"""What the readers of CSV and JSON Lines share: a text file in blocks of whole rows."""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO
+
+from tfthaw.errors import FormatError, LimitError
+from tfthaw.tables.chunks import CHUNK_BYTES, MAX_ROW_BYTES
+from tfthaw.tables.sources import Source, open_stream
+
+
+@contextmanager
+def open_text(source: Source) -> Iterator[tuple[IO[str], IO[bytes]]]:
+    """The text, with its line ends as they are, and the file whose position shows the progress."""
+    encoding = "utf-8-sig" if source.encoding.lower() in ("utf-8", "utf8") else source.encoding
+    with open_stream(source.path) as (stream, file):
+        try:
+            yield io.TextIOWrapper(stream, encoding, newline=""), file
+        except UnicodeError:
+            raise FormatError(
+                f"{source.path} is not {source.encoding.upper()} text. Save it as UTF-8, or name its "
+                "encoding, as in --encoding cp1252 or --encoding utf-16."
+            ) from None
+
+
+def blocks(
+    source: Source, whole_rows: Callable[[bytes, bool], int], skip_lines: int = 0
+) -> Iterator[tuple[bytes, int]]:
+    """Blocks of UTF-8, each with the number of the file's bytes that were read for it.
+
+    `whole_rows` gives the length of the whole rows that some text starts with. It is told if no more follows.
+    """
+    with open_text(source) as (text, file):
+        for _ in range(skip_lines):
+            text.readline()
+        rest, done = b"", 0
+        while more := text.read(max(CHUNK_BYTES, len(rest))):
+            rest += more.encode()
+            if size := whole_rows(rest, False):
+                position = file.tell()
+                yield rest[:size], position - done
+                rest, done = rest[size:], position
+            elif len(rest) > MAX_ROW_BYTES:
+                raise LimitError(
+                    f"{source.path} has a row of more than {MAX_ROW_BYTES:,} bytes. Check its quotes and "
+                    "line ends."
+                )
+        if rest:
+            rest += b"\n"
+            yield rest[: whole_rows(rest, True)], source.size - done

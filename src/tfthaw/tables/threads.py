@@ -1,0 +1,34 @@
+"""Scores on one machine: reading, computing and writing overlap, and rows stay in order."""
+
+import os
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from tfthaw.tables.chunks import Chunk, Scored
+from tfthaw.tables.scoring import Scorer
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def score_in_threads(scorer: Scorer, chunks: Iterator[Chunk], threads: int) -> Generator[Scored]:
+    """Only a few chunks are under way at once. Of several faults, the one in the earliest chunk is raised."""
+    reader = ThreadPoolExecutor(1, "tfthaw-read")
+    workers = ThreadPoolExecutor(1 if scorer.function.changes_state else threads, "tfthaw-score")
+
+    def start_next() -> Future[Scored] | None:
+        chunk = next(chunks, None)
+        return None if chunk is None else workers.submit(scorer, chunk)
+
+    try:
+        waiting = deque(reader.submit(start_next) for _ in range(threads + 2))
+        while scored := waiting.popleft().result():
+            result = scored.result()
+            waiting.append(reader.submit(start_next))
+            yield result
+    finally:
+        scorer.stop()
+        reader.shutdown(cancel_futures=True)
+        workers.shutdown(cancel_futures=True)
