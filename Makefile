@@ -25,6 +25,12 @@ lint: $(DEV)/.installed
 	$(DEV)/bin/mypy
 	$(DEV)/bin/lint-imports
 
+# Without --no-deps, OpenVINO brings a package that reports usage.
+benchmark: $(DEV)/.installed
+	$(DEV)/bin/python -m pip install --quiet matplotlib tf2onnx
+	$(DEV)/bin/python -m pip install --quiet --no-deps openvino
+	$(DEV)/bin/python benchmarks/speed.py --chart docs/speed.svg
+
 # Scores the base install, which has no TensorFlow, against files that are not part of the project.
 CHECK := $(BASE)/bin/python $(SHARED)/check_corpus.py
 corpus: $(BASE)/.installed
