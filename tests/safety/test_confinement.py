@@ -39,7 +39,7 @@ def result(model):
 
 
 def assert_nothing_leaks(model, folder):
-    with pytest.raises(tfthaw.UnsupportedError, match="outside the model's own|outside its own"):
+    with pytest.raises(tfthaw.UnsupportedError, match=r"outside the model's own|outside its own"):
         result(model)
     outputs = [cli.tfthaw("show", model, "--values", "--all").output, cli.tfthaw("verify", model).output]
     for name in ("out.onnx", "out.pb", "out.npz"):
@@ -54,7 +54,7 @@ def test_a_name_in_the_graph_reads_nothing_outside(tmp_path, secret, name):
     model = write_model(tmp_path / "model", reading(name.format(secret)))
     (model / ".git").mkdir()
     (model / ".git" / "config").write_bytes(SECRET)
-    with pytest.raises(tfthaw.TfthawError, match="outside|missing"):
+    with pytest.raises(tfthaw.TfthawError, match=r"outside|missing"):
         result(model)
 
 
@@ -209,9 +209,7 @@ def test_names_steer_no_terminal_and_become_no_path(tmp_path, monkeypatch, runs)
         outcome = cli.tfthaw(*arguments)
         assert outcome.output.replace("\n", "").isprintable(), arguments
         assert "\ntfthaw: ../" not in outcome.output, arguments
-    assert [*tmp_path.glob("*"), *tmp_path.glob("a/*"), *tmp_path.glob("a/b/*")] == [*folder.parents][
-        1::-1
-    ] + [folder]
+    assert {path for path in tmp_path.rglob("*") if not path.is_relative_to(folder)} == {*folder.parents[:2]}
     for archive in folder.glob("*.npz"):
         assert not any(re.search(r"^/|(^|/)\.\./", name) for name in zipfile.ZipFile(archive).namelist())
 

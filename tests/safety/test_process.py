@@ -69,8 +69,9 @@ def interrupt(process):
         (lambda: hostile.endless_loop(on_host=True), "run"),
         (lambda: hostile.looping_init_op(doubling=False), "convert"),
         (lambda: hostile.chain(40_000), "convert"),
+        (hostile.long_arithmetic, "run"),
     ],
-    ids=["ONNX loop", "host loop", "init op", "compile"],
+    ids=["ONNX loop", "host loop", "init op", "compile", "no loop"],
 )
 def test_ctrl_c_stops_the_work(tmp_path, make, job):
     model = write_model(tmp_path / "model", make())
@@ -126,8 +127,10 @@ def models(tmp_path):
 LEAKS = """
 import gc, os, sys
 import numpy as np, tfthaw
+from tfthaw.onnx import inference
 
 def held():
+    inference._infer.cache_clear()  # it is bounded, but takes longer than this to fill
     gc.collect()
     pages = int(open("/proc/self/statm").read().split()[1])
     mapped = open("/proc/self/maps").read().count("variables.data")

@@ -200,3 +200,9 @@ def chain(length):
     names = ["x", *(f"n{n}" for n in range(length - 1)), "y"]
     ops = ("Neg", "Identity", "Abs", "Identity")
     return meta_graph(*(node(b, ops[n % 4], a, T=FLOAT) for n, (a, b) in enumerate(pairwise(names))))
+
+
+def long_arithmetic():
+    names = [*(f"m{n}" for n in range(2000)), "y"]
+    products = [node(b, "MatMul", a, a, T=FLOAT) for a, b in pairwise(names)]
+    return meta_graph(ints("n", [1024, 512]), node("m0", "Tile", "x", "n", T=FLOAT), *products)

@@ -16,7 +16,7 @@ from tfthaw.compile.lowering import Lowering, Scope
 from tfthaw.compile.refusals import obstacles, raise_obstacles
 from tfthaw.compile.sizes import check_sizes, evaluate_within_limits
 from tfthaw.dtypes import Array, DType
-from tfthaw.errors import TfthawError
+from tfthaw.errors import FormatError, TfthawError
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.importer import Importer
 from tfthaw.graph.saved_functions import SavedFunction, saved_functions
@@ -148,8 +148,11 @@ class Compiler:
             emit = graph_emitter(model, self.importer, [], [node], [])
             (handle,) = self._lower(emit, [], Settings(), set()).block.outputs
             if handle.array is not None and model.checkpoint is not None:
-                self._stored_tables[keys] = handle.array.item()
-                self._stored_tables[keys].restore(*(model.checkpoint[key] for key in keys))
+                table = handle.array.item() if handle.array.size == 1 else None
+                if not isinstance(table, StoredTable):
+                    raise FormatError(f"the restore op fills '{node}' as a table, which it is not")
+                self._stored_tables[keys] = table
+                table.restore(*(model.checkpoint[key] for key in keys))
         for name in model.init_ops:
             lowered = self._lower(graph_emitter(model, self.importer, [], [], [name]), [], Settings(), set())
             try:

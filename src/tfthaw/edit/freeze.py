@@ -38,7 +38,8 @@ def freeze(
     nodes = {node.name: node for node in source.node}
     feeds, fetches = _ends(model, signature, inputs, outputs, report)
     for tensor in (*feeds, *fetches):
-        if node_name(tensor) not in nodes or library.output_index(nodes[node_name(tensor)], tensor) is None:
+        node = nodes.get(node_name(tensor))
+        if node is None or tensor.count(":") > 1 or library.output_index(node, tensor) is None:
             raise NotFoundError(f"{model.path} has no tensor {tensor!r}. `tfthaw show` lists likely ones.")
     _cut_at_feeds(nodes, feeds, fetches, library, report)
     wanted = [*fetches, *(name for name in map(node_name, feeds) if nodes[name].op == "Placeholder")]

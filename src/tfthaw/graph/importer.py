@@ -111,7 +111,9 @@ class Importer:
         try:
             for key in stored:
                 if not key.startswith("_"):
-                    attrs[key] = to_python(stored[key])
+                    attrs[key] = value = to_python(stored[key])
+                    if signature:
+                        signature.check_attr(key, value)
         except TfthawError as error:
             raise type(error)(f"{op} node '{node_def.name}': {error}") from error
         if op == "Placeholder" and attrs["shape"] == () and self._predates_scalar_placeholders:

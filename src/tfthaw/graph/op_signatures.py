@@ -1,18 +1,31 @@
 """The arguments, attributes and defaults of each op, which files leave out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tfthaw import dtypes
 from tfthaw.dtypes import DType
 from tfthaw.errors import FormatError, LimitError
-from tfthaw.formats.attrs import to_python
+from tfthaw.formats.attrs import AttrPlaceholder, FunctionRef, to_python
 from tfthaw.proto import OpDef, OpList
 
 MAX_ARGUMENT_LENGTH = 1_000_000
+
+_KINDS: dict[str, type | tuple[type, ...]] = {
+    "string": bytes,
+    "int": int,
+    "float": float,
+    "bool": bool,
+    "type": DType,
+    "shape": (tuple, type(None)),
+    "tensor": np.ndarray,
+    "func": FunctionRef,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +74,7 @@ class OpSignature:
     defaults: Mapping[str, Any]
     is_stateful: bool = False
     takes_any_inputs: bool = False  # of a custom op that no file describes
+    attr_kinds: Mapping[str, str] = field(default_factory=dict)  # as TensorFlow spells them: `list(int)`
 
     @classmethod
     def from_op_def(cls, op_def: OpDef) -> "OpSignature":
@@ -71,7 +85,20 @@ class OpSignature:
             frozenset(attr.name for attr in attrs),
             {attr.name: to_python(attr.default_value) for attr in attrs if attr.HasField("default_value")},
             op_def.is_stateful,
+            attr_kinds={attr.name: attr.type for attr in attrs},
         )
+
+    def check_attr(self, name: str, value: object) -> None:
+        """As TensorFlow does on import, so that no op meets a list where it expects a number."""
+        kind = self.attr_kinds.get(name)
+        if kind in _KINDS:
+            fits = isinstance(value, _KINDS[kind])
+        elif kind and (item_types := _KINDS.get(kind.removeprefix("list(").removesuffix(")"))):
+            fits = isinstance(value, list) and (not value or isinstance(value[0], item_types))
+        else:
+            fits = True
+        if not fits and not isinstance(value, AttrPlaceholder):
+            raise FormatError(f"attribute '{name}' must be of the kind {kind}")
 
     @cached_property
     def structural_attrs(self) -> set[str]:

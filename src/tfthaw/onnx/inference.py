@@ -139,7 +139,7 @@ def _infer(
         inferred = onnx.shape_inference.infer_node_outputs(
             op.definition, node, types, data, opset_imports=[helper.make_opsetid(*domain(op_type))]
         )
-    except onnx.shape_inference.InferenceError as error:
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         shapes = ", ".join(str(list(item[1])) for item in inputs if item and item[1] is not None)
         raise ExecutionError(f"inputs of shapes {shapes} do not fit: {error}") from error
     outputs = [_read_type(inferred.get(name)) for name in node.output]

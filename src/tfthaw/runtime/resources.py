@@ -1,7 +1,7 @@
 """The variables and tables that all functions of one model share."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from tfthaw.dtypes import Array
 from tfthaw.graph.bound_model import BoundModel
@@ -11,6 +11,7 @@ from tfthaw.runtime.locks import new_lock
 T = TypeVar("T")
 
 
+@runtime_checkable
 class StoredTable(Protocol):
     """A table that a checkpoint holds."""
 

@@ -1,9 +1,13 @@
 """A run of ONNX nodes, as one ONNX Runtime session."""
 
+import os
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import onnx
@@ -14,9 +18,10 @@ from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx.ir import CHECK, Block, Node, Source, Value, walk
 from tfthaw.onnx.legalize.kernels import POOLED
 from tfthaw.onnx.serialize import Serializer
-from tfthaw.onnx.shape_values import integers
+from tfthaw.onnx.shape_values import contents, integers
 from tfthaw.runtime import sessions
 
+FEW_ITERATIONS = 10_000
 # Threads pay off only in a segment with one of these, or in one that is the whole model.
 _HEAVY_OPS = frozenset(
     {
@@ -33,6 +38,9 @@ _HEAVY_OPS = frozenset(
         "Resize",
     }
 )
+
+
+QUICK_SECONDS = 0.1
 
 
 class _RunSerializer(Serializer):
@@ -109,6 +117,15 @@ def _through_float32(block: Block) -> Block:
     return Block(inputs, before + block.nodes + after, outputs)
 
 
+def _ends_soon(node: Node) -> bool:
+    """True also of a loop that counts to a small number or to a tensor's size, like any op on that tensor."""
+    if node.op_type != "Loop":
+        return True
+    is_innermost = all(inner.op_type != "Loop" for inner in walk(node.bodies[0].nodes))
+    (trips,) = contents(node.inputs[0]) or (None,)
+    return is_innermost and trips is not None and (isinstance(trips, str) or trips <= FEW_ITERATIONS)
+
+
 class Segment:
     def __init__(self, block: Block, settings: sessions.Settings, is_alone: bool) -> None:
         self._has_outputs = bool(block.outputs)
@@ -126,14 +143,34 @@ class Segment:
         self._sources = serializer.sources
         self._weights = serializer.weights
         op_types = {node.op_type for node in walk(block.nodes)}
-        self._has_loop = "Loop" in op_types
+        self._may_be_endless = "Loop" in op_types and not all(map(_ends_soon, walk(block.nodes)))
         is_light = not (is_alone and block.inputs) and op_types.isdisjoint(_HEAVY_OPS)
+        self._is_watched = self._may_be_endless or not is_light
+        self._create_session = partial(
+            sessions.create_session,
+            model.SerializeToString(),
+            self._weights,
+            settings,
+            is_light=is_light,
+            is_alone=is_alone,
+        )
+        self._session: sessions.Session | None = None
+        self._open()
+
+    def _open(self) -> sessions.Session:
         try:
-            self._session = sessions.create_session(
-                model.SerializeToString(), self._weights, settings, is_light=is_light, is_alone=is_alone
-            )
+            session = self._create_session()
         except sessions.ERRORS as error:
             raise UnsupportedError(f"ONNX Runtime cannot load {self._explain(error)}") from error
+        self._run_directly, self._session = sessions.direct_run(session), session
+        _open_segments.add(self)
+        return session
+
+    def forget_session(self) -> None:
+        """The next call opens another."""
+        if self._session is not None:
+            sessions.abandon(self._session)
+        self._session, self._is_watched = None, True
 
     def __call__(self, *arrays: Array) -> Sequence[Array]:
         results = self._run_converted(arrays) if self._converts else self._run(arrays)
@@ -157,11 +194,18 @@ class Segment:
     def _run(self, arrays: Sequence[Array]) -> Any:
         feeds = dict(zip(self._input_names, arrays, strict=True))
         try:
-            if self._has_loop:
-                return sessions.run_interruptibly(self._session, self._output_names, feeds)
-            return self._session.run(self._output_names, feeds)
+            if self._is_watched:
+                return self._run_watched(feeds)
+            return self._run_directly(self._output_names, feeds, None)
         except sessions.ERRORS as error:
             raise ExecutionError(self._explain(error)) from error
+
+    def _run_watched(self, feeds: dict[str, Array]) -> Any:
+        """Listening for Ctrl-C takes a second thread, so a segment that has proved quick goes without."""
+        session, start = self._session or self._open(), time.monotonic()
+        results = sessions.run_interruptibly(session, self._output_names, feeds)
+        self._is_watched = self._may_be_endless or time.monotonic() - start > QUICK_SECONDS
+        return results
 
     def _explain(self, error: Exception) -> str:
         """ONNX Runtime's message, with the TensorFlow node in place of its own names and source lines."""
@@ -171,3 +215,16 @@ class Segment:
         reason = re.sub(r"^.*(Status Message: |\[ONNXRuntimeError\] : \d+ : \w+ : )", "", text, flags=re.S)
         reason = re.sub(r"^.*was false\. *(?=\w)", "", reason, flags=re.S).strip()
         return f"{sources[-1] if sources else 'the graph'}: {reason}"
+
+
+_open_segments: WeakSet[Segment] = WeakSet()
+
+
+def _forget_sessions() -> None:
+    """A session's threads do not survive a fork, and one of them may have held a lock."""
+    for segment in _open_segments:
+        segment.forget_session()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_sessions)

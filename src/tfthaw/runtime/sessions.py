@@ -83,6 +83,13 @@ def create_session(
     )
 
 
+def abandon(session: Session) -> None:
+    """In a forked child, freeing a session would crash, as it joins threads that the child does not have."""
+    import ctypes
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
 def direct_run(session: Session) -> Callable[[Sequence[str], Mapping[str, Array], None], Any]:
     """`session.run` without its checks of the names, which take as long as a small graph does."""
     return getattr(session, "_sess", session).run  # type: ignore[no-any-return]

@@ -45,7 +45,7 @@ def shape_from(sizes: Value) -> PartialShape:
 
 
 def to_shape(sizes: Array) -> tuple[int, ...]:
-    if sizes.ndim != 1 or (sizes < 0).any():
+    if sizes.ndim != 1 or min(sizes.tolist(), default=0) < 0:
         raise ExecutionError(f"{sizes.tolist()} is not a shape")
     return tuple(sizes.tolist())
 
