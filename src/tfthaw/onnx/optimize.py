@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tfthaw.onnx.detours import skip_detours
 from tfthaw.onnx.duplicates import merge_duplicates
 from tfthaw.onnx.fold_affine import fold_into_convolutions
 from tfthaw.onnx.fold_reshapes import fold_dense_reshapes
@@ -25,6 +26,7 @@ PASSES: tuple[Callable[[Block], None], ...] = (
     fold_into_convolutions,
     fold_dense_reshapes,
     fuse_layer_norms,
+    skip_detours,
     merge_duplicates,  # last, since the fusions want values that have one user
 )
 

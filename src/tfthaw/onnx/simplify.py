@@ -96,13 +96,16 @@ def _concat(node: Node, value: Value, output: Value) -> Value | None:
     return node.inputs[0] if len(node.inputs) == 1 else None
 
 
-def _times_one(node: Node, value: Value, output: Value) -> Value | None:
+_NEUTRAL = {"Mul": 1, "Div": 1, "Add": 0, "Sub": 0, "And": True, "Or": False, "Xor": False}
+
+
+def _with_neutral(node: Node, value: Value, output: Value) -> Value | None:
+    neutral = _NEUTRAL[node.op_type]
+    if not (neutral and output.dtype.is_float) and output.dtype.kind not in ("int", "uint", "bool"):
+        return None  # -0.0 + 0.0 is 0.0
     first, second = node.operands()
-    for x, factor in ((first, second), (second, first))[: 1 + (node.op_type == "Mul")]:
-        is_one = (
-            factor.shape == () and factor.array is not None and factor.dtype.is_float and factor.array == 1
-        )
-        if is_one:
+    for x, other in ((first, second), (second, first))[: 1 if node.op_type in ("Div", "Sub") else 2]:
+        if other.shape == () and other.array is not None and other.array == neutral:
             return x
     return None
 
@@ -116,6 +119,5 @@ _RULES: dict[str, Callable[[Node, Value, Value], Value | None]] = {
     "Unsqueeze": _same_elements,
     "Expand": _if_shape_is_kept,
     "Concat": _concat,
-    "Mul": _times_one,
-    "Div": _times_one,
+    **dict.fromkeys(_NEUTRAL, _with_neutral),
 }

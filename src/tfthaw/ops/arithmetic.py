@@ -146,8 +146,9 @@ def cross(a: Value, b: Value) -> Value:
 @host_op("BroadcastGradientArgs", shapes=lambda first, second: [[None], [None]])
 def broadcast_gradient_args(first: Array, second: Array) -> list[Array]:
     """The axes that the gradient of each operand is summed over."""
-    if np.array_equal(first, second):
+    shapes = first.tolist(), second.tolist()
+    if shapes[0] == shapes[1]:
         return [first[:0], second[:0]]
-    rank = len(np.broadcast_shapes(first.tolist(), second.tolist()))
-    padded = (np.pad(shape, (rank - len(shape), 0), constant_values=1) for shape in (first, second))
-    return [np.flatnonzero(shape == 1) for shape in padded]
+    rank = len(np.broadcast_shapes(*shapes))
+    padded = ([1] * (rank - len(shape)) + shape for shape in shapes)
+    return [np.array([axis for axis, size in enumerate(shape) if size == 1], first.dtype) for shape in padded]

@@ -51,14 +51,17 @@ def sum_rows(
             found *= weights[places][(..., *[None] * (table.ndim - 1))]
         return found
 
-    if len(owners) == count and (owners == np.arange(len(owners))).all():
+    if len(owners) == count and not np.count_nonzero(owners != np.arange(len(owners))):
         return terms(slice(None))
-    if (owners[1:] < owners[:-1]).any():
+    if np.count_nonzero(owners[1:] < owners[:-1]):
         order = np.argsort(owners, kind="stable")
         return sum_rows(
             table, picks[order], owners[order], count, None if weights is None else weights[order], kind
         )
     sums, starts = np.zeros((count, *table.shape[1:]), table.dtype), run_starts(owners)
+    if len(starts) == len(owners):  # no row has two terms
+        sums[owners] = terms(slice(None))
+        return sums
     lengths = np.diff(starts, append=len(owners))
     by_length = np.argsort(lengths, kind="stable")
     for group in np.split(by_length, run_starts(lengths[by_length]))[1:]:  # sums of equal length go together

@@ -1,5 +1,7 @@
 """Ops that rearrange sparse tensors, or make them dense."""
 
+import math
+
 import numpy as np
 
 from tfthaw import dtypes
@@ -16,6 +18,7 @@ from tfthaw.ops.sparse_layout import (
     check_bounds,
     check_order,
     check_sparse,
+    checked_positions,
     in_order,
     new_shape,
     positions,
@@ -38,14 +41,13 @@ def sparse_to_dense(
         return values.reshape(1, 1)  # a feature of one example, where the checks are most of the time
     values = values if values.ndim else np.broadcast_to(values, len(indices))
     check_sparse(indices, values, shape)
-    check_bounds(indices, shape)
-    places = positions(indices, shape)
+    places = checked_positions(indices, shape)
     if validate_indices:
         check_order(indices, places)
     sizes = shape.tolist()
-    dense = np.empty(sizes, values.dtype)
-    if validate_indices and len(values) == dense.size:
+    if validate_indices and len(values) == math.prod(sizes):
         return values.reshape(sizes)
+    dense = np.empty(sizes, values.dtype)
     dense[...] = default
     dense.reshape(-1)[places] = values
     return dense

@@ -11,6 +11,7 @@ from tfthaw.ops.indices import dim_hint
 from tfthaw.ops.keys import row_keys
 
 Sparse = tuple[Array, Array, Array]  # indices, values, dense shape
+_FEW_ENTRIES = 512  # up to here, the number of NumPy calls matters more than their speed
 
 
 def sparse_shapes(indices: Value, *others: Value) -> list[PartialShape]:
@@ -51,9 +52,20 @@ def positions(indices: Array, shape: Array) -> Array:
     return found
 
 
+def checked_positions(indices: Array, shape: Array) -> Array:
+    """`positions`, after `check_bounds`."""
+    if 0 < len(indices) <= _FEW_ENTRIES and len(shape):
+        try:
+            return np.ravel_multi_index(indices.T, shape.tolist())  # type: ignore[no-any-return,call-overload]
+        except ValueError:
+            pass  # the long way says what is wrong
+    check_bounds(indices, shape)
+    return positions(indices, shape)
+
+
 def check_order(indices: Array, keys: Array) -> None:
     is_wrong = keys[1:] <= keys[:-1]
-    if is_wrong.any():
+    if np.count_nonzero(is_wrong):
         row = np.argmax(is_wrong) + 1
         fault = "repeated" if keys[row] == keys[row - 1] else "out of order"
         raise ExecutionError(f"indices[{row}] = {indices[row].tolist()} is {fault}")

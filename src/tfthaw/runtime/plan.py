@@ -1,9 +1,10 @@
 """Runs a block: ONNX segments, with host steps between them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,7 @@ Run = Callable[..., Sequence[Array]]
 
 # What NumPy and its kin raise for arguments that TensorFlow's kernel would reject.
 BAD_ARGUMENTS = (ValueError, IndexError, KeyError, TypeError, ArithmeticError, AttributeError, MemoryError)
+_TRUE = np.array(True)
 
 
 def prepare(block: Block, settings: Settings) -> Run:
@@ -52,12 +54,17 @@ def evaluate(values: Sequence[Value]) -> None:
         value.array, value.shape = array, array.shape
 
 
-@dataclass(slots=True)
-class _Step:
+class _Step(NamedTuple):
     run: Run
-    inputs: list[int]
-    outputs: list[int]
+    fetch: Callable[[list[Any]], Sequence[Any]]  # its inputs, from the slots
+    outputs: slice
     finished: list[int]  # slots that no later step reads
+
+
+def _fetcher(slots: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    if len(slots) > 1:
+        return itemgetter(*slots)
+    return itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
 
 
 class Plan:
@@ -85,11 +92,16 @@ class Plan:
         def slots_of(values: Sequence[Value | None]) -> list[int]:
             return [slots.setdefault(value, len(slots)) for value in values]
 
-        self._steps = [_Step(run, slots_of(inputs), slots_of(outputs), []) for run, inputs, outputs in parts]
-        self._outputs = slots_of(block.outputs)
+        self._steps: list[_Step] = []
+        last_user: dict[int, _Step] = {}
+        for run, reads, writes in parts:
+            used, first = slots_of(reads), len(slots)
+            self._steps.append(_Step(run, _fetcher(used), slice(first, first + len(writes)), []))
+            last_user.update(dict.fromkeys(used + slots_of(writes), self._steps[-1]))
+        outputs = slots_of(block.outputs)
+        self._fetch_outputs = _fetcher(outputs)
         self._constants = [None if value is None else value.array for value in slots][len(block.inputs) :]
-        last_user = {slot: step for step in self._steps for slot in step.inputs + step.outputs}
-        for slot in last_user.keys() - set(self._outputs):
+        for slot in last_user.keys() - set(outputs):
             last_user[slot].finished.append(slot)
         # Anything else may be a view of an input, a variable or a constant, or be returned twice.
         fresh = {v for item in items if isinstance(item, list) for node in item for v in node.outputs}
@@ -97,15 +109,11 @@ class Plan:
         for value in block.outputs:
             self._is_owned.append(value in fresh)
             fresh.discard(value)
-        self._input_count = len(block.inputs)
+        self._is_one_call = len(parts) == 1 and parts[0][1:] == (block.inputs, block.outputs)
 
     def entry(self) -> Run:
         """The plan as callers from outside use it."""
-        if len(self._steps) == 1 and all(self._is_owned):
-            (step,) = self._steps
-            if step.inputs == [*range(self._input_count)] and step.outputs == self._outputs:
-                return step.run
-        return self._run_for_caller
+        return self._steps[0].run if self._is_one_call and all(self._is_owned) else self._run_for_caller
 
     def _run_for_caller(self, *arrays: Array) -> list[Array]:
         with np.errstate(all="ignore"):
@@ -114,14 +122,13 @@ class Plan:
             array if owned else array.copy() for array, owned in zip(results, self._is_owned, strict=True)
         ]
 
-    def __call__(self, *arrays: Array) -> list[Array]:
+    def __call__(self, *arrays: Array) -> Sequence[Array]:
         slots: list[Any] = [*arrays, *self._constants]
-        for step in self._steps:
-            for slot, array in zip(step.outputs, step.run(*[slots[i] for i in step.inputs]), strict=True):
-                slots[slot] = array
-            for slot in step.finished:
+        for run, fetch, outputs, finished in self._steps:
+            slots[outputs] = run(*fetch(slots))
+            for slot in finished:
                 slots[slot] = None
-        return [slots[slot] for slot in self._outputs]
+        return self._fetch_outputs(slots)
 
     def _segment_step(self, block: Block, is_alone: bool) -> Run:
         segment = Segment(block, self._settings, is_alone)
@@ -187,9 +194,9 @@ def _run_loop(
     count = len(node.inputs) - 2
     carried, captured = list(arrays[:count]), arrays[count:]
     scanned = []
-    iteration = 0
+    iteration, limit = 0, None if limit is None else limit.item()
     while (condition is None or condition) and (limit is None or iteration < limit):
-        condition, *results = plan()(np.array(iteration, np.int64), np.array(True), *carried, *captured)
+        condition, *results = plan()(np.array(iteration, np.int64), _TRUE, *carried, *captured)
         carried = results[:count]
         if len(results) > count:
             scanned.append(results[count:])
@@ -207,18 +214,18 @@ def _kernel_step(node: Node) -> Run:
     kernel, source = node.kernel, node.source
     assert kernel is not None
     wanted = [(value.dtype, value.dtype.numpy) for value in node.outputs]
+    only = wanted[0][0] if len(wanted) == 1 else None
     names_itself = node.op_type == DEFERRED
 
     def run(*arrays: Array) -> Sequence[Array]:
         try:
             results = kernel(*arrays)
-            if not wanted:
-                return ()
+            if only is not None:
+                is_ready = type(results) is np.ndarray and results.dtype == only.numpy
+                return (results if is_ready else _as_array(results, only),)
             return [
                 result if type(result) is np.ndarray and result.dtype == numpy else _as_array(result, dtype)
-                for result, (dtype, numpy) in zip(
-                    [results] if len(wanted) == 1 else results, wanted, strict=True
-                )
+                for result, (dtype, numpy) in zip(results if wanted else (), wanted, strict=True)
             ]
         except TfthawError as error:
             if names_itself:

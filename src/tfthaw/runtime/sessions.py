@@ -92,7 +92,7 @@ def abandon(session: Session) -> None:
 
 def direct_run(session: Session) -> Callable[[Sequence[str], Mapping[str, Array], None], Any]:
     """`session.run` without its checks of the names, which take as long as a small graph does."""
-    return getattr(session, "_sess", session).run  # type: ignore[no-any-return]
+    return session._sess.run  # type: ignore[no-any-return]
 
 
 _worker: dict[int, ThreadPoolExecutor] = {}  # by process, since threads do not survive a fork

@@ -35,8 +35,6 @@ class _Legalizer:
             return self._replace(node, partial(on_host.cast, exporting=self._exporting))
         if self._exporting and dtype is dtypes.string and op_type in ("Gather", "Pad"):
             return self._replace(node, strings.by_position, is_final=True)
-        if not self._exporting and dtype is dtypes.string and op_type in strings.VIEWS:
-            return self._replace(node, strings.as_view)
         if op_type == "Sigmoid" and (node.outputs[0] in self._delicate or dtype is dtypes.float64):
             return self._replace(node, exact_sigmoid)
         if op_type == "Tanh" and dtype is dtypes.float32 and node.outputs[0] in self._delicate:

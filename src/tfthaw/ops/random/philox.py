@@ -3,6 +3,7 @@
 Philox gives a block of four 32-bit words for each value of a counter, so any blocks can be computed at once.
 """
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -63,8 +64,13 @@ class Philox:
         return words
 
 
+_CHEAPER_THAN_SEEDING = 256  # blocks
+
+
 def fresh_bits(positions: Array) -> Array:
     """Bits that the operating system seeds on each call, so that neither threads nor forks share them."""
+    if len(positions) <= _CHEAPER_THAN_SEEDING:
+        return np.frombuffer(bytearray(os.urandom(16 * len(positions))), np.uint32).reshape(-1, 4)
     return np.random.SFC64().random_raw((len(positions), 2)).view(np.uint32)
 
 

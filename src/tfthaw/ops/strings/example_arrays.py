@@ -28,7 +28,7 @@ class Irregular(Exception):
 
 
 def _expect(condition: Array | bool) -> None:
-    if not (condition if isinstance(condition, bool) else condition.all()):
+    if not (condition if isinstance(condition, bool) else np.count_nonzero(condition) == condition.size):
         raise Irregular
 
 
@@ -49,7 +49,7 @@ class _Buffer:
         _expect(self.bytes.take(positions) == tag)
         first = self._after_tag.take(positions)
         starts = positions + 2
-        if first.max(initial=0) < 0x80:
+        if first.tobytes().isascii():
             return starts, starts + first
         sizes, longer = (first & 0x7F).astype(np.int64), np.flatnonzero(first >= 0x80)
         for shift in (7, 14, 21, 28):
@@ -64,7 +64,7 @@ class _Buffer:
     def only_field(self, tag: int, starts: Array, ends: Array) -> Array:
         """Where the contents start, in messages that hold one field or nothing."""
         is_filled = starts < ends
-        if not is_filled.all():
+        if np.count_nonzero(is_filled) < len(starts):
             starts = starts.copy()
             starts[is_filled] = self.only_field(tag, starts[is_filled], ends[is_filled])
             return starts
@@ -78,7 +78,7 @@ class _Buffer:
         credit = 64.0  # a step costs as much as reading some fields one by one
         while True:
             goes_on = positions < limits
-            if not goes_on.all():
+            if np.count_nonzero(goes_on) < len(owners):
                 _expect(positions <= limits)
                 owners, positions, limits = owners[goes_on], positions[goes_on], limits[goes_on]
             if not owners.size:

@@ -1,0 +1,90 @@
+"""NumPy forms of the ONNX ops that only move elements, for where a segment would cost more than the move."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tfthaw.dtypes import Array, DType
+from tfthaw.onnx.ir import Node
+
+
+def _reshape(x: Array, target: Array, allowzero: int = 0) -> Array:
+    sizes = target.tolist()
+    if min(sizes, default=0) < -1:
+        raise ValueError(f"the shape {sizes} has a negative size")
+    if not allowzero:
+        sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
+    return x.reshape(sizes)
+
+
+def _squeeze(x: Array, axes: Array | None = None) -> Array:
+    return x.squeeze(None if axes is None else tuple(axes.tolist()))
+
+
+def _unsqueeze(x: Array, axes: Array) -> Array:
+    listed = axes.tolist()
+    return x[None] if listed == [0] else np.expand_dims(x, listed)
+
+
+def _slice(
+    x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
+) -> Array:
+    index = [slice(None)] * x.ndim
+    for axis, start, end, step in zip(
+        range(len(starts)) if axes is None else axes.tolist(),
+        starts.tolist(),
+        ends.tolist(),
+        [1] * len(starts) if steps is None else steps.tolist(),
+        strict=True,
+    ):
+        # Going backwards from before the first element, ONNX starts at that element and Python gives nothing.
+        index[axis] = slice(max(start, -x.shape[axis]), end, step)
+    return np.asarray(x[*index, ...], order="C")
+
+
+def _gather(x: Array, indices: Array, axis: int = 0) -> Any:
+    return x.take(indices, axis) if x.ndim > 1 or indices.ndim else x[indices.item(), ...]
+
+
+def _gather_nd(x: Array, indices: Array) -> Array:
+    if not indices.shape[-1]:
+        return np.broadcast_to(x, indices.shape[:-1] + x.shape).copy()
+    return x[*np.moveaxis(indices, -1, 0), ...]
+
+
+def _expand(x: Array, sizes: Array) -> Array:
+    return np.broadcast_to(x, np.broadcast_shapes(x.shape, sizes.tolist())).copy()
+
+
+def _cast(x: Array, to: DType) -> Array:
+    return x.astype(to.numpy)
+
+
+_MOVES: dict[str, Callable[..., Any]] = {
+    "Cast": _cast,
+    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "Expand": _expand,
+    "Gather": _gather,
+    "GatherND": _gather_nd,
+    "Reshape": _reshape,
+    "Shape": lambda x, start=0, end=None: np.array(x.shape[start:end], np.int64),
+    "Size": lambda x: np.array(x.size, np.int64),
+    "Slice": _slice,
+    "Squeeze": _squeeze,
+    "Unsqueeze": _unsqueeze,
+    "Where": np.where,
+}
+
+
+def is_move(node: Node) -> bool:
+    if node.kernel or node.op_type not in _MOVES or node.attrs.get("batch_dims"):
+        return False
+    return node.op_type != "Cast" or all(v.dtype.is_integer for v in (*node.operands(), *node.outputs))
+
+
+def as_host_step(node: Node) -> Node:
+    attrs = {name: value for name, value in node.attrs.items() if name != "batch_dims"}
+    return replace(node, kernel=partial(_MOVES[node.op_type], **attrs))

@@ -1,0 +1,107 @@
+"""Duplicates are merged and detours are skipped, but not their near misses."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from support.compiled import optimized_ops
+from support.oracle import Case, check, check_rejects, sample
+
+X, WORDS = sample("float32", 3, 4), sample("string", 5)
+
+
+def ops_of(build, *inputs, export=False):
+    with optimized_ops() as counts:
+        check(build, *inputs, shapes=["dynamic"])
+    check(build, *inputs, shapes=["static"], export=export)
+    return counts
+
+
+def test_chains_of_duplicates_become_one():
+    counts = ops_of(lambda x: [tf.sin(x * 2 + 1), tf.sin(x * 2 + 1)], X, export=True)
+    assert counts == {"Mul": 1, "Add": 1, "Sin": 1}
+
+
+def test_merged_outputs_share_no_memory():
+    case = Case(lambda x: [tf.sin(x), tf.sin(x)], [X], "static")
+    assert not np.shares_memory(*case.tfthaw())
+
+
+def test_other_constants_attributes_and_orders_are_kept():
+    def build(x):
+        signed_zeros = [1 / (x * 0.0), 1 / (x * -0.0)]
+        return [*signed_zeros, x - x * x, x * x - x, tf.nn.leaky_relu(x, 0.1), tf.nn.leaky_relu(x, 0.2)]
+
+    counts = ops_of(build, X)
+    assert (counts["Mul"], counts["Sub"]) == (3, 2)
+
+
+def test_host_steps_merge_only_with_equal_attributes():
+    def build(words):
+        hashed = [tf.strings.to_hash_bucket_fast(words, count) for count in (7, 7, 8)]
+        replaced = [tf.strings.regex_replace(words, "o", new) for new in ("a", "a", "b")]
+        return [*hashed, *replaced, *(tf.strings.join([words, words], mark) for mark in "--+")]
+
+    counts = ops_of(build, WORDS)
+    assert [counts[op] for op in ("StringToHashBucketFast", "StaticRegexReplace", "StringJoin")] == [2, 2, 2]
+
+
+def test_random_draws_stay_apart():
+    first, second = Case(lambda: [tf.random.uniform([50]) for _ in range(2)], [], "static").tfthaw()
+    assert (first != second).any()
+
+
+@pytest.mark.parametrize("flag", [True, False])
+def test_a_branch_uses_what_is_outside_it_but_not_the_reverse(flag):
+    def build(x, flag):
+        before = tf.sin(x)
+        inside = tf.cond(flag, lambda: tf.sin(x) + tf.cos(x), lambda: tf.cos(x))
+        return before, inside, tf.cos(x)
+
+    counts = ops_of(build, X, flag, export=True)
+    assert counts["Sin"] == 1
+    assert counts["Cos"] >= 2
+
+
+@pytest.mark.parametrize("position", [0, 1, 2, 3, 4, -1])
+def test_an_element_of_a_packed_vector(position):
+    def build(a, b, pair):
+        return tf.cast(tf.concat([[a], [7], tf.ensure_shape(pair, [2]), [b]], 0), tf.int32)[position]
+
+    counts = ops_of(build, np.int64(2**32 + 5), np.int64(-3), np.int64([8, 9]), export=True)
+    assert ("Gather" not in counts) == (position in (0, 1, 4))
+
+
+def test_a_guarded_assertion_is_a_plain_check():
+    def build(x, limit):
+        with tf.control_dependencies([tf.debugging.assert_less(x, limit, "too large")]):
+            return x + 1
+
+    counts = ops_of(build, X, np.float32(100))
+    assert not counts.keys() & {"If", "ReduceMin"}
+    check(build, X[:0], np.float32(-100))
+    check_rejects(build, X, X.max(), match="too large")
+
+
+def test_an_assertion_under_another_condition_keeps_its_branch():
+    def build(skips, holds):
+        def asserting():
+            with tf.control_dependencies([tf.raw_ops.Assert(condition=holds, data=[holds])]):
+                return tf.constant(1)
+
+        return tf.cond(skips, lambda: tf.constant(1), asserting)
+
+    check(build, True, False)
+    check_rejects(build, False, False, match="assertion failed")
+
+
+@pytest.mark.parametrize("block", [2, 3])
+@pytest.mark.parametrize("move", [tf.nn.depth_to_space, tf.nn.space_to_depth])
+def test_blocks_with_channels_last_take_one_transpose(move, block):
+    assert ops_of(lambda x: move(x, block), sample("float32", 2, 6, 12, 72), export=True)["Transpose"] == 1
+    check_rejects(lambda x: move(x, block), sample("float32", 2, 7, 12, 71))
+
+
+def test_only_exactly_neutral_operands_are_dropped():
+    assert not ops_of(lambda n, b: [(n + 0) * 1 - 0, (b & True) | False], np.int32([1, -2]), [True, False])
+    check(lambda n, b: [0 - n, b & False, b | True, tf.add(n, [[0]])], np.int32([1, -2]), [True, False])
+    check(lambda x: 1 / (x + 0.0), np.float32([-0.0, 1]), shapes=["dynamic"])
