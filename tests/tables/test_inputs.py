@@ -2,15 +2,19 @@
 
 import decimal
 import re
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support.examples import example
 
 import tfthaw
 from tfthaw import InputError, predict
+from tfthaw.runtime.repeats import for_each, repeated
 from tfthaw.tables.results import to_column
 
 PAIRS = [[float(n), -0.5 * n] for n in range(11)]
@@ -187,3 +191,42 @@ def test_results_of_every_kind():
     assert to_column(np.complex64([1 + 2j]), None).to_pylist() == [{"real": 1, "imag": 2}]
     assert to_column(np.zeros((2, 0), np.float16), (None, 0)).to_pylist() == [[], []]
     assert to_column(np.ones(1, tfthaw.dtypes.bfloat16.numpy), None).to_pylist() == [1]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_feature_column_model_agrees_with_tensorflow(tmp_path):
+    import tensorflow as tf
+
+    benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/tables.py"))
+    benchmark["export_columns"](tmp_path / "model")
+    benchmark["write_rows"]("columns", tmp_path / "even.parquet", 600)
+    rows = pq.read_table(tmp_path / "even.parquet").drop_columns("id").to_pylist()
+    uneven = [
+        row
+        | {"device": [row["device"], "new", "device-1"][: n % 4], "query": row["query"] if n % 3 else None}
+        for n, row in enumerate(rows)
+    ]
+    pq.write_table(pa.Table.from_pylist(uneven), tmp_path / "uneven.parquet")
+    loaded = tf.saved_model.load(tmp_path / "model")
+    for name, given in (("even", rows), ("uneven", uneven)):
+        records = [
+            example(
+                **{k: np.array(v, "S" if k in benchmark["WORDS"] else float) for k, v in row.items() if v}
+            )
+            for row in given
+        ]
+        want = loaded.signatures["serving_default"](tf.constant(records))["score"]
+        got = predict(tmp_path / "model", tmp_path / f"{name}.parquet", batch_size=256)["score"]
+        np.testing.assert_allclose(got.to_pylist(), want, atol=1e-6)
+
+
+def test_only_a_whole_view_of_repeated_strings_takes_the_short_way():
+    strings, seen = repeated(np.array([b"a", b"bb"], object), np.array([1, 0, 0, 1, 1, 1])), []
+
+    def lengths(items):
+        seen.append(items.size)
+        return np.array([len(item) for item in items.flat])
+
+    for view in (strings, strings.reshape(2, 3), strings.reshape(2, 3).T, strings[::-1], strings[1:]):
+        assert for_each(lengths, view).tolist() == [len(item) for item in view.flat]
+    assert seen == [2, 2, 6, 6, 5]

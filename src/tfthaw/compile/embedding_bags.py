@@ -9,6 +9,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tfthaw import dtypes
 from tfthaw.dtypes import Array
 from tfthaw.graph.nodes import Node, Port
@@ -130,6 +132,8 @@ def _on_host(kind: str, table: Array, indices: Array, ids: Array, shape: Array) 
     if height == len(ids) == 1 and indices.item(0) == 0 and ids.item() >= 0:
         return table.take(ids, 0)
     owners = indices[:, 0]
+    if height == len(ids) > 0 and ids.min() >= 0 and (owners == np.arange(height)).all():
+        return table.take(ids, 0)  # every row has one id
     if len(ids) and ids.min() < 0:
         owners, ids = owners[ids >= 0], ids[ids >= 0]
     check_bounds(owners[:, None], shape[:1])

@@ -36,13 +36,14 @@ from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.signatures import Signature
 from tfthaw.graph.variables import Revision, SavedValues, Variable
 from tfthaw.proto import MetaGraphDef, SavedModel
+from tfthaw.runtime.locks import new_lock
 from tfthaw.runtime.lookup_tables import Table
 from tfthaw.runtime.sessions import Settings
 
 MAX_CARRIED_BYTES = 2**25  # of stored weights, and of a stored graph
 KEPT_COPIES = 8  # in each process, so that a pool's worker compiles a function once
 
-_LOCKS = {type(lock()): lock for lock in (threading.Lock, threading.RLock)}
+_LOCKS = type(threading.Lock()), type(threading.RLock())
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class _CarriedModel(BoundModel):
         self.signatures, self.new_assets, self.init_ops = parcel.signatures, parcel.assets, []
         self._parcel = parcel
         self.saved = SavedValues(parcel.checkpoint)
-        self.saved.checkpoint = parcel.checkpoint and load_checkpoint(parcel.checkpoint)
+        self.saved.checkpoint = load_checkpoint(parcel.checkpoint) if parcel.checkpoint else None
         for variable, checksum in parcel.checksums.items():
             variable.saved = self.saved
             if _checksum(variable) != checksum:
@@ -118,15 +119,11 @@ class _Unusable(Function):
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        if type(value) in _LOCKS:
-            return _new_lock, (type(value).__name__,)
+        if isinstance(value, _LOCKS):
+            return new_lock, ()
         if isinstance(value, Table):
             return object.__new__, (type(value),), {**vars(value), "_index": None}
         return NotImplemented
-
-
-def _new_lock(kind: str) -> object:
-    return next(create() for lock, create in _LOCKS.items() if lock.__name__ == kind)
 
 
 def _dumps(value: object) -> bytes:

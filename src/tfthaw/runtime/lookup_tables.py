@@ -8,7 +8,7 @@ import numpy as np
 
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError, LimitError
-from tfthaw.runtime import hashes
+from tfthaw.runtime import hashes, repeats
 from tfthaw.runtime.locks import new_lock
 
 MAX_BUCKET_ELEMENTS = 2**28  # when a dense table's buckets, empty ones too, are written out
@@ -111,6 +111,9 @@ class Table:
                 self._index = _integer_index(self._rows)
             if self._index is not None:
                 return self._index(keys.ravel().astype(np.int64, copy=False))
+        return self._rows_of(keys) if self.key_shape else repeats.for_each(self._rows_of, keys)
+
+    def _rows_of(self, keys: Array) -> Array:
         items = self._hashable(keys)
         return np.fromiter(map(self._rows.get, items, repeat(-1)), np.intp, len(items))
 

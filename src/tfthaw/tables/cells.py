@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.ops.keys import splits_of
+from tfthaw.runtime.repeats import repeated
 from tfthaw.tables.chunks import Cells, RowError
 from tfthaw.tables.results import as_rows
 
@@ -49,10 +50,15 @@ def is_bytes(kind: pa.DataType) -> bool:
     return kind in _BYTES or pa.types.is_fixed_size_binary(kind)
 
 
+def _whole(cells: Any) -> Any:
+    if isinstance(cells, pa.ChunkedArray):
+        return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+    return cells
+
+
 def plain(cells: Any) -> Any:
     """One array, without a dictionary or an extension type around it."""
-    if isinstance(cells, pa.ChunkedArray):
-        cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+    cells = _whole(cells)
     if isinstance(cells, pa.FixedShapeTensorArray) and not cells.null_count:
         return as_rows(np.ascontiguousarray(cells.to_numpy_ndarray()))
     if isinstance(cells, pa.ExtensionArray):
@@ -68,7 +74,12 @@ class Converter:
 
     def flatten(self, column: Any, dtype: DType, *, blank_is_empty: bool = False) -> Flat:
         """Blank text is an empty cell where a number is wanted, and with `blank_is_empty`."""
-        cells = plain(column)
+        cells = _whole(column)
+        if dtype is dtypes.string and _is_coded_text(cells) and not blank_is_empty:
+            if not cells.null_count:
+                return Flat(_strings(cells), [], None)
+            return Flat(_strings(cells.drop_null()), [], np.asarray(cells.is_null()))
+        cells = plain(cells)
         if is_text(cells.type) and dtype is not dtypes.string:
             try:
                 if not cells.null_count:
@@ -184,10 +195,20 @@ def _exactly(numbers: Array, dtype: DType) -> Array:
 
 
 def _strings(cells: Any) -> Array:
-    """Equal strings share one object, which is made once and which a lookup table hashes once."""
+    """Equal strings share one object, which is made once, and hashed or looked up once."""
     encoded = cells.dictionary_encode()
-    distinct: Array = encoded.dictionary.cast(pa.large_binary()).to_numpy(zero_copy_only=False)
-    return distinct.take(encoded.indices.to_numpy())
+    distinct, codes = encoded.dictionary, encoded.indices.to_numpy().astype(np.intp)
+    if len(distinct) > len(codes) // 8:  # a file's dictionary serves many more rows than these
+        is_used = np.zeros(len(distinct), bool)
+        is_used[codes] = True
+        distinct, codes = distinct.filter(pa.array(is_used)), (is_used.cumsum() - 1).take(codes)
+    return repeated(distinct.cast(pa.large_binary()).to_numpy(zero_copy_only=False), codes)
+
+
+def _is_coded_text(cells: Any) -> bool:
+    if not isinstance(cells, pa.DictionaryArray) or cells.dictionary.null_count:
+        return False
+    return cells.type.value_type in (pa.string(), pa.large_string(), pa.binary())
 
 
 def _nulled(text: Any) -> Any:

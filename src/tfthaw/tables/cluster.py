@@ -19,6 +19,7 @@ from tfthaw.tables.chunks import Chunk, Scored
 from tfthaw.tables.names import Wanted
 from tfthaw.tables.reading import Part, read_part
 from tfthaw.tables.scoring import Options, Scorer
+from tfthaw.tables.threads import usable_cores
 
 _ITEM = "item"  # the datasets' only column: a pickled part, chunk, result or error
 _BLOCK_BYTES = 2**20  # small, so that the chunks of one file spread over the workers
@@ -44,7 +45,7 @@ def private_ray() -> Iterator[None]:
 
 @contextmanager
 def _connected(address: str | None) -> Iterator[None]:
-    import ray
+    import ray.data
 
     if ray.is_initialized():
         yield
@@ -58,6 +59,9 @@ def _connected(address: str | None) -> Iterator[None]:
         if address == "local":
             cleanup.enter_context(private_ray())
         cleanup.callback(ray.shutdown)
+        log = logging.getLogger("ray.data")
+        cleanup.callback(log.setLevel, log.level)
+        log.setLevel(logging.ERROR)
         try:
             ray.init(address, include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, ValueError) as error:
@@ -89,11 +93,12 @@ def score_on_ray(
 def _dataset(scorer: Scorer, load: Callable[[], Function], inputs: list[Any], threads: int) -> Any:
     import ray.data
 
-    cpus = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    cpus = [int(node["Resources"].get("CPU", 0)) for node in nodes if node["Alive"]]
     if 0 < max(cpus) < threads:
         raise InputError(f"No node has {threads} CPUs for a worker. Use --threads {max(cpus)} or fewer.")
     workers = max(1, sum(count // threads for count in cpus))
-    dataset = ray.data.from_arrow([_packed(item) for item in inputs])
+    dataset: Any = ray.data.from_arrow([_packed(item) for item in inputs])
     context = dataset.context
     context.execution_options.preserve_order = True
     context.target_max_block_size = _BLOCK_BYTES
@@ -108,7 +113,9 @@ def _dataset(scorer: Scorer, load: Callable[[], Function], inputs: list[Any], th
             if is_local
             else {}
         )
-        readers = ray.data.TaskPoolStrategy(size=min(workers, os.cpu_count() or 1) if is_local else workers)
+        readers = ray.data.TaskPoolStrategy(
+            size=min(workers, len(inputs), usable_cores() if is_local else workers)
+        )
         dataset = dataset.map_batches(
             _read, fn_args=[scorer.wiring.wanted], compute=readers, num_cpus=0, **batches, **here
         )

@@ -57,6 +57,7 @@ class Wiring:
         takes_records = bool(self.features) and self.mapped.keys().isdisjoint([*features, *self.features])
         self.wanted = Wanted(
             frozenset([*self.keep, *(name for names in self.columns.values() for name in names)]),
+            frozenset(self.keep),
             frozenset([*self.keep, *others]) if takes_records else None,
         )
 
@@ -232,7 +233,7 @@ def _dense(flat: Flat, rows: int, key: str, spec: TensorSpec, has_batch_axis: bo
             raise NoBatchAxis
         _refuse_counts(counts, counts != known, wanted)
     cell = _cell_shape(flat, rows)
-    declared, given = ([size for size in sizes if size != 1] for sizes in (inner, cell))
+    declared, given = [size for size in inner if size != 1], [size for size in cell if size != 1]
     if len(cell) == len(inner) and all(size in (None, has) for size, has in zip(inner, cell, strict=True)):
         target = list(cell)
     elif len(given) <= 1 and inner.count(None) <= 1 and known:  # a flat list is read in row-major order

@@ -33,7 +33,7 @@ class Job:
         self, tables: Any, output: storage.PathLike | None, *, encoding: str, overwrite: bool
     ) -> None:
         self._target = None if output is None else Target(storage.as_path(output), overwrite)
-        self._table = tables if is_in_memory(tables) else None
+        self._table: Any = tables if is_in_memory(tables) else None
         self._sources: list[Source] = []
         self._rows = 0
         if self._table is None:

@@ -27,6 +27,7 @@ class Wanted:
     """The columns that a job can use. Readers leave the others alone."""
 
     names: frozenset[str]
+    kept: frozenset[str] = frozenset()  # those that go to the output, and so must keep their type
     #: If the model takes tf.Example records as they are: the names that it needs besides.
     beside_records: frozenset[str] | None = None
 

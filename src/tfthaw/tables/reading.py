@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,6 +16,7 @@ from tfthaw.tables.sources import Source, open_file
 
 PART_ROWS = 2**20
 _BUFFER_BYTES = 2**18  # for each column of a Parquet file; without a buffer, Arrow loads a whole row group
+_CODE_BYTES = 4  # text that is stored plainly takes as many for its length alone
 
 _READERS = {"csv": csv_files.read_csv, "json": json_files.read_json, "tfrecord": read_records}
 _LINE_FINDERS = {"csv": csv_files.line_of_row, "json": json_files.line_of_row}
@@ -60,10 +62,16 @@ def read_part(part: Part, wanted: Wanted) -> Iterator[Chunk]:
 def _read_parquet(part: Part, wanted: Wanted) -> Iterator[Chunk]:
     source, groups, row = part.source, list(part.groups or ()), part.first_row
     with open_file(source.path) as file:
+        footer = pq.read_metadata(file)
+        schema = footer.schema.to_arrow_schema()
         reader = pq.ParquetFile(
-            file, pre_buffer=False, buffer_size=_BUFFER_BYTES, page_checksum_verification=True
+            file,
+            metadata=footer,
+            read_dictionary=_categories(footer, groups, Wanted(wanted.kept)),
+            pre_buffer=False,
+            buffer_size=_BUFFER_BYTES,
+            page_checksum_verification=True,
         )
-        schema, footer = reader.schema_arrow, reader.metadata
         wanted.find(schema.names, str(source.path))  # refuses a name that is there twice
         columns = [name for name in schema.names if name in wanted]
         yield Chunk(source, row, pa.Table.from_batches([], schema).select(columns), schema.names, 0)
@@ -75,6 +83,19 @@ def _read_parquet(part: Part, wanted: Wanted) -> Iterator[Chunk]:
             size = source.size * batch.num_rows // footer.num_rows
             yield Chunk(source, row, pa.Table.from_batches([batch]), schema.names, size)
             row += batch.num_rows
+
+
+def _categories(footer: pq.FileMetaData, groups: list[int], kept: Wanted) -> list[str]:
+    """The text columns that are stored as short codes. They are not spelled out again."""
+    columns = [map(footer.row_group(group).column, range(footer.num_columns)) for group in groups[:1]]
+    return [
+        column.path_in_schema
+        for column in chain(*columns)
+        if column.physical_type == "BYTE_ARRAY"
+        and column.total_uncompressed_size < _CODE_BYTES * column.num_values
+        and "." not in column.path_in_schema
+        and column.path_in_schema not in kept
+    ]
 
 
 def placed(error: RowError, wanted: Wanted) -> InputError:

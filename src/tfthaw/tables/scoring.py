@@ -13,12 +13,13 @@ from tfthaw.compile.function import Function
 from tfthaw.errors import ExecutionError, InputError, UnsupportedError
 from tfthaw.onnx.ir import walk
 from tfthaw.tables.cells import Converter
-from tfthaw.tables.chunks import CHUNK_ROWS, Chunk, RowError, Scored
+from tfthaw.tables.chunks import Chunk, RowError, Scored
 from tfthaw.tables.feeds import Feeder, NoBatchAxis, Uneven, Wiring
 from tfthaw.tables.results import as_rows, row_count, to_column, with_batch_axis
 from tfthaw.tables.schemas import stacked
 
-BATCH_ELEMENTS = 2**20  # in the largest tensor that a batch makes
+MAX_BATCH_SIZE = 2**13
+BATCH_ELEMENTS = 2**22  # in the largest tensor that a batch makes
 _GUESSED_SIZE = 16  # of an axis that only the data decides
 
 
@@ -199,4 +200,4 @@ def _batch_size(function: Function) -> int:
         sizes = [size for size in value.shape or () if isinstance(size, int)]
         if unknown := len(value.shape or ()) - len(sizes):
             widest = max(widest, math.prod(sizes) * _GUESSED_SIZE ** (unknown - 1))
-    return max(1, min(CHUNK_ROWS, BATCH_ELEMENTS // widest))
+    return max(1, min(MAX_BATCH_SIZE, BATCH_ELEMENTS // widest))

@@ -158,7 +158,7 @@ def open_file(path: Any) -> Iterator[IO[bytes]]:
     """A file as it is stored. What goes wrong while it is read becomes an error that names it."""
     try:
         with pa.OSFile(str(path)) if storage.is_local(path) else path.fs.open(path.path, "rb") as file:
-            yield file  # type: ignore[misc]
+            yield file
     except (TfthawError, MemoryError):
         raise
     except (pa.ArrowException, EOFError, lzma.LZMAError, OSError) as error:
@@ -183,5 +183,5 @@ def open_stream(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
         if codecs == ["xz"]:
             stream = cleanup.enter_context(lzma.open(file))
         elif codecs:
-            stream = cleanup.enter_context(pa.CompressedInputStream(file, codecs[0]))  # type: ignore[arg-type]
+            stream = cleanup.enter_context(pa.CompressedInputStream(file, codecs[0]))
         yield stream, file

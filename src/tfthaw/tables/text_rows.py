@@ -19,7 +19,7 @@ def csv_rows(table: pa.Table, delimiter: str = ",", *, header: bool = False) -> 
     sink = pa.BufferOutputStream()
     options = pyarrow.csv.WriteOptions(include_header=header, delimiter=delimiter, batch_size=2**14)
     pyarrow.csv.write_csv(pa.table(_each_column(table, _csv_cells)), sink, options)
-    return sink.getvalue().to_pybytes()
+    return bytes(sink.getvalue())
 
 
 def json_rows(table: pa.Table) -> bytes:

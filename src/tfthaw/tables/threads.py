@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
+import numpy as np
+
 from tfthaw.tables.chunks import Chunk, Scored
 from tfthaw.tables.scoring import Scorer
 
@@ -15,6 +17,8 @@ def usable_cores() -> int:
 
 def score_in_threads(scorer: Scorer, chunks: Iterator[Chunk], threads: int) -> Generator[Scored]:
     """Only a few chunks are under way at once. Of several faults, the one in the earliest chunk is raised."""
+    # Once glibc has seen a block of this size freed, it stops handing each batch's arrays back to the system.
+    np.empty(2**24, np.uint8)
     reader = ThreadPoolExecutor(1, "tfthaw-read")
     workers = ThreadPoolExecutor(1 if scorer.function.changes_state else threads, "tfthaw-score")
 

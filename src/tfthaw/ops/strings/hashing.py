@@ -13,7 +13,7 @@ from tfthaw.ops.keys import ranges, splits_of
 from tfthaw.ops.registry import host_op, same_shape
 from tfthaw.ops.strings import rows
 from tfthaw.ops.strings.numbers import decimal_strings
-from tfthaw.runtime import hashes
+from tfthaw.runtime import hashes, repeats
 
 SEPARATOR = b"_X_"
 _Column = tuple[Array, Array]  # the values of all rows, and the length of each
@@ -25,9 +25,13 @@ def _buckets(hashed: Array, count: int) -> Array:
     return buckets.view(np.int64)
 
 
+def _fingerprints(strings: Array) -> Array:
+    return repeats.for_each(lambda distinct: hashes.fingerprint(rows.items(distinct)), strings)
+
+
 @host_op("StringToHashBucketFast", shapes=same_shape)
 def fast_bucket(strings: Array, *, num_buckets: int) -> Array:
-    return _buckets(hashes.fingerprint(rows.items(strings)), num_buckets).reshape(strings.shape)
+    return _buckets(_fingerprints(strings), num_buckets).reshape(strings.shape)
 
 
 @host_op("StringToHashBucket", shapes=same_shape)
@@ -107,9 +111,7 @@ def _joined_cross(columns: list[_Column], separator: bytes) -> _Column:
 
 
 def _hashed_cross(columns: list[_Column], key: int, buckets: int) -> _Column:
-    parts, lengths = _cross(
-        columns, lambda v: hashes.fingerprint(rows.items(v)) if v.dtype == object else v.astype(np.uint64)
-    )
+    parts, lengths = _cross(columns, lambda v: _fingerprints(v) if v.dtype == object else v.astype(np.uint64))
     hashed = reduce(hashes.fingerprint_pair, parts, np.array([key & hashes.MASK], np.uint64))
     return _buckets(hashed, buckets), lengths
 
