@@ -175,3 +175,11 @@ def test_an_op_that_takes_one_rank_checks_it_in_the_run():
     check_rejects(
         lambda x: tf.raw_ops.MatMul(a=x, b=WEIGHTS), X[..., None], match="rank 2", shapes=["unranked"]
     )
+
+
+def test_a_graph_that_ends_in_one_tensor_needs_no_names(tmp_path):
+    for name, build in (("one.pb", tf.nn.relu), ("two.pb", lambda x: (x + 1, x * 2))):
+        (tmp_path / name).write_bytes(Case(build, [X], "dynamic").graph.as_graph_def().SerializeToString())
+    assert_same(tfthaw.load(tmp_path / "one.pb").compile()(X)["output0:0"], np.maximum(X, 0))
+    with pytest.raises(tfthaw.NotFoundError, match="--outputs, such as output0:0,output1:0"):
+        tfthaw.load(tmp_path / "two.pb").compile()

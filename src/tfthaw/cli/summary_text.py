@@ -11,7 +11,7 @@ from tfthaw.cli.terminal import Heading, aligned, byte_size, counted
 from tfthaw.inspect.tensors import TensorRow, describe_type, total
 
 if TYPE_CHECKING:
-    from tfthaw.inspect.endpoints import Endpoint
+    from tfthaw.graph.endpoints import Endpoint
     from tfthaw.inspect.hazards import Hazard
     from tfthaw.inspect.model_summary import AssetSummary, MetaGraphSummary, SignatureSummary
     from tfthaw.inspect.object_tree import ObjectRow

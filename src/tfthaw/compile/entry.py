@@ -6,20 +6,19 @@ from dataclasses import dataclass, field, replace
 from tfthaw.compile.lowering import Scope
 from tfthaw.compile.refusals import drop_checks_of_missing_inputs
 from tfthaw.dtypes import Array, DType
-from tfthaw.errors import InputError, NotFoundError, UnsupportedError
+from tfthaw.errors import NotFoundError, UnsupportedError
+from tfthaw.formats.shapes import Shape
 from tfthaw.formats.tensors import sharing_one_limit
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.calls import check_inlining
-from tfthaw.graph.importer import Importer, Shape, split_tensor_name
-from tfthaw.graph.saved_functions import saved_functions
-from tfthaw.graph.signatures import DEFAULT_SIGNATURE, TensorSpec
+from tfthaw.graph.choices import only_output, signature_name
+from tfthaw.graph.importer import Importer, split_tensor_name
+from tfthaw.graph.signatures import TensorSpec
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import current
 from tfthaw.onnx.ir import Value
 from tfthaw.onnx.list_steps import is_flow
 from tfthaw.ops.context import stored_as
-
-NAMES_LISTED = 12
 
 Emit = Callable[[Scope, Sequence[Value]], list[Value]]
 
@@ -100,8 +99,10 @@ def graph_entry(model: BoundModel, importer: Importer, request: Request) -> Entr
     outputs: Mapping[str, TensorSpec] = {}
     defaults: Mapping[str, Array] = {}
     subject = f"{model.path}: the graph"
+    if request.signature is None and request.outputs is None and not model.signatures:
+        request = replace(request, outputs=(only_output(model),))
     if request.signature is not None or request.outputs is None:
-        name = _signature_name(model, request.signature)
+        name = signature_name(model, request.signature)
         signature = model.signatures[name]
         inputs, outputs, defaults = signature.inputs, signature.outputs, signature.defaults
         subject = f"{model.path}: the signature '{name}'"
@@ -148,27 +149,3 @@ def _typed(spec: TensorSpec, importer: Importer) -> TensorSpec:
         return spec
     dtype, shape = importer.tensor_type(spec.names[0])
     return replace(spec, dtype=dtype, shape=(spec.shape or None) if shape is None else shape)
-
-
-def _signature_name(model: BoundModel, wanted: str | None) -> str:
-    names = list(model.signatures)
-    if wanted is None and names:
-        wanted = (
-            names[0]
-            if len(names) == 1
-            else next((n for n in (DEFAULT_SIGNATURE, "default") if n in names), None)
-        )
-        if wanted is None:
-            raise InputError(f"{model.path} has no default signature. Choose one of: {', '.join(names)}")
-    if wanted is None or wanted not in names:
-        advice = (
-            f"It has: {', '.join(names)}"
-            if names
-            else "Name the input and output tensors; `tfthaw show` lists likely ones"
-        )
-        if functions := ", ".join(list(saved_functions(model.meta_graph))[:NAMES_LISTED]):
-            advice += f". Its saved functions can be named too: {functions}"
-        raise NotFoundError(
-            f"{model.path} has no signature{'' if wanted is None else f' {wanted!r}'}. {advice}"
-        )
-    return wanted

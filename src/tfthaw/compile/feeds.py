@@ -8,8 +8,8 @@ import numpy as np
 from tfthaw.compile.entry import Entry
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import InputError
+from tfthaw.formats.shapes import Shape
 from tfthaw.formats.tensors import as_tensor
-from tfthaw.graph.importer import Shape
 from tfthaw.graph.signatures import TensorSpec
 from tfthaw.graph.variables import fits
 from tfthaw.ops.strings.columns import StandIn

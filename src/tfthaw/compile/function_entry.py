@@ -7,10 +7,11 @@ from tfthaw.compile.entry import Entry, graph_emitter
 from tfthaw.compile.lowering import Scope
 from tfthaw.errors import FormatError, UnsupportedError
 from tfthaw.formats.attrs import FunctionRef
+from tfthaw.formats.shapes import Shape
 from tfthaw.formats.tensors import sharing_one_limit
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.calls import check_inlining
-from tfthaw.graph.importer import Importer, Shape
+from tfthaw.graph.importer import Importer
 from tfthaw.graph.nodes import CALL, Graph, Node
 from tfthaw.graph.saved_functions import SavedFunction, trace_names
 from tfthaw.graph.signatures import TensorSpec

@@ -15,8 +15,8 @@ from tfthaw.errors import FormatError, InputError, LimitError, NotFoundError, Un
 from tfthaw.formats.meta_graphs import ancestors, node_name
 from tfthaw.formats.model_files import MAX_MESSAGE_BYTES
 from tfthaw.graph.bound_model import FROZEN_INIT_OP, BoundModel
+from tfthaw.graph.choices import signature_name
 from tfthaw.graph.restore_op import IMPORT_OPS
-from tfthaw.graph.signatures import DEFAULT_SIGNATURE, Signature
 from tfthaw.graph.variable_binding import VARIABLE_OPS
 from tfthaw.proto import FunctionDef, GraphDef, NodeDef
 
@@ -99,7 +99,7 @@ def _ends(
         if name:
             raise InputError("Give a signature or outputs, not both.")
         return list(inputs or ()), list(outputs)
-    signature = _signature(model, name)
+    signature = model.signatures[signature_name(model, name)]
     for role, specs in (("input", signature.inputs), ("output", signature.outputs)):
         report.changes += [f"{role} {key} is {', '.join(spec.names)}" for key, spec in specs.items()]
     if signature.defaults:
@@ -112,21 +112,6 @@ def _ends(
     if not fetches:
         raise InputError("That signature has no outputs, so there is nothing to freeze. Choose another.")
     return feeds if inputs is None else list(inputs), fetches
-
-
-def _signature(model: BoundModel, name: str | None) -> Signature:
-    names = list(model.signatures)
-    chosen = name or (
-        names[0] if len(names) == 1 else "default" if model.file.kind == "hub_module" else DEFAULT_SIGNATURE
-    )
-    if chosen in names:
-        return model.signatures[chosen]
-    advice = (
-        f"Choose one with --signature: {quoted(names)}"
-        if names
-        else "Name the tensors to keep with --outputs"
-    )
-    raise NotFoundError(f"{model.path} has no signature {chosen!r}. {advice}.")
 
 
 def _cut_at_feeds(
@@ -262,8 +247,13 @@ def _refuse_unheld(
     ]
     if files:
         raise UnsupportedError(
-            f"A frozen graph cannot hold the assets that these outputs read: {quoted(files)}. Choose other "
+            f"A frozen graph cannot hold the assets that these outputs read: {quoted(sorted({*files}))}. Choose other "
             "outputs, convert to .onnx, or keep the SavedModel."
+        )
+    if trees := [name for name in model.binding.restored.trees if name in nodes]:
+        raise UnsupportedError(
+            f"A frozen graph cannot hold the boosted trees {quoted(trees)}. Convert to .onnx, or keep the "
+            "SavedModel."
         )
     members = [node for function in functions.values() for node in function.node_def]
     members += [node for name, node in nodes.items() if name not in model.variable_by_node]

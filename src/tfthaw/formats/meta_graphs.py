@@ -12,6 +12,9 @@ from tfthaw.proto import MetaGraphDef, NodeDef, VariableDef
 
 M = TypeVar("M", bound=Message)
 
+# Up to this producer version, a Placeholder's empty shape means that the shape is unknown.
+LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
+
 
 def node_name(tensor: str) -> str:
     """The node in `node`, `node:1`, `node:output:1` or `^node`."""

@@ -12,8 +12,10 @@ from tfthaw.proto import TensorShapeProto
 MAX_RANK = 64  # NumPy's own
 MAX_ELEMENTS = 2**58  # with 16 bytes each, NumPy can still count the bytes
 
+Shape = tuple[int | None, ...] | None  # None stands for an unknown size, or an unknown rank
 
-def to_shape(shape: TensorShapeProto) -> tuple[int | None, ...] | None:
+
+def to_shape(shape: TensorShapeProto) -> Shape:
     """None stands for an unknown size, or for the whole shape if the rank is unknown."""
     if shape.unknown_rank:
         return None

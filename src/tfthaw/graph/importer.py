@@ -7,17 +7,15 @@ from typing import Any
 from tfthaw.dtypes import DType
 from tfthaw.errors import FormatError, NotFoundError, TfthawError, UnsupportedError
 from tfthaw.formats.attrs import FunctionRef, to_python
+from tfthaw.formats.meta_graphs import LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
+from tfthaw.formats.shapes import Shape
 from tfthaw.graph.branches import structure_branches
 from tfthaw.graph.frames import forward_dependencies, structure_frames
 from tfthaw.graph.nodes import ARGUMENT, CALL, CALLS, Graph, Node, Port, in_order
 from tfthaw.graph.op_signatures import OpSignature, standard_signature
 from tfthaw.proto import FunctionDef, MetaGraphDef, NodeDef
 
-# Up to this producer version, a Placeholder's empty shape means that the shape is unknown.
-LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
-
-Shape = tuple[int | None, ...] | None
 
 
 def split_tensor_name(name: str) -> tuple[str, int]:

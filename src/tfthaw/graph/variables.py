@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import FormatError, InputError, MissingKeyError, NotFoundError
+from tfthaw.formats.shapes import Shape
 from tfthaw.formats.storage import is_local
 from tfthaw.formats.tensors import as_tensor
 
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from tfthaw.formats.checkpoint import Checkpoint
-
-Shape: TypeAlias = tuple[int | None, ...] | None
 
 
 @dataclass

@@ -10,7 +10,7 @@ from tfthaw.errors import TfthawError
 from tfthaw.formats.meta_graphs import node_name
 from tfthaw.formats.tensors import to_array
 from tfthaw.graph.bound_model import BoundModel
-from tfthaw.inspect.graph_walk import TOP_LEVEL, constants, full_name, function_references
+from tfthaw.graph.walks import TOP_LEVEL, constants, full_name, function_references
 from tfthaw.proto import NodeDef, SavedObject
 
 # Ops whose function must be in the library. SymbolicGradient, for one, may name a primitive op.

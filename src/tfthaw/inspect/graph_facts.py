@@ -14,7 +14,7 @@ from tfthaw.formats import storage
 from tfthaw.graph.assets import Asset
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.signatures import TensorSpec
-from tfthaw.inspect.graph_walk import bodies, constants, count_ops, full_name, function_references
+from tfthaw.graph.walks import bodies, constants, count_ops, full_name, function_references
 from tfthaw.inspect.tensors import describe_type
 from tfthaw.proto import AttrValue, GraphDef, NodeDef, TensorProto
 

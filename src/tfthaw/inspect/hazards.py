@@ -8,7 +8,7 @@ from functools import cache
 from typing import TYPE_CHECKING, TypedDict
 
 from tfthaw.formats.meta_graphs import node_name
-from tfthaw.inspect.graph_walk import TOP_LEVEL, bodies, full_name, function_references, reachable
+from tfthaw.graph.walks import TOP_LEVEL, bodies, full_name, function_references, reachable
 
 if TYPE_CHECKING:
     from tfthaw.graph.bound_model import BoundModel

@@ -6,16 +6,17 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NotRequired, TypedDict
 
 from tfthaw.formats import storage
+from tfthaw.formats.shapes import Shape
 from tfthaw.formats.tensors import to_array
 from tfthaw.graph.assets import Asset
 from tfthaw.graph.bound_model import BoundModel
+from tfthaw.graph.endpoints import Endpoint, likely_endpoints
 from tfthaw.graph.saved_functions import SavedFunction, saved_functions
 from tfthaw.graph.signatures import Signature, TensorSpec
-from tfthaw.inspect.endpoints import Endpoint, likely_endpoints
-from tfthaw.inspect.graph_walk import bodies, constants, count_ops, full_name
+from tfthaw.graph.walks import bodies, constants, count_ops, full_name
 from tfthaw.inspect.hazards import Hazard, find_hazards
 from tfthaw.inspect.object_tree import ObjectRow, matching_objects, model_tree
-from tfthaw.inspect.tensors import Shape, TensorRow, constant_row, variable_row
+from tfthaw.inspect.tensors import TensorRow, constant_row, variable_row
 from tfthaw.inspect.trial import find_obstacles
 
 if TYPE_CHECKING:

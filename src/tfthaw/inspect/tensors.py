@@ -5,18 +5,17 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 from math import prod
-from typing import TYPE_CHECKING, NotRequired, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, NotRequired, TypedDict
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array
 from tfthaw.formats.checkpoint import Checkpoint
-from tfthaw.formats.shapes import checked_shape
+from tfthaw.formats.shapes import Shape, checked_shape
 
 if TYPE_CHECKING:
     from tfthaw.graph.variables import Variable
     from tfthaw.proto import TensorProto
 
-Shape: TypeAlias = tuple[int | None, ...] | None
 
 _PREVIEW_ELEMENTS = 64
 _PREVIEW_CHARACTERS = 100  # of each string

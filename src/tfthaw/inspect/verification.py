@@ -15,8 +15,8 @@ from tfthaw.formats.ckpt.reader import Progress
 from tfthaw.formats.model_paths import find_model
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.variables import Variable, fits
+from tfthaw.graph.walks import bodies
 from tfthaw.inspect.graph_checks import constant_problems, edge_problems, entry_problems, object_problems
-from tfthaw.inspect.graph_walk import bodies
 from tfthaw.inspect.opening import checkpoint_with, open_checkpoint, open_models
 from tfthaw.inspect.tensors import describe_type
 

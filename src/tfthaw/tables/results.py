@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tfthaw.compile.composite import RaggedTensor, SparseTensor
 from tfthaw.dtypes import Array
-from tfthaw.graph.variables import Shape
+from tfthaw.formats.shapes import Shape
 from tfthaw.ops.keys import splits_of
 from tfthaw.tables.chunks import Cells
 

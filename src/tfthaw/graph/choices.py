@@ -1,0 +1,54 @@
+"""What to compute where the user has not said."""
+
+from tfthaw.errors import InputError, NotFoundError
+from tfthaw.graph.bound_model import BoundModel
+from tfthaw.graph.endpoints import likely_endpoints
+from tfthaw.graph.saved_functions import saved_functions
+from tfthaw.graph.signatures import DEFAULT_SIGNATURE
+
+HUB_DEFAULT_SIGNATURE = "default"
+NAMES_LISTED = 12
+
+
+def signature_name(model: BoundModel, wanted: str | None) -> str:
+    """`wanted` if it exists, or else the default or only signature."""
+    names = list(model.signatures)
+    if wanted is None and names:
+        defaults = (
+            names
+            if len(names) == 1
+            else [n for n in (DEFAULT_SIGNATURE, HUB_DEFAULT_SIGNATURE) if n in names]
+        )
+        if not defaults:
+            raise InputError(f"{model.path} has no default signature. Choose one of: {', '.join(names)}")
+        return defaults[0]
+    if wanted is None or wanted not in names:
+        raise _no_signature(model, wanted)
+    return wanted
+
+
+def only_output(model: BoundModel) -> str:
+    """For a model without signatures: the one tensor that its graph ends in."""
+    outputs = _likely_outputs(model)
+    if len(outputs) != 1:
+        raise _no_signature(model, None)
+    return outputs[0]
+
+
+def _likely_outputs(model: BoundModel) -> list[str]:
+    is_tf2 = model.meta_graph.HasField("object_graph_def")  # its top level only saves and restores
+    return [] if is_tf2 else [output["tensor"] for output in likely_endpoints(model)[1]]
+
+
+def _no_signature(model: BoundModel, wanted: str | None) -> NotFoundError:
+    sentences = [f"{model.path} has no signature{'' if wanted is None else f' {wanted!r}'}"]
+    if model.signatures:
+        sentences.append(f"It has: {', '.join(model.signatures)}")
+    else:
+        likely = ",".join(_likely_outputs(model)[:NAMES_LISTED])
+        sentences.append(
+            f"Name the tensors to compute with --outputs{f', such as {likely}' if likely else ''}"
+        )
+    if functions := ", ".join(list(saved_functions(model.meta_graph))[:NAMES_LISTED]):
+        sentences.append(f"Its saved functions can be named too: {functions}")
+    return NotFoundError(". ".join(sentences))
