@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -22,6 +22,16 @@ if TYPE_CHECKING:
     from tfthaw.ops.strings.columns import FeatureSpec
 
 KEPT_VARIANTS = 16
+
+
+@dataclass(frozen=True)
+class _NotFinite:
+    """The key of a slower variant, which also pools NaN as TensorFlow does."""
+
+    shapes: Any
+
+
+Key: TypeAlias = tuple[Any, ...] | _NotFinite | None
 
 
 @dataclass(slots=True)
@@ -61,6 +71,8 @@ class Function:
         else:
             lowered = self._compile(None, entry.parameters).lowered
         self.origin = Origin(compiler, request, settings, compiler.model.signatures, lowered)
+        floats = [position for position, (dtype, _) in enumerate(entry.parameters) if dtype.is_float]
+        self._must_be_finite = floats if lowered.needs_finite_inputs or self._has_unknown_rank else []
         self.changes_state = bool(lowered.lowering.written)
         """Whether a call assigns variables or tables."""
         self._examples: ExampleInputs | None = None
@@ -90,10 +102,14 @@ class Function:
     def __call__(self, inputs: Any = None, /, **named: Any) -> dict[str, Any]:
         feeds = named if inputs is None else {**inputs, **named} if named else inputs
         arrays = self._if_ready(feeds)
-        key = None
+        key: Key = None
         if arrays is None:
             arrays = to_arrays(self._entry, self._examples.convert(feeds) if self._examples else feeds)
             key = self._variant_key(arrays)
+        for position in self._must_be_finite:
+            if not np.isfinite(arrays[position]).all():
+                key = _NotFinite(key)
+                break
         variant = self._variants.get(key)
         if variant is None or variant.uses_state or variant.revision != self._revision.count:
             results = self._run_with_care(key, arrays)
@@ -111,6 +127,8 @@ class Function:
         for key, dtype, rank, sizes in self._ready_forms:
             array = feeds.get(key)
             if type(array) is not np.ndarray or array.dtype != dtype or array.ndim != rank or not array.size:
+                return None
+            if dtype.hasobject and set(map(type, array.ravel().tolist())) != {bytes}:
                 return None
             shape = array.shape
             for axis, size in sizes:
@@ -131,12 +149,15 @@ class Function:
     def _general(self, position: int, array: Array) -> tuple[int | None, ...]:
         return self._entry.parameters[position][1] or (None,) * array.ndim
 
-    def _run_with_care(self, key: tuple[Any, ...] | None, arrays: Sequence[Array]) -> Sequence[Array]:
+    def _run_with_care(self, key: Key, arrays: Sequence[Array]) -> Sequence[Array]:
         with self._lock:
             variant = self._variants.get(key)
             if variant is None or not self._is_current(variant):
                 declared = self._entry.parameters
-                parameters = [(d, s) for (d, _), s in zip(declared, key, strict=True)] if key else declared
+                shapes = key.shapes if isinstance(key, _NotFinite) else key
+                parameters = (
+                    [(d, s) for (d, _), s in zip(declared, shapes, strict=True)] if shapes else declared
+                )
                 variant = self._compile(key, parameters)
                 if key is None:
                     self.origin.lowered = variant.lowered
@@ -154,7 +175,11 @@ class Function:
 
     def _compile(self, key: Hashable, parameters: Parameters) -> _Variant:
         lowered = self._compiler.lower(
-            self._entry, parameters, self._settings, self._compiler.resources.volatile
+            self._entry,
+            parameters,
+            self._settings,
+            self._compiler.resources.volatile,
+            not isinstance(key, _NotFinite),
         )
         lowering = lowered.lowering
         uses_state = bool(lowering.written or lowering.used & lowering.volatile)
@@ -184,10 +209,12 @@ def _ready_forms(
     """For each input its key, dtype, rank and fixed sizes. None if some input always needs a closer look."""
     forms = []
     for key, spec in inputs.items():
-        if spec.kind != "dense" or spec.shape is None or spec.dtype is None or not spec.dtype.itemsize:
+        if spec.kind != "dense" or spec.shape is None or spec.dtype is None:
+            return None
+        if not spec.dtype.itemsize and spec.dtype.kind != "string":
             return None
         sizes = [(axis, size) for axis, size in enumerate(spec.shape) if size is not None]
-        forms.append((key, spec.dtype.numpy, len(spec.shape), sizes))
+        forms.append((key, np.dtype(spec.dtype.numpy), len(spec.shape), sizes))
     return forms
 
 

@@ -15,13 +15,13 @@ from tfthaw.onnx.passes import rewrite, use_counts
 from tfthaw.onnx.simplify import moves_no_data
 
 MAX_HOISTED = 8
-_ELEMENTWISE = frozenset(
+ELEMENTWISE = frozenset(
     {"Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Pow", "PRelu", "Where", "Clip", "Cast"}
     | {"Relu", "LeakyRelu", "Elu", "Selu", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Softplus", "Gelu"}
     | {"Abs", "Neg", "Exp", "Log", "Sqrt", "Reciprocal", "Erf", "Floor", "Ceil", "Round", "Sign"}
     | {"Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "IsNaN", "Not", "And", "Or"}
 )
-_REDUCTIONS = frozenset({"ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin"})
+REDUCTIONS = frozenset({"ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin"})
 
 
 def sink_transposes(block: Block) -> None:
@@ -54,7 +54,7 @@ def _rule(uses: Counter[Value], node: Node) -> Value | Sequence[Value] | None:
     origin = next((value for value in origins if value is not None), None)
     if origin is None:
         return None
-    if node.op_type in _ELEMENTWISE or node.op_type == "Concat":
+    if node.op_type in ELEMENTWISE or node.op_type == "Concat":
         return _on_all_inputs(node, origins, origin.rank)
     return None if origins[0] is None else _on_first_input(node, origin)
 
@@ -139,7 +139,7 @@ def _on_first_input(node: Node, x: Value) -> Value | Sequence[Value] | None:
             ox.transpose(part, last)
             for part in ox.emit_many("Split", len(node.outputs), x, *node.inputs[1:], **attrs)
         ]
-    if op_type in _REDUCTIONS and (axes := constant_ints(inputs[1])):
+    if op_type in REDUCTIONS and (axes := constant_ints(inputs[1])):
         return _reduction(node, x, sorted({last[axis] for axis in axes}))
     return None
 

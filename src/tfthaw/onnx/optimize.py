@@ -15,6 +15,7 @@ from tfthaw.onnx.list_scans import scan_lists
 from tfthaw.onnx.loop_counts import count_loops
 from tfthaw.onnx.loop_fusion import fuse_recurrent_loops
 from tfthaw.onnx.passes import remove_unused
+from tfthaw.onnx.sequences import sink_squeezes
 
 PASSES: tuple[Callable[[Block], None], ...] = (
     count_loops,
@@ -22,6 +23,7 @@ PASSES: tuple[Callable[[Block], None], ...] = (
     fuse_recurrent_loops,
     fuse_gelus,
     fuse_prelus,
+    sink_squeezes,
     sink_transposes,
     fold_into_convolutions,
     fold_dense_reshapes,

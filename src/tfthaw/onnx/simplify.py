@@ -9,6 +9,22 @@ from tfthaw import dtypes
 from tfthaw.onnx.ir import Node, Value
 from tfthaw.onnx.shape_values import MAX_LENGTH, contents, integers, quotient
 
+# Most checks are of constant sizes. Deciding them here spares a session for each.
+_TESTS: dict[str, np.ufunc] = {
+    "Equal": np.equal,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    "And": np.logical_and,
+    "Or": np.logical_or,
+    "Not": np.logical_not,
+}
+
+
+def _is_few_known_integers(value: Value) -> bool:
+    return value.array is not None and value.array.size <= MAX_LENGTH and value.array.dtype.kind in "iub"
+
 
 def _constant(array: np.typing.NDArray[np.generic], like: Value) -> Value:
     return Value(like.dtype, array.shape, array)
@@ -23,6 +39,8 @@ def simplified(node: Node) -> Value | None:
             return _constant(np.empty(shape, output.dtype.numpy), output)
         if (known := integers(output.contents)) is not None:
             return _constant(np.array(known, output.dtype.numpy).reshape(shape), output)
+    if node.op_type in _TESTS and all(map(_is_few_known_integers, node.operands())):
+        return _constant(np.asarray(_TESTS[node.op_type](*(v.array for v in node.operands()))), output)
     rule = _RULES.get(node.op_type)
     return rule(node, next(node.operands()), output) if rule else None
 

@@ -16,6 +16,7 @@ from tfthaw.onnx.folding import fold_constants
 from tfthaw.onnx.ir import CHECK, DEFERRED, Block, Node, Value, producers, walk
 from tfthaw.onnx.legalize import legalize
 from tfthaw.onnx.passes import copy_nodes, remove_unused
+from tfthaw.onnx.slow_kernels import avoid_slow_kernels
 from tfthaw.runtime.schedule import constant_nodes, runs_on_host, schedule, segment_block
 from tfthaw.runtime.segment import Segment
 from tfthaw.runtime.sessions import Settings
@@ -31,6 +32,7 @@ def prepare(block: Block, settings: Settings) -> Run:
     """The block as a function from input arrays to output arrays that the caller owns."""
     with building(Block([]), evaluate):
         fold_constants(block)  # ONNX Runtime would, but with every intermediate copy of the weights alive
+        avoid_slow_kernels(block)
         legalize(block)
     remove_unused(block)
     return Plan(block, settings).entry()

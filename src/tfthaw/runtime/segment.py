@@ -22,6 +22,7 @@ from tfthaw.onnx.shape_values import contents, integers
 from tfthaw.runtime import sessions
 
 FEW_ITERATIONS = 10_000
+MAX_COPIED_BYTES = 2**26  # of the weights in one segment's bodies
 # Threads pay off only in a segment with one of these, or in one that is the whole model.
 _HEAVY_OPS = frozenset(
     {
@@ -48,6 +49,7 @@ class _RunSerializer(Serializer):
         super().__init__(self._refer_to)
         self.weights: dict[str, Array] = {}
         self.pools: dict[DType, list[Array]] = {}
+        self._room_for_copies = MAX_COPIED_BYTES
 
     def _refer_to(self, tensor: onnx.TensorProto, array: Array) -> None:
         location = f"weights{len(self.weights)}"
@@ -66,10 +68,22 @@ class _RunSerializer(Serializer):
         array = super().stored_array(value)
         return _add_to_pool(self.pool(value.dtype), array) if value.dtype in POOLED else array
 
+    def _local(self, graph: onnx.GraphProto, value: Value | None) -> Value | None:
+        """In a loop or branch, a convolution gets its fast layout only if the body holds the weights."""
+        if value is None or value.array is None or value.array.nbytes > self._room_for_copies:
+            return value
+        self._room_for_copies -= value.array.nbytes
+        copy = Value(value.dtype, value.shape)
+        self.alias(copy, name := self.unique("weights"))
+        graph.initializer.append(onnx.numpy_helper.from_array(value.array, name))
+        return copy
+
     def write_node(self, graph: onnx.GraphProto, node: Node) -> None:
         if node.bodies and not node.outputs:
             bodies = tuple(map(_with_token_output, node.bodies))
             node = replace(node, bodies=bodies, outputs=[Value(dtypes.bool_, None)])
+        if node.op_type == "Conv" and graph.name != self.model.graph.name:
+            node = replace(node, inputs=[node.inputs[0], *(self._local(graph, v) for v in node.inputs[1:])])
         if node.op_type != CHECK:
             return super().write_node(graph, node)
 

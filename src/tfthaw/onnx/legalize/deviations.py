@@ -49,7 +49,10 @@ def _with_nan(extreme: Value, magnitude: Value, is_max: bool) -> Value:
 def _reduce_extreme(node: Node) -> Value | None:
     if not node.outputs[0].dtype.is_float:
         return None
-    return _with_nan(again(node), again(node, op_type="ReduceL1"), node.op_type == "ReduceMax")
+    x = next(node.operands())
+    sizes = x if x.producer and x.producer.op_type in ("Relu", "Abs") else ox.emit("Abs", x)
+    magnitude = again(node, sizes, "ReduceSum")  # several times faster than ReduceL1
+    return _with_nan(again(node), magnitude, node.op_type == "ReduceMax")
 
 
 def _scatter(node: Node) -> Value | None:

@@ -1,0 +1,68 @@
+"""Keeps sequences as images of one row between convolutions.
+
+TensorFlow wraps each one-dimensional convolution in an Unsqueeze and a Squeeze. The Squeeze is moved on until
+it meets the next Unsqueeze, so that biases and activations join the convolution and transposes cancel.
+"""
+
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.ir import Block, Node, Value, walk
+from tfthaw.onnx.layout import ELEMENTWISE, REDUCTIONS
+from tfthaw.onnx.matching import constant_ints, made_by
+from tfthaw.onnx.passes import rewrite
+
+_ROW_AXIS = ([1], [-3])  # of [batch, 1, steps, channels]
+
+
+def sink_squeezes(block: Block) -> None:
+    if {"Conv", "Squeeze"} <= {node.op_type for node in walk(block.nodes)}:
+        rewrite(block, _rule)
+
+
+def _image(value: Value | None) -> Value | None:
+    """The value before its axis of one row was dropped, if it just was."""
+    node = made_by(value, "Squeeze")
+    if node is None or len(node.inputs) < 2 or constant_ints(node.inputs[1]) not in _ROW_AXIS:
+        return None
+    image = next(node.operands())
+    return image if image.shape is not None and image.rank == 4 and image.dims[1] == 1 else None
+
+
+def _rule(node: Node) -> Value | None:
+    images = [_image(value) for value in node.inputs]
+    if node.kernel or not any(image is not None for image in images):
+        return None
+    op_type, x, others = node.op_type, images[0], [*node.inputs[1:], None]
+    if op_type in ELEMENTWISE or op_type == "Concat":
+        return _on_all_inputs(node, images)
+    if (
+        x is None
+        or op_type not in ("Unsqueeze", "Pad", *REDUCTIONS)
+        or not (numbers := constant_ints(others[0]))
+    ):
+        return None
+    if op_type == "Unsqueeze" and numbers in _ROW_AXIS:
+        return x
+    if op_type == "Pad" and len(node.inputs) <= 3:
+        pads = [numbers[0], 0, *numbers[1:4], 0, *numbers[4:]]
+        return ox.squeeze(ox.emit("Pad", x, pads, *node.inputs[2:], **node.attrs), 1)
+    if op_type in REDUCTIONS and numbers == [1]:
+        result = ox.emit(op_type, x, [1, 2], **node.attrs)
+        return ox.squeeze(result, 1) if node.attrs.get("keepdims", 1) else result
+    return None
+
+
+def _on_all_inputs(node: Node, images: list[Value | None]) -> Value | None:
+    (result,), inputs = node.outputs, []
+    for value, image in zip(node.inputs, images, strict=True):
+        if value is None or image is not None:
+            inputs.append(image)
+        elif value.is_constant and value.shape is not None and value.rank <= 3:
+            inputs.append(ox.unsqueeze(value, 1) if value.rank == 3 else value)
+        elif node.op_type == "Add" and value.shape is not None and value.shape == result.shape:  # a shortcut
+            inputs.append(ox.unsqueeze(value, 1))
+        else:
+            return None
+    if result.shape is None or result.rank != 3:
+        return None
+    attrs = {"axis": (0, 2, 3)[node.attrs["axis"]]} if node.op_type == "Concat" else node.attrs
+    return ox.squeeze(ox.emit(node.op_type, *inputs, **attrs), 1)

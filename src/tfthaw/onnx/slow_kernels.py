@@ -1,0 +1,83 @@
+"""Spells the kernels of ONNX Runtime that take one element at a time with some that take many.
+
+These forms are for running. A file keeps the plain op.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from tfthaw import dtypes
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.functions import absolute, exp, log
+from tfthaw.onnx.ir import Block, Node, Value, walk
+from tfthaw.onnx.matching import constant_ints, made_by
+from tfthaw.onnx.passes import rewrite
+from tfthaw.onnx.shape_values import integers
+
+FEW_ELEMENTS = 512  # for these, more nodes cost more than a slow kernel
+_TANH_IS_ONE = 20.0
+
+Forms = dict[str, Callable[[Node, Value], Value | None]]
+
+
+def avoid_slow_kernels(block: Block) -> None:
+    present = {node.op_type for node in walk(block.nodes)}
+    if "Softplus" in present:
+        rewrite(block, partial(_rule, {"Tanh": _tanh_of_softplus}))
+    if not present.isdisjoint(_FORMS):
+        rewrite(block, partial(_rule, _FORMS))
+
+
+def _rule(forms: Forms, node: Node) -> Value | None:
+    if node.op_type not in forms or node.kernel:
+        return None
+    x = next(node.operands())
+    shape = integers(x.shape)
+    if (
+        x.dtype is not dtypes.float32
+        or x.is_constant
+        or (shape is not None and math.prod(shape) <= FEW_ELEMENTS)
+    ):
+        return None
+    return forms[node.op_type](node, x)
+
+
+def _tanh_of_softplus(node: Node, x: Value) -> Value | None:
+    """As in mish. It needs no logarithm."""
+    if (softplus := made_by(x, "Softplus")) is None:
+        return None
+    power = exp(ox.emit("Min", *softplus.inputs, _TANH_IS_ONE))
+    excess = power * (power + 2)
+    return excess / (excess + 2)
+
+
+def _softplus(node: Node, x: Value) -> Value:
+    small = exp(-absolute(x))
+    total = 1 + small
+    return ox.emit("Max", x, 0) + (log(total) + (small - (total - 1)) / total)
+
+
+def _elu(node: Node, x: Value) -> Value:
+    below = exp(ox.emit("Min", x, 0)) - 1
+    return (ox.emit("Max", x, 0) + below * node.attrs.get("alpha", 1)) * node.attrs.get("gamma", 1)
+
+
+def _reduce_in_runs(node: Node, x: Value) -> Value | None:
+    """Only neighbouring axes are reduced quickly, so the first such run goes ahead of the others."""
+    listed = constant_ints(node.inputs[1]) if len(node.inputs) > 1 else None
+    if not listed or x.shape is None:
+        return None
+    axes = sorted(axis % x.rank for axis in listed)
+    run = [axis for position, axis in enumerate(axes) if axis == axes[0] + position]
+    if run == axes:
+        return None
+    rest = ox.emit(node.op_type, ox.emit(node.op_type, x, run, keepdims=1), axes[len(run) :], keepdims=1)
+    return rest if node.attrs.get("keepdims", 1) else ox.squeeze(rest, *axes)
+
+
+_FORMS: Forms = {
+    "Softplus": _softplus,
+    **dict.fromkeys(("Elu", "Selu"), _elu),
+    **dict.fromkeys(("ReduceSum", "ReduceMean"), _reduce_in_runs),
+}
