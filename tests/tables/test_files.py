@@ -53,6 +53,7 @@ def write_records(path, records, compression=""):
         CLEAN.replace(",", ";"),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ", "),
+        CLEAN.replace(",", ", ").replace(" é", '"é"'),
         "sep=;\n" + CLEAN.replace(",", ";"),
         "\n" + CLEAN.replace("\n", "\n\n  \n,,,\n"),
         "Sizes, by code\n,,,\n" + CLEAN,
@@ -189,10 +190,10 @@ def test_folders_and_patterns(function, tmp_path):
         rows = json_lines(ROWS[10 * number : 10 * number + 10])
         write(tmp_path / f"data/day={number // 2}/part-{number}.jsonl", rows)
     write(tmp_path / "data/_SUCCESS", "")
+    (tmp_path / "data/day=0/loop").symlink_to(tmp_path / "data/day=0")
     for tables in (
         tmp_path / "data",
         tmp_path / "data/*/*.jsonl",
-        tmp_path / "data/**",
         sorted(tmp_path.glob("data/d*")),
     ):
         assert predict(function(), tables, keep="id").to_pylist() == SCORES

@@ -65,6 +65,14 @@ def test_rows_of_unequal_length_are_not_padded(function):
     assert scores(function("mean"), {"x": rows}) == {"y": [1, 2, 5, 4, 6]}
 
 
+def test_a_heavy_model_gets_short_batches_and_chunks(function, monkeypatch):
+    monkeypatch.setattr("tfthaw.tables.scoring.BATCH_ELEMENTS", 2)
+    calls = []
+    result = scores(function("vector"), {"x": PAIRS}, progress=lambda done, total: calls.append(done))
+    assert result == {"y": (np.array(PAIRS) * 2).tolist()}
+    assert calls == [0, 4, 8, 11, 11]
+
+
 def test_scalar_inputs(function):
     assert scores(function("scalar"), {"x": [1, 2, 3]}) == {"y": [2, 4, 6]}
     assert scores(function("flagged"), {"x": [1, 2, 3], "by": [10, 0, 10]}) == {"y": [10, 0, 30]}

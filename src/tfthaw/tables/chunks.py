@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pyarrow as pa
@@ -39,6 +39,13 @@ class Chunk:
     @property
     def origin(self) -> str:
         return str(self.source.path) if self.source else "The table"
+
+    def split(self, rows: int) -> Iterator[Chunk]:
+        count = self.table.num_rows
+        for start in range(0, count or 1, rows):
+            table = self.table.slice(start, rows)
+            size = self.size * table.num_rows // (count or 1)
+            yield replace(self, first_row=self.first_row + start, table=table, size=size)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from tfthaw.tables.scoring import Options, Scorer
 from tfthaw.tables.threads import usable_cores
 
 _ITEM = "item"  # the datasets' only column: a pickled part, chunk, result or error
-_BLOCK_BYTES = 2**20  # small, so that the chunks of one file spread over the workers
+_BLOCK_BYTES = 2**16  # small, so that the chunks of one file spread over the workers
 
 
 @contextmanager
@@ -73,7 +73,9 @@ def score_on_ray(
     scorer: Scorer, items: Iterable[Part] | Iterable[Chunk], address: str | None, threads: int
 ) -> Generator[Scored]:
     """Ray repeats the work of a worker that dies, and hands on each block once."""
-    load, inputs = with_threads(scorer.function, threads), list(items)
+    load, inputs = with_threads(scorer.function, threads), list[Part | Chunk]()
+    for item in items:
+        inputs += item.split(scorer.chunk_rows) if isinstance(item, Chunk) else [item]
     with _connected(address):
         import ray
 
@@ -117,7 +119,12 @@ def _dataset(scorer: Scorer, load: Callable[[], Function], inputs: list[Any], th
             size=min(workers, len(inputs), usable_cores() if is_local else workers)
         )
         dataset = dataset.map_batches(
-            _read, fn_args=[scorer.wiring.wanted], compute=readers, num_cpus=0, **batches, **here
+            _read,
+            fn_args=[scorer.wiring.wanted, scorer.chunk_rows],
+            compute=readers,
+            num_cpus=0,
+            **batches,
+            **here,
         )
     pool = ray.data.ActorPoolStrategy(min_size=1, max_size=workers, initial_size=workers)
     return dataset.map_batches(
@@ -125,10 +132,11 @@ def _dataset(scorer: Scorer, load: Callable[[], Function], inputs: list[Any], th
     )
 
 
-def _read(batch: pa.Table, wanted: Wanted) -> Iterator[pa.Table]:
+def _read(batch: pa.Table, wanted: Wanted, rows: int) -> Iterator[pa.Table]:
     try:
         for part in _unpacked(batch):
-            yield from map(_packed, read_part(part, wanted))
+            for chunk in read_part(part, wanted):
+                yield from map(_packed, chunk.split(rows))
     except TfthawError as error:
         yield _packed(error)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -29,7 +29,7 @@ class _Layout:
     names: list[str]
     delimiter: str
     header_end: int  # the number of lines before the data
-    is_padded: bool  # a space follows every delimiter
+    is_padded: bool  # a space follows the delimiters, in the header too
 
 
 def read_csv(source: Source, wanted: Wanted) -> Iterator[Chunk]:
@@ -180,18 +180,12 @@ def _candidates(lines: list[str], delimiter: str, wanted: Wanted) -> Iterator[tu
         # Below a row that is as full, a lone match is a value, and the rows above it are data.
         if not number or matches > 1 or (matches and widest_above < max(2, _filled(cells))):
             fits = all(len(below) == len(cells) for below, _ in rows[number + 1 : number + 2])
-            later = [cell for row in unstripped[number:] for cell in row[1:] if cell]
-            is_padded = len(cells) > 1 and delimiter != "\t" and _are_padded(later)
+            header, *data = ([cell for cell in row[1:] if cell] for row in unstripped[number:] or [[]])
+            is_padded = delimiter != "\t" and _is_padded(header) and _is_padded([*chain(header, *data)])
             layout = _Layout([cell.strip() for cell in cells], delimiter, end, is_padded)
             yield (matches, fits and len(cells) > 1, -end, len(cells) > 1), layout
         widest_above = max(widest_above, _filled(cells))
 
 
-def _are_padded(cells: list[str]) -> bool:
-    """Without regard for padding, a quoted cell falls apart at its delimiters, so pieces are let pass."""
-    is_quoted = False
-    for cell in cells:
-        if not is_quoted and not cell.startswith(" "):
-            return False
-        is_quoted ^= cell.count('"') % 2 == 1
-    return bool(cells)
+def _is_padded(cells: list[str]) -> bool:
+    return 2 * sum(cell.startswith(" ") for cell in cells) > len(cells)

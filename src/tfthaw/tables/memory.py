@@ -14,7 +14,7 @@ from tfthaw.tables.names import Wanted
 
 
 def is_frame(table: object) -> bool:
-    return "pandas" in sys.modules and isinstance(table, sys.modules["pandas"].DataFrame)
+    return isinstance(table, getattr(sys.modules.get("pandas"), "DataFrame", ()))
 
 
 def is_in_memory(table: object) -> bool:

@@ -20,6 +20,7 @@ from tfthaw.tables.schemas import stacked
 
 MAX_BATCH_SIZE = 2**13
 BATCH_ELEMENTS = 2**22  # in the largest tensor that a batch makes
+BATCHES_IN_CHUNK = 4
 _GUESSED_SIZE = 16  # of an axis that only the data decides
 
 
@@ -55,7 +56,12 @@ class Scorer:
         self._fixed_size = max(sizes, default=None)
         if options.batch_size is not None and options.batch_size < 1:
             raise InputError(f"The batch size must be at least 1, not {options.batch_size}.")
-        self.batch_size = self._fixed_size or options.batch_size or _batch_size(function)
+        suitable = _suitable_size(function, self._fixed_size)
+        self.batch_size = (
+            self._fixed_size or options.batch_size or (1 if function.changes_state else suitable)
+        )
+        #: The heavier the model, the shorter the chunks, so that a small table still keeps all workers busy.
+        self.chunk_rows = math.ceil(BATCHES_IN_CHUNK * suitable / self.batch_size) * self.batch_size
         self._is_dense = not function.features and all(
             spec.kind == "dense" for spec in (*function.inputs.values(), *function.outputs.values())
         )
@@ -137,8 +143,8 @@ class Scorer:
         except ExecutionError as error:
             if rows == 1 or self.function.changes_state:
                 raise RowError(0, f"the model rejects it. {error}") from None
-            self._in_steps(self._together, feeder, table, (rows + 1) // 2)  # raises, with the row
-            raise
+            # Halving finds the row, or else a size that the model can take.
+            return self._in_steps(self._together, feeder, table, (rows + 1) // 2)
         return self._table(batches).slice(0, rows)
 
     def _batches(self, feeds: dict[str, Any], rows: int) -> Iterator[tuple[dict[str, Any], int]]:
@@ -191,13 +197,13 @@ class Scorer:
         return f"<Scorer {self.function!r} in batches of {self.batch_size:,}>"
 
 
-def _batch_size(function: Function) -> int:
-    """It depends on the model alone, so that results do not depend on the machine."""
-    if function.changes_state:
-        return 1
+def _suitable_size(function: Function, fixed_size: int | None) -> int:
+    """A batch size that depends on the model alone, so that results do not depend on the machine."""
     block, widest = function.origin.lowered.block, 1
     for value in (*block.inputs, *(value for node in walk(block.nodes) for value in node.outputs)):
         sizes = [size for size in value.shape or () if isinstance(size, int)]
         if unknown := len(value.shape or ()) - len(sizes):
             widest = max(widest, math.prod(sizes) * _GUESSED_SIZE ** (unknown - 1))
+        elif fixed_size and not value.is_constant:
+            widest = max(widest, math.prod(sizes) // fixed_size)
     return max(1, min(MAX_BATCH_SIZE, BATCH_ELEMENTS // widest))

@@ -131,7 +131,11 @@ def _files_under(
         column, is_partition, value = path.name.partition("=")
         if is_partition:
             partition = {**partition, unquote(column): None if value == _NULL_PARTITION else unquote(value)}
-        if storage.is_local(path) and path.is_symlink() and path.resolve() in path.parent.resolve().parents:
+        if (
+            storage.is_local(path)
+            and path.is_symlink()
+            and path.parent.resolve().is_relative_to(path.resolve())
+        ):
             continue  # it leads round in a circle
         names = [name for name in storage.list_names(path) if not _is_hidden(name)]
         waiting += [(path / name, partition) for name in reversed(names)]

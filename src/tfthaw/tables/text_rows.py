@@ -13,6 +13,8 @@ from tfthaw.ops.keys import splits_of
 from tfthaw.tables.cells import is_bytes, is_list, is_text, plain
 from tfthaw.tables.results import as_lists
 
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # valid in JSON, but end a line
+
 
 def csv_rows(table: pa.Table, delimiter: str = ",", *, header: bool = False) -> bytes:
     """A list is written as JSON, unless it always has one value."""
@@ -72,7 +74,8 @@ def _json(cells: Any) -> Any:
 
 def _quoted(text: Any) -> Any:
     if pc.any(pc.match_substring_regex(text, r'["\\\x00-\x1f\x{85}\x{2028}\x{2029}]')).as_py():
-        return pa.array([json.dumps(item) for item in text.to_pylist()], pa.string())
+        quoted = (json.dumps(item, ensure_ascii=False).translate(_LINE_BREAKS) for item in text.to_pylist())
+        return pa.array(quoted, pa.string())
     return _joined('"', text, '"')
 
 

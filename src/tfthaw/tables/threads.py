@@ -19,11 +19,12 @@ def score_in_threads(scorer: Scorer, chunks: Iterator[Chunk], threads: int) -> G
     """Only a few chunks are under way at once. Of several faults, the one in the earliest chunk is raised."""
     # Once glibc has seen a block of this size freed, it stops handing each batch's arrays back to the system.
     np.empty(2**24, np.uint8)
+    pieces = (piece for chunk in chunks for piece in chunk.split(scorer.chunk_rows))
     reader = ThreadPoolExecutor(1, "tfthaw-read")
     workers = ThreadPoolExecutor(1 if scorer.function.changes_state else threads, "tfthaw-score")
 
     def start_next() -> Future[Scored] | None:
-        chunk = next(chunks, None)
+        chunk = next(pieces, None)
         return None if chunk is None else workers.submit(scorer, chunk)
 
     try:
