@@ -9,8 +9,8 @@ import numpy as np
 
 import tfthaw
 from fuzz.graph_seeds import OBJECT_KEY, WEIGHTS, seed_graphs
+from tfthaw.cli.summary_text import summary_lines
 from tfthaw.formats import wire
-from tfthaw.inspect.summary import summarize
 from tfthaw.proto import MetaGraphDef, SavedModel
 
 SECONDS_FOR_A_CALL = 1
@@ -64,7 +64,9 @@ def fuzz_graph(fields, folder):
     path = write_model(folder / "model", wire.parse(MetaGraphDef, fields[0]))
     model = tfthaw.load(path)
     jobs = [
-        lambda: summarize(path, only=["hazards", "variables", "constants", "assets", "objects"], values=True),
+        lambda: list(summary_lines(tfthaw.summarize(path, values=True), in_full=True)),
+        lambda: tfthaw.diff(path, write_model(folder / "other", seed_graphs()[-1])),
+        lambda: tfthaw.edit_copy(path, folder / "edited", drop_optimizer=True, drop=["w"], overwrite=True),
         lambda: tfthaw.verify(path),
         lambda: tfthaw.convert(path, folder / "out.onnx", overwrite=True),
         lambda: tfthaw.convert(path, folder / "out.pb", overwrite=True),

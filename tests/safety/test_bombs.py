@@ -8,7 +8,7 @@ from support import hostile_models as hostile
 from support.bounded import bounded_commands
 from support.hostile_models import ONE, claimed, filled, summed
 
-from fuzz.graph_seeds import FLOAT, INT, const, ints, meta_graph, node
+from fuzz.graph_seeds import FLOAT, INT, TEXT, const, ints, meta_graph, node
 from fuzz.graphs import write_model
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it measures forked processes")
@@ -51,6 +51,10 @@ BOMBS = {
             ints("axes", [0]),
             node("y", "Reshape", "x", "size", T=FLOAT),
         ),
+        TOO_LARGE,
+    ),
+    "fill of text": (
+        meta_graph(ints("n", [2**26]), const("text", b"a"), node("y", "Fill", "n", "text", T=TEXT)),
         TOO_LARGE,
     ),
     "num_split": (summed(node("big", "Split", "axis", "x", num_split=10**6, T=FLOAT)), TOO_MANY),
@@ -106,13 +110,21 @@ def test_a_bomb_is_refused(command, tmp_path, name):
     assert_cheap(command("convert", model, tmp_path / "frozen.pb"))
 
 
-def test_a_compression_bomb_in_a_graph_is_refused(command, tmp_path):
-    model = write_model(tmp_path / "model", hostile.compression_bomb())
+@pytest.mark.parametrize(
+    ("meta", "reason"),
+    [
+        (hostile.compression_bomb(), "expand to more than"),
+        (meta_graph(ints("a", 1), ints("n", 2**30), node("y", "RaggedRange", "a", "n", "a")), "would take"),
+    ],
+    ids=["compression", "ranges"],
+)
+def test_a_size_that_only_the_op_finds_is_refused(command, tmp_path, meta, reason):
+    model = write_model(tmp_path / "model", meta)
     assert_cheap(command("show", model))
     for arguments in (["run", model, "--input", "x=[[1, 2]]"], ["convert", model, tmp_path / "out.onnx"]):
         outcome = command(*arguments)
         assert_cheap(outcome)
-        assert "expand to more than" in outcome.output
+        assert reason in outcome.output
 
 
 @pytest.mark.parametrize(("doubling", "reason"), [(False, "takes more than 3 s"), (True, "MiB of memory")])

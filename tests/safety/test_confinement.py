@@ -14,6 +14,8 @@ from support import cli
 import tfthaw
 from fuzz.graph_seeds import FLOAT, TEXT, const, meta_graph, node, seed_graphs
 from fuzz.graphs import write_model
+from tfthaw.formats.ckpt.state import places
+from tfthaw.graph.assets import inside
 from tfthaw.graph.op_signatures import standard_op_defs
 from tfthaw.ops.registry import all_ops
 
@@ -278,3 +280,9 @@ del os.environ["ORT_DISABLE_TELEMETRY"]
 import tfthaw.compile.compiler
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "1\n"
+
+
+@pytest.mark.parametrize("name", ["%2e%2e/secret", "a/.%2E%2f..%2fsecret"])
+def test_a_name_that_a_web_server_would_read_as_a_way_up_is_refused(tmp_path, name):
+    assert inside(tmp_path, name) is None
+    assert not any("%" in part for place in places(name, str(tmp_path)) for part in place)

@@ -8,7 +8,7 @@ import pytest
 from support import hostile_models as hostile
 
 import tfthaw
-from fuzz.graph_seeds import FLOAT, const, meta_graph, node
+from fuzz.graph_seeds import FLOAT, INT, const, ints, meta_graph, node
 from fuzz.graphs import write_model
 from tfthaw.graph.nodes import MAX_NESTING
 from tfthaw.onnx.ir import MAX_ONNX_NESTING
@@ -69,3 +69,15 @@ def test_an_object_graph_ten_thousand_deep(tmp_path):
     objects = TrackableObjectGraph(nodes=[*chain, leaf]).SerializeToString()
     tensors = {key: np.float32([3, 4]), "_CHECKPOINTABLE_OBJECT_GRAPH": objects}
     check_every_job(tfthaw.save_model(tmp_path / "model", meta, tensors), tmp_path, [[3, 8]])
+
+
+def test_a_split_into_many_parts(tmp_path):
+    meta = meta_graph(
+        ints("times", [1, 150]),
+        ints("axis", 1),
+        ints("sizes", [1] * 298 + [2, 0]),
+        node("long", "Tile", "x", "times", T=FLOAT),
+        node("parts", "SplitV", "long", "sizes", "axis", num_split=300, T=FLOAT, Tlen=INT),
+        node("y", "Identity", "parts:298", T=FLOAT),
+    )
+    check_every_job(write_model(tmp_path / "model", meta), tmp_path, X)

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 from tfthaw.compile.collection import collection_paused
 from tfthaw.compile.custom_ops import CustomOp, custom_signature, registered
 from tfthaw.compile.entry import Emit, Entry, Request, graph_emitter, graph_entry
+from tfthaw.compile.free_signs import use_any_signs_that_cancel
 from tfthaw.compile.function import Function
 from tfthaw.compile.function_entry import function_entry
 from tfthaw.compile.idle_seeds import drop_idle_seeds
@@ -22,6 +23,7 @@ from tfthaw.graph.importer import Importer
 from tfthaw.graph.saved_functions import SavedFunction, saved_functions
 from tfthaw.graph.variables import Variable
 from tfthaw.onnx.builder import building, parameter
+from tfthaw.onnx.finite_inputs import assume_finite_inputs
 from tfthaw.onnx.ir import Block, PartialShape
 from tfthaw.onnx.optimize import optimize
 from tfthaw.onnx.passes import remove_unused
@@ -36,6 +38,7 @@ Parameters = Sequence[tuple[DType, PartialShape]]
 class Lowered:
     block: Block
     lowering: Lowering
+    needs_finite_inputs: bool = False
 
 
 class Compiler:
@@ -101,7 +104,12 @@ class Compiler:
         return []
 
     def lower(
-        self, entry: Entry, parameters: Parameters, settings: Settings, volatile: set[Variable]
+        self,
+        entry: Entry,
+        parameters: Parameters,
+        settings: Settings,
+        volatile: set[Variable],
+        is_finite: bool = True,
     ) -> Lowered:
         """An optimized block that can run. Variables are constants, unless `volatile` or assigned in it."""
         with self.resources.lock, self._naming_the_model():
@@ -114,8 +122,10 @@ class Compiler:
                 raise type(error)(*error.args)
             self.model.saved.check_the_rest()
             with building(Block([]), evaluate):
+                has_pooling = any("MaxPool" in op for op in lowered.lowering.ops)
+                relies_on_it = is_finite and has_pooling and assume_finite_inputs(lowered.block)
                 optimize(lowered.block)
-            return lowered
+            return replace(lowered, needs_finite_inputs=relies_on_it)
 
     def changed_tables(self) -> dict[str, Array]:
         """The new contents of the tables that the checkpoint holds, by checkpoint key."""
@@ -136,6 +146,8 @@ class Compiler:
             if not wrongly_frozen:
                 remove_unused(block)
                 lowering.written -= drop_idle_seeds(block, lowering.written)
+                if any("Svd" in op or "SelfAdjointEig" in op for op in lowering.ops):
+                    use_any_signs_that_cancel(block)
                 return Lowered(block, lowering)
             volatile = volatile | wrongly_frozen
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tfthaw.errors import LimitError
+from tfthaw.formats.tensors import OBJECT_BYTES
 from tfthaw.onnx.ir import Block, Node, Value, producers, walk
 from tfthaw.runtime.plan import evaluate
 
@@ -42,7 +43,7 @@ def evaluate_within_limits(values: Sequence[Value]) -> None:
 
 
 def _claimed_bytes(value: Value) -> int:
-    size = value.dtype.numpy.itemsize
+    size = value.dtype.itemsize or OBJECT_BYTES
     for dim in value.shape or ():
         if isinstance(dim, int):
             size *= dim
@@ -52,7 +53,7 @@ def _claimed_bytes(value: Value) -> int:
 def _held_bytes(value: Value) -> int:
     """A Const that repeats one value is a broadcast view."""
     assert value.array is not None
-    return value.array.nbytes if any(value.array.strides) else value.array.itemsize
+    return _claimed_bytes(value) if any(value.array.strides) else value.array.itemsize
 
 
 def _refusal(value: Value, node: Node | None, limit: str) -> LimitError:

@@ -247,8 +247,8 @@ def _refuse_unheld(
     ]
     if files:
         raise UnsupportedError(
-            f"A frozen graph cannot hold the assets that these outputs read: {quoted(sorted({*files}))}. Choose other "
-            "outputs, convert to .onnx, or keep the SavedModel."
+            f"A frozen graph cannot hold the assets that these outputs read: {quoted(sorted({*files}))}. "
+            "Choose other outputs, convert to .onnx, or keep the SavedModel."
         )
     if trees := [name for name in model.binding.restored.trees if name in nodes]:
         raise UnsupportedError(

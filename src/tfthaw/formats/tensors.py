@@ -25,7 +25,7 @@ __all__ = ["as_strings", "as_tensor", "from_array", "from_shape", "to_array", "t
 # A tensor may list fewer values than it has; the last one repeats.
 MAX_FILLED_BYTES = 2**31  # with one value it takes no memory here, and is as large as a message could hold
 MAX_PADDED_BYTES = 2**27  # with several, it must be written out
-_OBJECT_BYTES = 64  # what a string takes besides its text, once an op has touched it
+OBJECT_BYTES = 64  # what a string takes besides its text, once an op has touched it
 
 _padded: ContextVar[int | None] = ContextVar("padded", default=None)
 
@@ -107,10 +107,10 @@ def sharing_one_limit() -> Iterator[None]:
 
 def _fill(values: Array, dtype: DType, shape: tuple[int, ...]) -> Array:
     text = len(values[-1]) if dtype is dtypes.string and len(values) else 0
-    each = dtype.itemsize or _OBJECT_BYTES + text
+    each = dtype.itemsize or OBJECT_BYTES + text
     size, limit = prod(shape) * each, MAX_FILLED_BYTES
     if len(values) > 1 or not dtype.itemsize:
-        padded, free = _padded.get(), 8 * len(values) * (dtype.itemsize or _OBJECT_BYTES)
+        padded, free = _padded.get(), 8 * len(values) * (dtype.itemsize or OBJECT_BYTES)
         limit = MAX_PADDED_BYTES - (padded or 0) + free
         if padded is not None:
             _padded.set(padded + max(size - free, 0))

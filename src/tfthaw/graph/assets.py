@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from tfthaw.errors import NotFoundError, UnsupportedError
 from tfthaw.formats import storage
@@ -77,9 +78,9 @@ def _is_hidden(parts: Sequence[str]) -> bool:
 
 
 def inside(folder: Path, name: str) -> Path | None:
-    """The path of a relative name within a folder, or None if the name could lead elsewhere."""
+    """The path of a relative name within a folder, or None if the name could lead elsewhere, in a URL too."""
     parts = _parts(name)
-    if not parts or ".." in parts or "\0" in name or re.match(r"[/\\]", name):
+    if not parts or ".." in _parts(unquote(name)) or "\0" in name or re.match(r"[/\\]", name):
         return None
     # On Windows, joining a part such as `C:` would start again from that drive.
     return None if any(part[1:2] == ":" for part in parts) else folder.joinpath(*parts)

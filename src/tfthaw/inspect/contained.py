@@ -10,6 +10,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, NoReturn, TypeVar
 
@@ -17,7 +18,7 @@ from tfthaw.errors import LimitError, TfthawError
 
 T = TypeVar("T")
 
-CAN_CONTAIN = sys.platform == "linux"  # elsewhere forking is unsafe or missing, and so is /proc
+CAN_CONTAIN = sys.platform == "linux" and os.path.exists("/proc/self/statm")  # elsewhere a fork is unsafe
 _POLL_SECONDS = 0.01
 _MAX_SLOWDOWN = 40  # a child that waits this much longer than it may work is stuck
 
@@ -49,8 +50,9 @@ def contained(work: Callable[[], T], allowance: Allowance) -> T:
                     raise LimitError(f"preparing it takes more than {allowance.memory >> 20:,} MiB of memory")
             reply = reader.read()
         finally:
-            os.kill(child, signal.SIGKILL)
-            os.waitpid(child, 0)
+            with suppress(ProcessLookupError, ChildProcessError):  # the caller may ignore SIGCHLD
+                os.kill(child, signal.SIGKILL)
+                os.waitpid(child, 0)
     if not reply:
         raise LimitError("preparing it ends the process")
     result: T | Exception = pickle.loads(reply)

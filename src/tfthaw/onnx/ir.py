@@ -58,6 +58,16 @@ class Effect(Enum):
     WRITES = 2  # always runs
 
 
+class Fact(Enum):
+    """A note that an op leaves on a tensor, for a pass."""
+
+    DIAGONAL = 0
+    REPLACES_NAN = 1  # it is a Where that changes no finite number
+
+    def common(self, other: object) -> None:
+        """No fact is kept through a loop or branch."""
+
+
 class Source(NamedTuple):
     """The TensorFlow node that something was lowered from."""
 

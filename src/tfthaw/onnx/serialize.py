@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from tfthaw.dtypes import Array, DType
-from tfthaw.onnx.inference import attribute, domain
+from tfthaw.onnx.inference import SHAPING_INPUTS, attribute, domain
 from tfthaw.onnx.ir import Block, Node, Source, Value
 
 IR_VERSION = 10
@@ -61,9 +61,9 @@ class Serializer:
             self._names[value] = self._write_constant(value, f"{user}/constant")
         return self._names[value]
 
-    def _write_constant(self, value: Value, name: str) -> str:
+    def _write_constant(self, value: Value, name: str, inline: bool = False) -> str:
         array = self.stored_array(value)
-        is_small = array.nbytes <= INLINE_BYTES and array.dtype != object
+        is_small = (inline or array.nbytes <= INLINE_BYTES) and array.dtype != object
         key = (value.dtype, array.shape, array.tobytes()) if is_small else None
         if key in self._small_constants:
             return self._small_constants[key]
@@ -139,7 +139,13 @@ class Serializer:
         for value in node.outputs:
             if value not in self._names:
                 self._names[value] = self.unique(label)
-        inputs = [self.name(value, label) for value in node.inputs]
+        shaping = SHAPING_INPUTS.get(op_type, ())  # shape inference reads these, but not external data
+        inputs = [
+            self._write_constant(value, f"{label}/constant", inline=True)
+            if position in shaping and value is not None and value.array is not None
+            else self.name(value, label)
+            for position, value in enumerate(node.inputs)
+        ]
         proto = self.add(graph, op_type, node.source, inputs, [self._names[value] for value in node.outputs])
         if (operator_set := domain(op_type))[0]:
             proto.domain = operator_set[0]

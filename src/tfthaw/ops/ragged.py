@@ -16,6 +16,7 @@ from tfthaw.ops.keys import ranges, run_starts, splits_of
 from tfthaw.ops.registry import host_op
 from tfthaw.ops.sparse import fill_rows
 from tfthaw.ops.sparse_layout import Sparse
+from tfthaw.ops.strings.rows import check_size
 
 
 def row_lengths(splits: Array, total: int | None = None) -> Array:
@@ -68,6 +69,7 @@ def ragged_range(*bounds: Array, context: Context) -> tuple[Array, Array]:
     if not (steps >= 0).all() or steps.sum(dtype=np.float64) >= np.iinfo(context.output_dtypes[0].numpy).max:
         raise ExecutionError("its ranges have too many elements")
     lengths = steps.astype(np.int64)
+    check_size(lengths.sum(dtype=np.float64) * 8, "its ranges")
     if not is_integer:
         return splits_of(lengths), _float_ranges(starts, deltas, lengths)
     if (deltas == 1).all():

@@ -228,6 +228,8 @@ class Segment:
         sources = [self._sources[name] for pair in names for name in pair if name in self._sources]
         reason = re.sub(r"^.*(Status Message: |\[ONNXRuntimeError\] : \d+ : \w+ : )", "", text, flags=re.S)
         reason = re.sub(r"^.*was false\. *(?=\w)", "", reason, flags=re.S).strip()
+        # ONNX allows negative indices, and TensorFlow does not.
+        reason = re.sub(r"^indices .*idx=(\d+) .*\[-(\d+),-?\d+\]$", r"index \1 is not in [0, \2)", reason)
         return f"{sources[-1] if sources else 'the graph'}: {reason}"
 
 

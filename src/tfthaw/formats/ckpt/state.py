@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
 from google.protobuf import text_format
 
@@ -51,7 +52,7 @@ def places(named: str, folder: str) -> list[list[str]]:
     names, home = _names(named), _names(folder)
     tails: list[list[str]] = [[]]
     for name in reversed(names[-_MAX_DEPTH:]):
-        if name == ".." or name[1:2] == ":" or "\0" in name:
+        if ".." in _names(unquote(name)) or name[1:2] == ":" or "\0" in name:
             break
         tails.append([name, *tails[-1]])
     if not _ABSOLUTE.match(named):
