@@ -14,6 +14,7 @@ from tfthaw.proto import DT_STRING, FunctionDef, GraphDef, NodeDef
 CALL_OPS = ("StatefulPartitionedCall", "PartitionedCall")
 ASSIGN_OPS = ("Assign", "AssignVariableOp")
 IMPORT_OPS = ("LookupTableImportV2", "LookupTableImport")
+TREE_OPS = ("BoostedTreesDeserializeEnsemble", "BoostedTreesQuantileStreamResourceDeserialize")
 RESTORE_OPS = ("RestoreV2", "RestoreSlice", "Restore")
 _PASSIVE_OPS = frozenset({"Const", "Identity", "Reshape", "NoOp", "VarHandleOp", "VariableV2", *RESTORE_OPS})
 # Nodes that may be visited a second time, because a function is called from several places.
@@ -37,6 +38,8 @@ class RestoreTargets:
     tables: dict[str, tuple[str, str]] = field(default_factory=dict)
     #: Keys that go elsewhere: to an iterator, say, or through a conversion.
     others: set[str] = field(default_factory=set)
+    #: Among those, the keys of each ensemble of boosted trees, and of its quantiles.
+    trees: dict[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass
@@ -124,7 +127,10 @@ def trace_restore_op(graph: GraphDef, nodes: Mapping[str, NodeDef], restore_op: 
                     case [str(table), Restored() as keys, Restored() as values] if op in IMPORT_OPS:
                         targets.tables[table] = keys.key, values.key
                     case origins:
-                        targets.others.update(item.key for item in origins if isinstance(item, Restored))
+                        found = [item.key for item in origins if isinstance(item, Restored)]
+                        targets.others.update(found)
+                        if op in TREE_OPS and found and isinstance(origins[0], str):
+                            targets.trees[origins[0]] = found
     return targets
 
 

@@ -105,8 +105,10 @@ def _kind(versions: list[Value], read: list[Shape]) -> _Kind | None:
         elif node.op_type == steps.SPLIT:
             written.append(operands[1].shape and ("rows", *operands[1].shape[1:]))
     hints = [ox.contents(node.inputs[0]) for node in made if next(node.operands()).shape != ()]
-    ranks = {len(shape) for shape in (*written, *hints, *read) if shape is not None} or {0}
-    if None in written or len(ranks) != 1 or len({node.attrs["dtype"] for node in made}) != 1:
+    ranks = {len(shape) for shape in (*written, *hints, *read) if shape is not None}
+    if not ranks and not written:
+        ranks = {0}
+    if len(ranks) != 1 or len({node.attrs["dtype"] for node in made}) != 1:
         return None
     fixed = integers(written[0]) if len(set(written)) == 1 else None
     return _Kind(made[0].attrs["dtype"], ranks.pop(), fixed)
@@ -187,7 +189,13 @@ def _positions(x: Value, axis: int = 0) -> Value:
     return ox.emit("Range", 0, ox.size_of(x, axis), 1)
 
 
+def _with_rank(x: Value, rank: int) -> Value:
+    """What is written may have an unknown rank. It then has the one that the readers expect."""
+    return x if x.shape is not None else ox.reshape(x, ox.emit("Gather", ox.shape_of(x), [*range(rank)]))
+
+
 def _scatter(items: _Dense, indices: Value | None, rows: Value, grows: bool) -> _Dense:
+    rows = _with_rank(rows, 1 + items.kind.rank)
     shapes = ox.expand(ox.shape_of(rows, 1), [ox.size_of(rows, 0), items.kind.rank])
     return _store(items, _positions(rows) if indices is None else indices, rows, shapes, grows)
 
@@ -198,6 +206,7 @@ def _set(items: _Dense, index: Value | None, item: Value, grows: bool) -> _Dense
 
 
 def _split(items: _Dense, tensor: Value, lengths: Value) -> _Dense:
+    tensor = _with_rank(tensor, items.kind.rank)
     within = ox.emit("Range", 0, _largest(lengths), 1)
     starts = ox.unsqueeze(ox.emit("CumSum", lengths, 0, exclusive=1), 1)
     count, lengths = ox.size_of(tensor, 0), ox.unsqueeze(lengths, 1)

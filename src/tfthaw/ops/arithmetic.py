@@ -143,7 +143,20 @@ def cross(a: Value, b: Value) -> Value:
     return rolled(a, 1) * rolled(b, 2) - rolled(a, 2) * rolled(b, 1)
 
 
-@host_op("BroadcastGradientArgs", shapes=lambda first, second: [[None], [None]])
+def _broadcast_axes_in_onnx(first: Value, second: Value) -> list[Value]:
+    lengths = [ox.static_size(shape, 0) for shape in (first, second)]
+    padded = [
+        ox.vector([1] * (max(lengths) - n), shape) for shape, n in zip((first, second), lengths, strict=True)
+    ]
+    differences = ox.emit("ReduceSum", ox.as_int64(~ox.equal(*padded)), keepdims=0)
+    differ = differences + abs(lengths[0] - lengths[1]) > 0
+    found = [ox.emit("NonZero", ox.equal(shape, 1) & differ) for shape in padded]
+    return [ox.cast(ox.squeeze(axes, 0), first.dtype) for axes in found]
+
+
+@host_op(
+    "BroadcastGradientArgs", shapes=lambda first, second: [[None], [None]], export=_broadcast_axes_in_onnx
+)
 def broadcast_gradient_args(first: Array, second: Array) -> list[Array]:
     """The axes that the gradient of each operand is summed over."""
     shapes = first.tolist(), second.tolist()

@@ -32,8 +32,8 @@ def placeholder(*, context: Context) -> Value:
 
 @op(
     *("Identity", "RefIdentity", "Snapshot", "StopGradient", "PreventGradient", "DeepCopy", "GuaranteeConst"),
-    *("PlaceholderWithDefault", "DebugGradientIdentity", "LoopCond"),
-    ignore=["shape", "message"],
+    *("PlaceholderWithDefault", "DebugGradientIdentity", "LoopCond", "CopyToMesh", "Relayout"),
+    ignore=["shape", "message", "mesh", "layout"],
 )
 def identity(x: Value) -> Value:
     return x

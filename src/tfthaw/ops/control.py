@@ -21,6 +21,26 @@ def call(arguments: list[Value], *, f: FunctionRef, context: Context) -> list[Va
     return context.scope.call(f.name, arguments)
 
 
+@op(
+    "BatchFunction",
+    ignore=[
+        *("num_batch_threads", "max_batch_size", "batch_timeout_micros", "max_enqueued_batches"),
+        *(
+            "allowed_batch_sizes",
+            "container",
+            "shared_name",
+            "batching_queue",
+            "enable_large_batch_splitting",
+        ),
+    ],
+)
+def call_in_batches(
+    arguments: list[Value], captured: list[Value], *, f: FunctionRef, context: Context
+) -> list[Value]:
+    """A server gathers requests into batches here. Each call is a batch of its own."""
+    return context.scope.call(f.name, [*arguments, *captured])
+
+
 @op(CALL)
 def call_by_name(*arguments: Value, f: FunctionRef, context: Context) -> list[Value]:
     return context.scope.call(f.name, arguments)

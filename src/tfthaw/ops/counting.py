@@ -7,13 +7,14 @@ from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
+from tfthaw.ops.context import Context
 from tfthaw.ops.indices import arange, dim_hint, expect_rank, expect_shape, flat, pick, size_hint
 from tfthaw.ops.keys import row_of_each
 from tfthaw.ops.ragged import row_lengths
 from tfthaw.ops.ragged_export import rows_and_columns
 from tfthaw.ops.registry import host_op, op
 from tfthaw.ops.scatter import scatter_rows
-from tfthaw.ops.sparse_layout import check_bounds, check_sparse
+from tfthaw.ops.sparse_layout import Sparse, check_bounds, check_sparse
 
 
 def _count(
@@ -149,3 +150,53 @@ def histogram(values: Value, value_range: Value, nbins: Value, *, dtype: DType) 
     bins = (ox.emit("Max", x, low) - low) / (high / count - low / count)
     places = ox.as_int64(ox.emit("Min", bins, count - 1))
     return scatter_rows(ox.full([nbins], 0, dtype), places, ox.full(ox.shape_of(x), 1, dtype), "Add")
+
+
+def _sparse_counts(
+    rows: Array | None, height: int, values: Array, weights: Array, context: Context
+) -> Sparse:
+    """An entry for each value that occurs in a row, also if its weights add up to zero."""
+    least, most = context.attrs["minlength"], context.attrs["maxlength"]
+    if weights.size and weights.shape != values.shape:
+        raise ExecutionError(f"weights of shape {list(weights.shape)} do not fit {list(values.shape)}")
+    if values.min(initial=0) < 0:
+        raise ExecutionError(f"its input must not be negative, but holds {values.min()}")
+    bins = values.reshape(-1).astype(np.int64)
+    is_counted = bins < most if most >= 0 else np.ones(len(bins), bool)
+    pairs = np.stack([bins] if rows is None else [rows, bins], 1)[is_counted]
+    indices, owners = np.unique(pairs, axis=0, return_inverse=True)
+    counts = np.zeros(len(indices), weights.dtype)
+    np.add.at(counts, owners.reshape(-1), weights.reshape(-1)[is_counted] if weights.size else 1)
+    width = most if most >= 0 else max(bins.max(initial=0) + 1, least)
+    shape = np.array([height, width][rows is None :], np.int64)
+    return indices, np.ones_like(counts) if context.attrs["binary_output"] else counts, shape
+
+
+def _count_shapes(first: Value, *others: Value, context: Context) -> list[PartialShape]:
+    is_dense = context.op.startswith("Dense")
+    rank = 2 if context.op.startswith("Ragged") else first.rank if is_dense else dim_hint(first, 1)
+    return [[None, rank], [None], [rank]] if rank in (1, 2) else [[None, None], [None], [None]]
+
+
+_COUNT_OPTIONS = ["minlength", "maxlength", "binary_output"]  # read from the context
+
+
+@host_op("DenseCountSparseOutput", ignore=_COUNT_OPTIONS, shapes=_count_shapes)
+def count_dense(values: Array, weights: Array, *, context: Context) -> Sparse:
+    if values.ndim not in (1, 2):
+        raise ExecutionError(f"its input must have rank 1 or 2, not {values.ndim}")
+    rows = np.repeat(np.arange(len(values)), values.shape[1]) if values.ndim == 2 else None
+    return _sparse_counts(rows, len(values), values, weights, context)
+
+
+@host_op("SparseCountSparseOutput", ignore=_COUNT_OPTIONS, shapes=_count_shapes)
+def count_sparse(indices: Array, values: Array, shape: Array, weights: Array, *, context: Context) -> Sparse:
+    check_sparse(indices, values, shape)
+    check_bounds(indices, shape)
+    return _sparse_counts(indices[:, 0] if len(shape) > 1 else None, int(shape[0]), values, weights, context)
+
+
+@host_op("RaggedCountSparseOutput", ignore=_COUNT_OPTIONS, shapes=_count_shapes)
+def count_ragged(splits: Array, values: Array, weights: Array, *, context: Context) -> Sparse:
+    lengths = row_lengths(splits, values.size)
+    return _sparse_counts(row_of_each(lengths), len(lengths), values, weights, context)

@@ -13,8 +13,10 @@ from tfthaw.onnx.emitter import Effect, PartialShape, Value
 from tfthaw.onnx.ir import UNSUPPORTED
 from tfthaw.ops.matrices import batch_shape, identity_like, matrices, matrix_dims, precise, squares, stacked
 from tfthaw.ops.registry import host_op, op, same_shape
-from tfthaw.ops.rotations import eigenvectors, singular_vectors
+from tfthaw.ops.rotations import settled_eigenvectors, singular_vectors
 from tfthaw.ops.solver_loops import singular_values
+
+Kernel = Callable[[Array], Sequence[Array]]
 
 MAX_SIGNED_COLUMNS = 15  # above this, rounding or another algorithm decides the signs of TensorFlow's vectors
 MAX_ROOT_ITERATIONS = 100
@@ -35,24 +37,32 @@ def qr(x: Array, *, full_matrices: bool) -> list[Array]:
 
 
 def _per_matrix(
-    kernel: Callable[[Array], Sequence[Array]],
+    kernel: Kernel,
     x: Value,
     shapes: Sequence[PartialShape],
     dtype: DType,
     **options: Any,
 ) -> list[Value]:
-    """A host step whose kernel takes and gives arrays with one batch axis."""
+    return ox.host(_on_stack(kernel, dtype), [x], [(dtype, shape) for shape in shapes], **options)
+
+
+def _on_stack(kernel: Kernel, dtype: DType) -> Callable[[Array], Any]:
+    """From a kernel that takes and gives arrays with one batch axis."""
 
     def run(array: Array) -> Any:
         results = kernel(stacked(matrices(array)))
         shaped = [r.reshape(array.shape[:-2] + r.shape[1:]).astype(dtype.numpy, copy=False) for r in results]
         return shaped[0] if len(shaped) == 1 else shaped
 
-    return ox.host(run, [x], [(dtype, shape) for shape in shapes], **options)
+    return run
 
 
 def _vectors(
-    kernel: Callable[[Array], Sequence[Array]] | None, x: Value, shapes: Sequence[PartialShape], dtype: DType
+    kernel: Kernel | None,
+    x: Value,
+    shapes: Sequence[PartialShape],
+    dtype: DType,
+    with_any_signs: Kernel | None = None,
 ) -> list[Value]:
     """A step of their own, so that refusing them spares a graph that uses the values alone."""
     error = UnsupportedError(
@@ -66,20 +76,30 @@ def _vectors(
         return kernel(work)
 
     columns = matrix_dims(x)[1]
+    attrs: dict[str, Any] = {}
+    if with_any_signs is not None and not x.dtype.is_complex:
+        attrs["with_any_signs"] = _on_stack(with_any_signs, dtype)  # see compile/free_signs.py
     if kernel is None or x.dtype.is_complex or (isinstance(columns, int) and columns > MAX_SIGNED_COLUMNS):
         return _per_matrix(
-            run, x, shapes, dtype, name=UNSUPPORTED, effect=Effect.READS, attrs={"error": error}
+            run, x, shapes, dtype, name=UNSUPPORTED, effect=Effect.READS, attrs={**attrs, "error": error}
         )
-    return _per_matrix(run, x, shapes, dtype)
+    return _per_matrix(run, x, shapes, dtype, attrs=attrs)
 
 
-def _nan_unless_finite(kernel: Callable[[Array], Sequence[Array]], work: Array) -> Sequence[Array]:
+def _nan_unless_finite(kernel: Kernel, work: Array) -> Sequence[Array]:
     is_broken = ~np.isfinite(work).all((1, 2))
     work[is_broken] = 0
     results = kernel(work)
     for result in results:
         result[is_broken] = np.nan
     return results
+
+
+def _any_singular_vectors(work: Array) -> list[Array]:
+    if work.shape[-1] <= MAX_SIGNED_COLUMNS:  # these match also where singular values are equal or zero
+        return singular_vectors(work, is_full=False)
+    u, _, v = np.linalg.svd(work, full_matrices=False)
+    return [u, v.mT]
 
 
 @op("Svd", "BatchSvd")
@@ -91,7 +111,8 @@ def svd(x: Value, *, compute_uv: bool, full_matrices: bool) -> list[Value]:
         return [*values, ox.zero(x.dtype), ox.zero(x.dtype)]
     shapes = [batch_shape(x, side, side if full_matrices else least) for side in sides]
     kernel = partial(_nan_unless_finite, partial(singular_vectors, is_full=full_matrices))
-    return values + _vectors(kernel, x, shapes, x.dtype)
+    with_any_signs = None if full_matrices else partial(_nan_unless_finite, _any_singular_vectors)
+    return values + _vectors(kernel, x, shapes, x.dtype, with_any_signs)
 
 
 def _finite(x: Array) -> Array:
@@ -106,7 +127,13 @@ def self_adjoint_eig(x: Value, *, compute_v: bool) -> list[Value]:
     values = _per_matrix(lambda work: [np.linalg.eigvalsh(_finite(np.tril(work)))], x, shapes, x.dtype)
     if not compute_v:
         return [*values, ox.zero(x.dtype)]
-    return values + _vectors(lambda work: [eigenvectors(_finite(np.tril(work)))], x, [x.shape], x.dtype)
+    return values + _vectors(
+        lambda work: [settled_eigenvectors(_finite(np.tril(work)))],
+        x,
+        [x.shape],
+        x.dtype,
+        lambda work: [np.linalg.eigh(_finite(np.tril(work)))[1]],
+    )
 
 
 @op("SelfAdjointEig", "BatchSelfAdjointEig")

@@ -1,5 +1,6 @@
 """Stacks and optionals, in which loops and branches keep values for their gradients."""
 
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -82,3 +83,25 @@ def get_value(
         if array.dtype != dtype.numpy or not fits(array.shape, shape):
             raise ExecutionError(f"the optional holds {array.dtype}{list(array.shape)}, not {dtype}{shape}")
     return components
+
+
+@op("MutexV2", "MutexLock", ignore=["container", "shared_name"])
+def lock(mutex: Value | None = None, *, context: Context) -> Value:
+    """A call that touches state holds the model's lock throughout, which covers any critical section."""
+    return ox.opaque(None, *context.output_dtypes)
+
+
+@op("ConsumeMutexLock")
+def unlock(lock: Value) -> None:
+    return None
+
+
+@op("FakeParam")
+def fake_parameter(*, dtype: DType, shape: tuple[int | None, ...] | None) -> Value:
+    """Stands for a value that only the other branch computes. Nothing reads it."""
+    return ox.expand(ox.zero(dtype), [size or 0 for size in shape or ()])
+
+
+@host_op("Timestamp", shapes=_scalar, effect=Effect.READS)
+def timestamp() -> float:
+    return time.time()

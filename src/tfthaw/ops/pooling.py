@@ -12,6 +12,7 @@ from tfthaw.dtypes import DType
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
+from tfthaw.onnx.ir import Fact
 from tfthaw.ops.operands import (
     is_channels_first,
     matched,
@@ -27,10 +28,9 @@ from tfthaw.ops.windows import Window, at_least_zero, spatial, window
 
 Ints = Sequence[int]
 MAX_UNTRIMMED_TAPS = 2**16
-LOOK_BACK = 24  # nodes; more than a bias, a normalisation and an activation take
 
 
-def _window(
+def pooling_window(
     x: Value, ksize: Ints, strides: Ints, padding: str, data_format: str = "NHWC", **more: Ints
 ) -> Window:
     require_rank(x, "input", len(ksize))
@@ -61,6 +61,8 @@ def _natively(op_type: str, x: Value, shape: Window) -> Value | None:
     attributes = shape.attributes(x)
     if attributes is None or shape.has_empty_output(x) or not x.dtype.is_float or x.dtype is dtypes.float64:
         return None
+    if "auto_pad" in attributes and any(slide.taps < slide.stride for slide in shape.slides):
+        return None  # ONNX Runtime's pooling rejects the negative padding that its convolution ignores
     first = shape.to_first(x)
     result = shape.with_kept_sizes(ox.emit(op_type, first, **attributes), first)
     # Where an axis is shorter than the window, ONNX Runtime pools what there is, and TensorFlow nothing.
@@ -80,29 +82,18 @@ def max_pool(
 ) -> Value:
     if x.rank == len(ksize) == 4 and not is_channels_first(data_format) and ksize[3] != 1:
         return _max_over_channels(x, ksize, strides)
-    shape = _trimmed(_window(x, ksize, strides, padding, data_format, explicit_paddings=explicit_paddings), x)
+    shape = _trimmed(
+        pooling_window(x, ksize, strides, padding, data_format, explicit_paddings=explicit_paddings), x
+    )
     if any(max(slide.fixed_pads or (0,)) >= slide.taps for slide in shape.slides):
         raise ExecutionError("its padding must be smaller than its window")
-    if x.dtype.is_float and shape.rank == 2 and not _follows_convolution(x):
+    if x.dtype.is_float and shape.rank == 2:
         x = ox.where(x > _lowest(x.dtype), x, _lowest(x.dtype))  # TensorFlow passes over NaN
+        x.note = Fact.REPLACES_NAN
     result = _natively("MaxPool", x, shape)
     if result is None:
         return shape.from_last(reduced("ReduceMax", shape.patches(x, _lowest(x.dtype)), shape.tap_axes))
     return result
-
-
-def _follows_convolution(x: Value) -> bool:
-    """There an extra pass would undo ONNX Runtime's blocked layout, and a NaN has spread too far to drop."""
-    for _ in range(LOOK_BACK):
-        if x.producer is None or x.producer.op_type in ("Conv", "MaxPool"):
-            return x.producer is not None
-        varying = [
-            value for value in x.producer.operands() if value.dtype is x.dtype and not value.is_constant
-        ]
-        if not varying:
-            break
-        x = varying[0]
-    return False
 
 
 def _max_over_channels(x: Value, ksize: Ints, strides: Ints) -> Value:
@@ -118,14 +109,9 @@ def max_pool_v2(x: Value, ksize: Value, strides: Value, *, padding: str, data_fo
     return max_pool(x, ksize=taps, strides=steps, padding=padding, data_format=data_format)
 
 
-@op("MaxPoolWithArgmax")
-def max_pool_with_argmax(
-    x: Value, *, ksize: Ints, strides: Ints, padding: str, Targmax: DType, include_batch_in_index: bool
-) -> list[Value]:
-    shape = _trimmed(_window(x, ksize, strides, padding), x)
-    counted = sizes(x) if include_batch_in_index else [1, *sizes(x)[1:]]
-    total = product(counted)
-    places = shape.patches(ox.reshape(ox.emit("Range", ox.constant(0), total, 1), counted), ox.END)
+def first_maxima(x: Value, numbers: Value, shape: Window) -> Value:
+    """For each window, the lowest of the `numbers` at which `x` is largest. The channels come last."""
+    places = shape.patches(numbers, ox.END)
     patches = shape.patches(x, -np.inf if x.dtype.is_float else _lowest(x.dtype))
     if x.dtype.is_float:  # a NaN wins only as the first of its window
         is_first = ox.equal(places, reduced("ReduceMin", places, shape.tap_axes, keepdims=True))
@@ -134,7 +120,17 @@ def max_pool_with_argmax(
     else:
         ranked = patches
     is_best = ox.equal(ranked, reduced("ReduceMax", ranked, shape.tap_axes, keepdims=True))
-    best = reduced("ReduceMin", ox.where(is_best, places, ox.END), shape.tap_axes)
+    return reduced("ReduceMin", ox.where(is_best, places, ox.END), shape.tap_axes)
+
+
+@op("MaxPoolWithArgmax")
+def max_pool_with_argmax(
+    x: Value, *, ksize: Ints, strides: Ints, padding: str, Targmax: DType, include_batch_in_index: bool
+) -> list[Value]:
+    shape = _trimmed(pooling_window(x, ksize, strides, padding), x)
+    counted = sizes(x) if include_batch_in_index else [1, *sizes(x)[1:]]
+    total = product(counted)
+    best = first_maxima(x, ox.reshape(ox.emit("Range", ox.constant(0), total, 1), counted), shape)
     rows = [1 if include_batch_in_index else size(x, 0)]
     indices = ox.reshape(best, [*rows, product(sizes(best)[0 if include_batch_in_index else 1 :])])
     values = ox.emit("GatherElements", ox.reshape(x, [*rows, total]), indices, axis=1)
@@ -143,7 +139,7 @@ def max_pool_with_argmax(
 
 @op("AvgPool", "AvgPool3D")
 def avg_pool(x: Value, *, ksize: Ints, strides: Ints, padding: str, data_format: str) -> Value:
-    shape = _trimmed(_window(x, ksize, strides, padding, data_format), x)
+    shape = _trimmed(pooling_window(x, ksize, strides, padding, data_format), x)
     result = _natively("AveragePool", x, shape)
     if result is not None:
         return result
@@ -156,7 +152,7 @@ def avg_pool(x: Value, *, ksize: Ints, strides: Ints, padding: str, data_format:
 
 @op("ExtractImagePatches", "ExtractVolumePatches")
 def extract_patches(x: Value, *, ksizes: Ints, strides: Ints, padding: str, rates: Ints = ()) -> Value:
-    shape = _window(x, ksizes, strides, padding, dilations=rates)
+    shape = pooling_window(x, ksizes, strides, padding, dilations=rates)
     patches = shape.patches(x)
     return ox.reshape(patches, [*sizes(patches)[: 1 + shape.rank], size(x, -1) * math.prod(ksizes)])
 

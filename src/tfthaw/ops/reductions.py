@@ -22,7 +22,7 @@ _ONNX_NAMES = {
 def _are_all_axes(axes: Value, x: Value) -> bool:
     """Whether they are `range(rank(x))`, which is what `axis=None` becomes where the rank is unknown."""
     origin: Value | None = axes
-    for op_type, position in (("Range", 1), ("Check", 1), ("Cast", 0), ("Size", 0), ("Shape", 0)):
+    for op_type, position in (("Range", 1), ("Cast", 0), ("Size", 0), ("Shape", 0)):
         node = None if origin is None else origin.producer
         if node is None or node.op_type != op_type or any(node.attrs.keys() & {"start", "end"}):
             return False
@@ -34,7 +34,11 @@ def _are_all_axes(axes: Value, x: Value) -> bool:
 
 def _are_broadcast_axes(axes: Value) -> bool:
     """Those of a gradient. They are valid, and a Reshape follows, so the run may decide them."""
-    return not axes.is_constant and axes.producer is not None and axes.producer.op_type == "BroadcastGradientArgs"
+    return (
+        not axes.is_constant
+        and axes.producer is not None
+        and axes.producer.op_type == "BroadcastGradientArgs"
+    )
 
 
 def _reduce(op_type: str, x: Value, axes: Value, keep_dims: bool) -> Value:

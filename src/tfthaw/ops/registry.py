@@ -87,6 +87,11 @@ FAMILIES = (
     "sets",
     "sparse_packing",
     "bessel",
+    "sequences",
+    "gradients",
+    "xla",
+    "eight_bit",
+    "boosted_trees",
 )
 
 

@@ -7,11 +7,12 @@ and rotations as TensorFlow's CPU kernels, on a whole stack of real matrices at 
 import numpy as np
 
 from tfthaw.dtypes import Array
-from tfthaw.errors import ExecutionError
+from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.ops.matrices import identity_like
 
 MAX_SWEEPS = 60
 QR_STEPS_PER_ROW = 30
+SHAKES, SHAKEN_ULPS = 48, 4
 
 
 def _scaled(x: Array) -> Array:
@@ -115,7 +116,20 @@ def _block_angles(a: Array, b: Array, c: Array, d: Array) -> tuple[Array, Array]
     return angle - skew, angle
 
 
-def eigenvectors(lower: Array) -> Array:
+def settled_eigenvectors(lower: Array) -> Array:
+    """Refused where a sign flips with the last digits, which TensorFlow's reflections round otherwise."""
+    found, generator = _eigenvectors(lower), np.random.default_rng(0)
+    is_reflected = np.tril(lower, -2).any((1, 2))
+    work, expected = lower[is_reflected], found[is_reflected]
+    for _ in range(SHAKES if len(work) else 0):
+        noise = generator.uniform(-SHAKEN_ULPS, SHAKEN_ULPS, lower.shape[1:]) * np.finfo(lower.dtype).eps
+        shaken = work * (1 + noise)
+        if ((_eigenvectors(shaken.astype(work.dtype)) * expected).sum(1) < 0.5).any():
+            raise UnsupportedError("rounding decides the signs of TensorFlow's eigenvectors for this input")
+    return found
+
+
+def _eigenvectors(lower: Array) -> Array:
     """Of symmetric matrices, by implicit QR steps with Wilkinson's shift."""
     work = _scaled(lower + np.tril(lower, -1).mT)
     basis = _tridiagonalize(work)
@@ -130,7 +144,8 @@ def eigenvectors(lower: Array) -> Array:
         end = (places * (side != 0)).max(0)
         start = (places * ((side == 0) & (places < end))).max(0)
         half_gap, last = (main[end - 1, each] - main[end, each]) / 2, side[end - 1, each]
-        reach = half_gap + np.where(half_gap < 0, -1, 1).astype(work.dtype) * np.hypot(half_gap, last)
+        longer, shorter = (pick(np.abs(half_gap), np.abs(last)) for pick in (np.maximum, np.minimum))
+        reach = half_gap + np.copysign(longer * np.sqrt(1 + np.square(shorter / longer)), half_gap)
         shift = main[end, each] - np.where(half_gap == 0, np.abs(last), last * last / reach)
         _qr_step(main, side, vectors, start, end, main[start, each] - shift, side[start, each])
     raise ExecutionError("its eigenvalues do not converge")
@@ -150,14 +165,23 @@ def _tridiagonalize(work: Array) -> Array:
     return basis
 
 
+def _givens(x: Array, y: Array) -> tuple[Array, Array]:
+    """The cosine and sine that turn `y` to zero, rounded as in TensorFlow."""
+    is_flat = np.abs(x) > np.abs(y)
+    longer, shorter = np.where(is_flat, x, y), np.where(is_flat, y, x)
+    slope = shorter / longer
+    major = 1 / np.copysign(np.sqrt(1 + slope * slope), longer)
+    return np.where(is_flat, major, slope * major), -np.where(is_flat, slope * major, major)
+
+
 def _qr_step(
     main: Array, side: Array, vectors: Array, start: Array, end: Array, x: Array, bulge: Array
 ) -> None:
     """Chase a bulge down the rows from `start` to `end` of each matrix. Other rows turn by no angle."""
     for k in range(start[end > 0].min(), end.max()):
         is_active = (start <= k) & (k < end) & (bulge != 0)
-        length = np.hypot(x, bulge)
-        c, s = np.where(is_active, x / length, 1), np.where(is_active, -bulge / length, 0)
+        c, s = _givens(x, bulge)
+        c, s = np.where(is_active, c, 1), np.where(is_active, s, 0)
         upper, coupling, lower = main[k], side[k], main[k + 1]
         first, second = s * upper + c * coupling, s * coupling + c * lower
         main[k] = c * (c * upper - s * coupling) - s * (c * coupling - s * lower)

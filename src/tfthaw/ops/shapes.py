@@ -1,5 +1,7 @@
 """Ops that read or change a tensor's shape, join or split tensors, or fill them."""
 
+import math
+
 import numpy as np
 
 from tfthaw import dtypes
@@ -8,6 +10,7 @@ from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Dim, Value
 from tfthaw.onnx.list_steps import ListNote
+from tfthaw.onnx.shape_values import integers
 from tfthaw.ops.indices import (
     are_sizes,
     concat,
@@ -53,7 +56,12 @@ def _sizes(x: Value) -> Value:
 
 @op("Reshape")
 def reshape(x: Value, sizes: Value) -> Value:
-    return ox.reshape(x, _sizes(sizes))
+    sizes = _sizes(sizes)
+    old, new = integers(x.shape), ox.static_ints(sizes) if 0 in (x.shape or ()) and sizes.is_constant else []
+    if old is not None and 0 in new and new.count(-1) == 1:  # TensorFlow passes over the zeros on both sides
+        new[new.index(-1)] = math.prod(filter(None, old)) // -math.prod(filter(None, new))
+        return ox.reshape(x, new)
+    return ox.reshape(x, sizes)
 
 
 @op("ExpandDims")
@@ -74,6 +82,11 @@ def squeeze(x: Value, *, squeeze_dims: list[int]) -> Value:
 
 @op("Transpose")
 def transpose(x: Value, perm: Value) -> Value:
+    if (choice := perm.producer) is not None and choice.op_type == "Where" and not perm.is_constant:
+        condition, *orders = choice.operands()  # how `tf.vectorized_map` multiplies matrices
+        if condition.shape == () and all(order.is_constant for order in orders):
+            first, second = orders
+            return ox.branch(condition, lambda: [transpose(x, first)], lambda: [transpose(x, second)])[0]
     order = ox.static_ints(perm)
     axes = [ox.normalize_axis(axis, len(order)) for axis in order]
     if len(set(axes)) != len(axes) or (x.shape is not None and x.rank != len(axes)):

@@ -18,7 +18,7 @@ from tfthaw.ops.images.geometry import (
     target_size,
     with_size,
 )
-from tfthaw.ops.operands import length, matched, require_rank
+from tfthaw.ops.operands import length, matched, require_min_rank, require_rank
 from tfthaw.ops.registry import host_op, op
 
 
@@ -101,6 +101,34 @@ def _folded(spots: Value, size: Value, fill_mode: str) -> Value:
         laps = times(spots, ox.emit("Max", last, 1))
         below, above = spots + full * (laps + 1), spots - full * laps
     return clamped(ox.where(spots < 0, below, ox.where(spots > last, above, spots)), 0, last)
+
+
+@op("ImageProjectiveTransform")
+def projective_transform_in_place(images: Value, transforms: Value, *, interpolation: str) -> Value:
+    """Of tf.contrib."""
+    size = ox.shape_of(images, 1, 3)
+    return projective_transform(images, transforms, size, interpolation=interpolation, fill_mode="CONSTANT")
+
+
+@op("Resampler", "Addons>Resampler")
+def resample(images: Value, warp: Value) -> Value:
+    """Of tf.contrib and Addons: bilinear samples at (x, y), with zeros around the image."""
+    require_min_rank(warp, "warp", 2)
+    height, width = source_size(images)
+    x, y = (real(ox.squeeze(part, -1)) for part in columns(matched(warp, images, (0, 0)), 2, "warp"))
+    framed = ox.emit("Pad", images, [0, 1, 1, 0] * 2)
+    pixels = ox.reshape(framed, [length(images, 0) * (height + 2) * (width + 2), length(images, 3)])
+    which = ox.unsqueeze(ox.emit("Range", 0, length(images, 0), 1), *range(1, warp.rank - 1))
+    inside = (x > -1) & (y > -1) & (x < real(width)) & (y < real(height))
+    left, top = (ox.emit("Floor", ox.where(inside, spots, 0)) for spots in (x, y))
+    corner = (which * (height + 2) + ox.as_int64(top) + 1) * (width + 2) + ox.as_int64(left) + 1
+    terms = [
+        ox.cast(ox.unsqueeze(across * down, -1), images.dtype)
+        * ox.emit("Gather", pixels, corner + row * (width + 2) + column)
+        for row, down in enumerate((top + 1 - y, y - top))
+        for column, across in enumerate((left + 1 - x, x - left))
+    ]
+    return ox.where(ox.unsqueeze(inside, -1), ox.emit("Sum", *terms), 0)
 
 
 @op("ImageProjectiveTransformV2", "ImageProjectiveTransformV3")
