@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Hashable
+from contextlib import suppress
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -55,28 +56,31 @@ def _constant(value: Value) -> Hashable:
     return (value.dtype, _frozen(value.array)) if value.array.size <= COMPARED_ELEMENTS else value
 
 
-def _frozen(item: Any, depth: int = 0) -> Hashable:
+def _frozen(item: Any, depth: int = 0) -> object:
     """Equal only for items that behave alike. Two functions do if they have the same code and variables."""
     if item is None or type(item) in (int, str, bytes):
-        return item  # type: ignore[no-any-return]
+        return item
     if isinstance(item, float | np.generic):
         return repr(item), type(item)  # 0.0 equals -0.0
     if isinstance(item, np.ndarray) and item.size <= COMPARED_ELEMENTS and item.dtype != object:
         return item.dtype, item.shape, item.tobytes()
     parts = _parts(item) if depth < _COMPARED_DEPTH else None
-    return type(item), id(item) if parts is None else tuple(_frozen(part, depth + 1) for part in parts)
+    if parts is None or len(parts) > COMPARED_ELEMENTS:
+        return type(item), id(item)
+    return type(item), tuple(_frozen(part, depth + 1) for part in parts)
 
 
 def _parts(item: Any) -> Any:
     if isinstance(item, list | tuple):
         return item
-    if isinstance(item, dict):
+    if isinstance(item, dict) and len(item) <= COMPARED_ELEMENTS:
         return [*item, *item.values()]
     if isinstance(item, np.ndarray) and item.size <= COMPARED_ELEMENTS:
-        return [item.shape, *item.flat]
+        return [item.ndim, *item.shape, *item.flat]
     if isinstance(item, partial):
         return item.func, item.args, item.keywords
     if isinstance(item, FunctionType):
-        cells = [cell.cell_contents for cell in item.__closure__ or ()]
-        return item.__code__, item.__defaults__, item.__kwdefaults__, *cells
+        with suppress(ValueError):  # one of its variables was never assigned
+            cells = [cell.cell_contents for cell in item.__closure__ or ()]
+            return item.__code__, item.__defaults__, item.__kwdefaults__, *cells
     return None

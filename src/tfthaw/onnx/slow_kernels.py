@@ -60,7 +60,8 @@ def _softplus(node: Node, x: Value) -> Value:
 
 def _elu(node: Node, x: Value) -> Value:
     below = exp(ox.emit("Min", x, 0)) - 1
-    return (ox.emit("Max", x, 0) + below * node.attrs.get("alpha", 1)) * node.attrs.get("gamma", 1)
+    alpha, gamma = (float(node.attrs.get(name, 1)) for name in ("alpha", "gamma"))
+    return (ox.emit("Max", x, 0) + below * alpha) * gamma
 
 
 def _reduce_in_runs(node: Node, x: Value) -> Value | None:

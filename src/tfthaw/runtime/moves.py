@@ -32,7 +32,7 @@ def _unsqueeze(x: Array, axes: Array) -> Array:
 def _slice(
     x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
 ) -> Array:
-    index = [slice(None)] * x.ndim
+    index: list[Any] = [slice(None)] * x.ndim
     for axis, start, end, step in zip(
         range(len(starts)) if axes is None else axes.tolist(),
         starts.tolist(),
