@@ -15,13 +15,14 @@ BOUNDS = ["-timeout=20", "-rss_limit_mb=1000", "-max_len=32768", "-report_slow_u
 
 def fuzz(name, folder, seconds):
     """Returns the numbers of processes and of executions."""
-    for part in ("corpus", "findings", "scratch"):
-        (folder / part).mkdir(parents=True, exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     deadline = time.monotonic() + seconds
     with (folder / "log").open("wb") as log:
         while (left := int(deadline - time.monotonic())) > 0:
             options = [*BOUNDS, "-print_final_stats=1", f"-max_total_time={left}"]
             subprocess.run([sys.executable, "-m", "fuzz.worker", name, folder, *options], stderr=log)
+            if b"INITED" not in (folder / "log").read_bytes():
+                sys.exit(f"{name} did not get through its seeds: see {folder / 'log'}")
     shutil.rmtree(folder / "scratch")
     counts = re.findall(rb"number_of_executed_units: (\d+)", (folder / "log").read_bytes())
     return len(counts), sum(map(int, counts))
@@ -44,7 +45,7 @@ def main():
             f"{name}: {executions:,} executions in {processes} processes, {len(findings)} findings",
             flush=True,
         )
-        failed |= bool(findings) or not executions
+        failed |= bool(findings)
     return failed
 
 

@@ -33,7 +33,7 @@ def fuzz_records(fields, folder):
     *records, rest = fields
     path = folder / "rows.tfrecord"
     path.write_bytes(b"".join(map(framed, records)) + rest)
-    found = [row[RECORDS] for row in _read(path, Wanted(NAMES, frozenset()))]
+    found = [row[RECORDS] for row in _read(path, Wanted(NAMES, beside_records=frozenset()))]
     assert found[: len(records)] == records
     for row, record in zip(_read(path, Wanted(NAMES)), found, strict=True):
         features = wire.parse(Example, record).features.feature

@@ -1,4 +1,4 @@
-"""One libFuzzer process: `python -m fuzz.worker TARGET FOLDER [libFuzzer's options]`."""
+"""One libFuzzer process: `python -m fuzz.worker TARGET FOLDER [INPUT, or libFuzzer's options]`."""
 
 import inspect
 import random
@@ -40,10 +40,15 @@ def record(error, data, findings):
 def main(name, folder, *options):
     resource.setrlimit(resource.RLIMIT_AS, (MAX_ADDRESS_SPACE, MAX_ADDRESS_SPACE))
     target, corpus, findings = TARGETS[name], Path(folder, "corpus"), Path(folder, "findings")
+    for part in (corpus, findings, Path(folder, "scratch")):
+        part.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(dir=Path(folder, "scratch")))
     for number, seed in enumerate(target.seeds(scratch)):
         (corpus / f"seed-{number}").write_bytes(seed)
         assert target.accepts(seed, scratch), number  # this also loads the modules that are imported on use
+    if options and not options[0].startswith("-"):
+        print("accepted" if target.accepts(Path(options[0]).read_bytes(), scratch) else "refused")
+        return
     instrument(IMPORTER if target.is_structured else PARSERS)
 
     def attempt(data):

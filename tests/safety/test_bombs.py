@@ -75,6 +75,7 @@ BOMBS = {
     "deep calls": (hostile.nested_calls(2000), "nested more than"),
     "2**40 calls": (hostile.nested_calls(40, width=2), TOO_MANY),
     "2**17 calls": (hostile.nested_calls(17, width=2), TOO_MANY),
+    "deep and wide choices": (hostile.nested_cases(48, 200), "nested more than"),
     "growing loops": (hostile.nested_loops(30, growing=True), "compiled more than"),
     "loops in conditions": (hostile.loops_in_conditions(30), "compiled more than"),
     "cycle": (meta_graph(node("a", "Neg", "y", T=FLOAT), node("y", "AddV2", "x", "a", T=FLOAT)), "cycle"),

@@ -2,8 +2,12 @@
 
 import random
 
+import numpy as np
 import pytest
 
+import tfthaw
+from fuzz.graph_seeds import FLOAT, ints, meta_graph, node, seed_graphs
+from fuzz.graphs import write_model
 from fuzz.targets import TARGETS
 
 
@@ -15,3 +19,44 @@ def test_mutated_input_gives_a_result_or_a_tfthaw_error(tmp_path, name):
     count = 200 if target.is_structured else 600
     accepted = [target.accepts(target.mutate(dice.choice(seeds), dice), tmp_path) for _ in range(count)]
     assert not all(accepted)
+
+
+def feeding(tensor):
+    meta = meta_graph(node("n", "Neg", "x", T=FLOAT), node("y", "Neg", "n", T=FLOAT))
+    meta.signature_def["serving_default"].inputs["x"].name = tensor
+    return meta
+
+
+def restoring_into(name):
+    (meta,) = [meta for meta in seed_graphs() if meta.saver_def.restore_op_name]
+    next(item for item in meta.graph_def.node if item.name == "import").input[0] = name
+    return meta
+
+
+def without_components():
+    meta = meta_graph()
+    meta.signature_def["serving_default"].outputs["y"].composite_tensor.SetInParent()
+    return meta
+
+
+@pytest.mark.parametrize(
+    ("meta", "reason"),
+    [
+        (meta_graph(node("y", "Placeholder", dtype=FLOAT, shape=np.zeros(0))), "must be of the kind shape"),
+        (meta_graph(node("y", "HashTableV2", key_dtype=[], value_dtype=FLOAT)), "must be of the kind type"),
+        (meta_graph(node("y", "Squeeze", "x", squeeze_dims=[b"0"], T=FLOAT)), r"kind list\(int\)"),
+        (meta_graph(ints("axis", 0), node("y", "ConcatV2", "axis", N=0, T=FLOAT)), "ConcatV2 node 'y'"),
+        (restoring_into("names"), "as a table, which it is not"),
+        (restoring_into("w"), "as a table, which it is not"),
+        (without_components(), "extension type"),
+    ],
+    ids=lambda value: "",
+)
+def test_malformed_graphs_that_fuzzing_found(tmp_path, meta, reason):
+    with pytest.raises(tfthaw.TfthawError, match=reason):
+        tfthaw.load(write_model(tmp_path / "model", meta)).compile()(x=[[1, 2]])
+
+
+def test_freezing_refuses_a_feed_that_is_spelled_as_in_a_function(tmp_path):
+    with pytest.raises(tfthaw.NotFoundError, match="no tensor"):
+        tfthaw.convert(write_model(tmp_path / "model", feeding("n:y:0")), tmp_path / "frozen.pb")

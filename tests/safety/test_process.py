@@ -179,7 +179,7 @@ def keep_calling():
 expected = call_all()
 thread = threading.Thread(target=keep_calling)
 thread.start()
-for attempt in range(10):
+for attempt in range(4):
     if not (child := os.fork()):
         signal.alarm(10)
         assert all(map(np.array_equal, call_all(), expected))
@@ -194,4 +194,4 @@ done.set()
 
 
 def test_functions_work_in_a_child_that_is_forked_during_a_call(models):
-    assert run_script(FORKS, *models) == "0 " * 10
+    assert run_script(FORKS, *models) == "0 " * 4

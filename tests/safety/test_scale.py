@@ -50,6 +50,11 @@ def test_nesting_works_up_to_the_limit(tmp_path, make):
         tfthaw.load(write_model(tmp_path / "deeper", make(MAX_NESTING + 1))).compile()
 
 
+def test_wide_choices_inside_each_other(tmp_path):
+    model = write_model(tmp_path / "model", hostile.nested_cases(13, 16))
+    check_every_job(model, tmp_path, -X, exports=False)
+
+
 def test_an_object_graph_ten_thousand_deep(tmp_path):
     depth, key = 10_000, "last/.ATTRIBUTES/VARIABLE_VALUE"
     chain = [{"children": [{"node_id": n + 1, "local_name": "next"}]} for n in range(depth)]

@@ -206,3 +206,21 @@ def long_arithmetic():
     names = [*(f"m{n}" for n in range(2000)), "y"]
     products = [node(b, "MatMul", a, a, T=FLOAT) for a, b in pairwise(names)]
     return meta_graph(ints("n", [1024, 512]), node("m0", "Tile", "x", "n", T=FLOAT), *products)
+
+
+def nested_cases(depth, width):
+    """A choice among many branches is lowered to several levels of choices between two."""
+
+    def choice(name, index, value, callee):
+        branches = [FunctionRef(callee), *[FunctionRef("keep")] * (width - 1)]
+        return node(name, "Case", index, value, branches=branches, Tin=[FLOAT], Tout=[FLOAT])
+
+    def level(n):
+        nodes = [node("size", "Size", "a", T=FLOAT), ints("two", 2)]
+        nodes.append(node("index", "Sub", "size:output:0", "two:output:0", T=INT))
+        inner = choice("case", "index:z:0", "a", f"f{n + 1}")
+        return function(f"f{n}", {"a": FLOAT}, [("case:output:0", FLOAT)], *nodes, inner)
+
+    last = function(f"f{depth - 2}", {"a": FLOAT}, [("n:y:0", FLOAT)], node("n", "Neg", "a", T=FLOAT))
+    functions = [*map(level, range(depth - 2)), last, function("keep", {"a": FLOAT}, [("a", FLOAT)])]
+    return meta_graph(call("y", "f0", "x"), functions=functions)

@@ -17,7 +17,7 @@ from tfthaw.compile.lowering import Lowering, Scope
 from tfthaw.compile.refusals import obstacles, raise_obstacles
 from tfthaw.compile.sizes import check_sizes, evaluate_within_limits
 from tfthaw.dtypes import Array, DType
-from tfthaw.errors import FormatError, LimitError, TfthawError
+from tfthaw.errors import FormatError, TfthawError
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.importer import Importer
 from tfthaw.graph.saved_functions import SavedFunction, saved_functions
@@ -180,11 +180,6 @@ class Compiler:
     def _naming_the_model(self) -> Iterator[None]:
         try:
             yield
-        except RecursionError:
-            raise LimitError(
-                f"{self.model.path}: its branches are nested more deeply than Python's stack allows. "
-                "If you trust it, raise the limit with sys.setrecursionlimit."
-            ) from None
         except TfthawError as error:
             if str(self.model.path) in str(error) or len(error.args) != 1:
                 raise

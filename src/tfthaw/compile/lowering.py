@@ -29,7 +29,7 @@ from tfthaw.runtime.sessions import Settings
 
 # A loop's body is lowered again until its shapes settle, so nested loops multiply the work.
 MAX_LOWERED_NODES = 4 * MAX_INLINED_NODES
-MAX_ROUNDS = 300  # for any one body
+MAX_BODY_ROUNDS = 300  # for any one body
 
 
 class Reference(Value):
@@ -99,10 +99,10 @@ class Scope:
     def _enter(self, graph: Graph) -> _Place:
         place = self._place.inner.setdefault((self._current, graph), _Place())
         place.rounds += 1
-        if place.rounds > MAX_ROUNDS:
+        if place.rounds > MAX_BODY_ROUNDS:
             raise LimitError(
                 f"its loops are nested so that {current().source} would be compiled more than "
-                f"{MAX_ROUNDS} times. Check where the model came from."
+                f"{MAX_BODY_ROUNDS} times. Check where the model came from."
             )
         return place
 

@@ -64,11 +64,10 @@ def check_inlining(graph: Graph, function: Callable[[str], Graph]) -> None:
         for node in nodes:
             written += 1
             size += _tensor_count(node)
-            for inner_size, inner_depth in (
-                *map(measure_function, _callees(node)),
-                *(measure(b.nodes) for b in node.bodies),
-            ):
-                size, depth = size + inner_size, max(depth, inner_depth + 1)
+            inner = [*map(measure_function, _callees(node)), *(measure(b.nodes) for b in node.bodies)]
+            for inner_size, inner_depth in inner:
+                levels = max(1, (len(inner) - 1).bit_length())  # a choice among many is made by halving
+                size, depth = size + inner_size, max(depth, inner_depth + levels)
         _check_depth(depth)
         return size, depth
 

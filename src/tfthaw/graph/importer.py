@@ -147,7 +147,7 @@ class Importer:
         """For a tensor inside a function, the top-level node that calls it."""
         name, _ = split_tensor_name(tensor)
         call = None if name in self.node_defs else self._call_around(name, self.node_defs)
-        return call and call.name
+        return call.name if call else None
 
     def has_outputs(self, name: str) -> bool:
         node = self.decode(self._node_def(name))
