@@ -76,7 +76,9 @@ def test_no_row_is_lost_or_doubled_when_a_worker_is_killed(address, tables, tmp_
 
     graph = write_graph(tmp_path / "g.pb", placeholder("x", (None,)), node("y", "Fragile", "x"))
     try:
-        result = tfthaw.predict(graph, tables / "a.parquet", outputs=["y:0"], keep="x", ray=address)
+        result = tfthaw.predict(
+            graph, pq.read_table(tables / "a.parquet"), outputs=["y:0"], keep="x", ray=address
+        )
     finally:
         tfthaw.unregister_op("Fragile")
     assert (tmp_path / "killed").exists()
@@ -87,26 +89,22 @@ def test_no_row_is_lost_or_doubled_when_a_worker_is_killed(address, tables, tmp_
     assert set(threads) == {"1"}
 
 
-def test_a_bad_row_is_named_as_on_one_machine(address, function, tmp_path):
-    with pytest.raises(tfthaw.InputError, match="row 70001, column 'x': the cell is empty"):
-        table = pa.table({"x": [1] * 70_000 + [None]})
-        tfthaw.predict(function("checked"), table, tmp_path / "o.parquet", ray=address)
-    assert not list(tmp_path.iterdir())
-
-
 def test_state_is_refused_before_ray_starts(model, tables):
     with pytest.raises(tfthaw.UnsupportedError, match="changes state"):
         tfthaw.predict(model, tables, signature="running", ray=True)
 
 
-def test_without_an_address_a_private_ray_is_started(home, model, tables, tmp_path):
-    own = tempfile.mkdtemp(dir=home, prefix="")
-    arguments = ["--ray", model, tables / "b.csv", "--signature", "checked", "--output", tmp_path / "o.jsonl"]
-    subprocess.run(
+def test_a_private_ray_names_a_bad_row_as_one_machine_does(home, model, tmp_path):
+    own, table = tempfile.mkdtemp(dir=home, prefix=""), tmp_path / "t.csv"
+    table.write_text("id,x\n" + "a,1\n" * 70_000 + "b,\n")
+    arguments = ["--ray", model, table, "--signature", "checked", "--output", tmp_path / "o.jsonl"]
+    result = subprocess.run(
         [sys.executable, "-m", "tfthaw", "predict", *arguments],
         env=os.environ | {"RAY_TMPDIR": own},
-        check=True,
+        capture_output=True,
+        text=True,
     )
-    assert (tmp_path / "o.jsonl").read_text() == '{"y":1}\n'
+    assert "t.csv, row 70001 (line 70002), column 'x': the cell is empty" in result.stderr
+    assert result.returncode == 1 and list(tmp_path.iterdir()) == [table]
     logs = os.listdir(f"{own}/ray/session_latest/logs")
     assert "raylet.out" in logs and "dashboard.log" not in logs  # the process that reports usage never ran

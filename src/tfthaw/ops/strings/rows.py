@@ -12,7 +12,7 @@ from tfthaw.ops.keys import ranges, row_of_each
 
 # Of one result whose size an attribute or a number decides, rather than the size of the input.
 MAX_MADE_BYTES = 2**31
-_KEPT_INDICES = 2**10
+_KEPT_INDICES = 2**13  # as many as a batch of a table has rows
 
 
 def items(strings: Array) -> list[bytes]:
