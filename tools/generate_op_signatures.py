@@ -1,4 +1,4 @@
-"""Write the table of op signatures (arguments, attributes, defaults) from TensorFlow's registry.
+"""Write the table of op signatures (arguments, attributes, defaults, allowed types) from TensorFlow's registry.
 
 Run it after moving the tests to a newer TensorFlow: python tools/generate_op_signatures.py
 """
@@ -40,21 +40,30 @@ op {
   attr { name: "interpolation" type: "string" }
 }
 """
-MOVED_TO_ADDONS = ("GatherTree", "Resampler")
+# Ops of tf.contrib and Addons that are like another: its name, and the attribute that they lack.
+ALIKE_OPS = {
+    "Addons>GatherTree": ("GatherTree", None),
+    "Addons>Resampler": ("Resampler", None),
+    "SparseFeatureCross": ("SparseCross", "hash_key"),
+    "SparseFeatureCrossV2": ("SparseCross", None),
+}
 
 
-def contrib_ops() -> list[op_def_pb2.OpDef]:
-    ops, again = (text_format.Parse(CONTRIB_OPS, op_def_pb2.OpList()).op for _ in range(2))
-    moved = [op for op in again if op.name in MOVED_TO_ADDONS]
-    for op in moved:
-        op.name = f"Addons>{op.name}"
-    return [*ops, *moved]
+def all_op_defs() -> dict[str, op_def_pb2.OpDef]:
+    buffer = pywrap_tf_session.TF_GetBuffer(pywrap_tf_session.TF_GetAllOpList())
+    ops = {op.name: op for op in text_format.Merge(CONTRIB_OPS, op_def_pb2.OpList.FromString(buffer)).op}
+    for name, (original, lacking) in ALIKE_OPS.items():
+        like = ops[original]
+        attrs = [attr for attr in like.attr if attr.name != lacking]
+        ops[name] = op_def_pb2.OpDef(
+            name=name, input_arg=like.input_arg, output_arg=like.output_arg, attr=attrs
+        )
+    return ops
 
 
 def signatures() -> op_def_pb2.OpList:
-    buffer = pywrap_tf_session.TF_GetBuffer(pywrap_tf_session.TF_GetAllOpList())
     table = op_def_pb2.OpList()
-    for op in sorted([*op_def_pb2.OpList.FromString(buffer).op, *contrib_ops()], key=lambda op: op.name):
+    for _, op in sorted(all_op_defs().items()):
         if op.name.startswith("_") and op.name not in SAVED_INTERNAL_OPS:
             continue
         row = table.op.add(name=op.name, is_stateful=op.is_stateful)
@@ -64,7 +73,8 @@ def signatures() -> op_def_pb2.OpList:
                 getattr(row, side).append(argument)
         for attr in op.attr:
             default = attr.default_value if attr.HasField("default_value") else None
-            row.attr.add(name=attr.name, type=attr.type, default_value=default)
+            allowed = attr.allowed_values if attr.allowed_values.list.type else None
+            row.attr.add(name=attr.name, type=attr.type, default_value=default, allowed_values=allowed)
     return table
 
 

@@ -120,6 +120,16 @@ def test_a_function_that_a_server_would_batch():
     check(build, sample("float32", 2, 3))
 
 
+@pytest.mark.parametrize("devices", [["GPU", "CPU"], ["GPU", "TPU"]])
+def test_the_branch_for_the_cpu_is_taken(devices):
+    def build(x):
+        return tf.switch_case(
+            tf.raw_ops.DeviceIndex(device_names=devices), [lambda: x, lambda: -x, lambda: x * x]
+        )
+
+    check(build, sample("float32", 3))
+
+
 def test_a_timestamp():
     check(lambda x: tf.timestamp() > 1e9, sample("float32", 2))
 

@@ -1,4 +1,4 @@
-"""Ops that today's TensorFlow has no kernel for. The expected values are worked out by hand."""
+"""Ops that today's TensorFlow has no kernel for. The expected values are worked out by hand, or recorded."""
 
 import numpy as np
 import onnxruntime
@@ -62,6 +62,23 @@ def test_the_first_projective_transform_keeps_the_size(tmp_path):
     attrs = {"dtype": tf.float32, "interpolation": b"BILINEAR"}
     for got in run_op(tmp_path, "ImageProjectiveTransform", [images, moves], **attrs):
         assert_same(got, wanted.numpy())
+
+
+@pytest.mark.parametrize(
+    ("op", "key", "wanted"),
+    [("SparseFeatureCross", None, [928, 112, 417, 872]), ("SparseFeatureCrossV2", 7, [879, 460, 631, 761])],
+)
+def test_crosses_hash_as_in_tensorflow_1(tmp_path, op, key, wanted):
+    with tf.Graph().as_default() as graph:
+        columns = [tf.constant([["a", "é"], ["b", "c"]]), tf.constant([[3], [-4]], tf.int64)]
+        tf.sparse.cross_hashed(columns, 1000, key, name="y")
+    graph_def = graph.as_graph_def()
+    node = graph_def.node[-1]
+    node.op = op
+    if key is None:
+        del node.attr["hash_key"]
+    (tmp_path / "graph.pb").write_bytes(graph_def.SerializeToString())
+    assert_same(tfthaw.load(tmp_path / "graph.pb").compile(outputs=["y:1"])()["y:1"], np.int64(wanted))
 
 
 def field(number, content):

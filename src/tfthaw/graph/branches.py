@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from tfthaw import dtypes
-from tfthaw.errors import FormatError, LimitError
+from tfthaw.errors import FormatError, LimitError, UnsupportedError
 from tfthaw.graph.frames import MERGES, SWITCHES
 from tfthaw.graph.nodes import (
     ARGUMENT,
@@ -22,6 +22,7 @@ from tfthaw.graph.nodes import (
     Graph,
     Node,
     Port,
+    ancestors,
     enclose,
     in_order,
 )
@@ -86,6 +87,7 @@ class _Structuring:
             if len(self._alive[node]) > MAX_NESTING:
                 raise LimitError(f"branches are nested more than {MAX_NESTING} deep at node '{node.name}'")
 
+        self._leave_targets_to_their_branches()
         for (_, predicate), group in sorted(merges.items(), key=lambda item: -len(item[0][0])):
             for connected in self._connected(group, predicate):
                 self._structure(connected, predicate)
@@ -99,6 +101,15 @@ class _Structuring:
         ordered = in_order([*always, *graph.roots()], lambda n: n.dependencies() if n in self._alive else ())
         checks = [node for node in graph.targets if node.op == REQUIRE_BRANCH]
         graph.nodes = [node for node in ordered if node in self._alive and node.op != ARGUMENT] + checks
+
+    def _leave_targets_to_their_branches(self) -> None:
+        """A function lists all its stateful nodes as targets, but those in a branch run only with it."""
+        graph = self._graph
+        inside = [node for node in graph.targets if self._alive.get(node)]
+        graph.targets = [node for node in graph.targets if not self._alive.get(node)]
+        needed = ancestors(graph.roots()) if inside else ()
+        if loose := [node for node in inside if node not in needed]:
+            raise UnsupportedError(f"node '{loose[0].name}' is inside a branch, and no Merge waits for it")
 
     def _conditions(self, port: Port) -> Conditions:
         conditions = self._alive.get(port.node, ALWAYS)

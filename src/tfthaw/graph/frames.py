@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from tfthaw.errors import FormatError, LimitError
-from tfthaw.graph.nodes import ARGUMENT, LOOP, MAX_NESTING, Graph, Node, Port, enclose, in_order
+from tfthaw.graph.nodes import ARGUMENT, LOOP, MAX_NESTING, Graph, Node, Port, ancestors, enclose, in_order
 from tfthaw.graph.op_signatures import standard_signature
 
 ENTERS = ("Enter", "RefEnter")
@@ -27,6 +27,9 @@ def structure_frames(graph: Graph) -> None:
     if not any(node.op in ENTERS for node in graph.nodes):
         return
     frames = _frames(graph.nodes)
+    # A function lists all its stateful nodes as targets. Those that a loop needs run with that loop.
+    needed = ancestors(root for root in graph.roots() if not _output_frame(root, frames))
+    graph.targets = [node for node in graph.targets if not (_output_frame(node, frames) and node in needed)]
     for root in graph.roots():
         if _output_frame(root, frames):
             raise FormatError(f"'{root.name}' is inside a loop, so it cannot be an output")

@@ -84,6 +84,12 @@ def case(
     return _select(index, [partial(context.scope.call, f.name, arguments) for f in branches])
 
 
+@op("DeviceIndex")
+def device_index(*, device_names: list[bytes]) -> Value:
+    """Which branch of a Case is meant for the CPU. The one after those that are listed is the default."""
+    return ox.constant([*device_names, b"CPU"].index(b"CPU"), dtypes.int32)
+
+
 def _select(index: Value, bodies: Sequence[Callable[[], list[Value]]]) -> list[Value]:
     """An index out of range selects the last body. Halving keeps the nesting shallow."""
     last = len(bodies) - 1

@@ -110,9 +110,11 @@ def _joined_cross(columns: list[_Column], separator: bytes) -> _Column:
     return rows.shaped_like(parts[0], map(separator.join, zip(*map(rows.items, parts), strict=True))), lengths
 
 
-def _hashed_cross(columns: list[_Column], key: int, buckets: int) -> _Column:
+def _hashed_cross(
+    columns: list[_Column], key: int, buckets: int, combine: Callable[..., Array] = hashes.fingerprint_pair
+) -> _Column:
     parts, lengths = _cross(columns, lambda v: _fingerprints(v) if v.dtype == object else v.astype(np.uint64))
-    hashed = reduce(hashes.fingerprint_pair, parts, np.array([key & hashes.MASK], np.uint64))
+    hashed = reduce(combine, parts, np.array([key & hashes.MASK], np.uint64))
     return _buckets(hashed, buckets), lengths
 
 
@@ -125,7 +127,7 @@ def _columns(
     ]
 
 
-@host_op("SparseCross", ignore=["internal_type"], shapes=rows.sparse_shapes)
+@host_op("SparseCross", "SparseFeatureCrossV2", ignore=["internal_type"], shapes=rows.sparse_shapes)
 def sparse_cross(
     *inputs: list[Array], hashed_output: bool, num_buckets: int, hash_key: int
 ) -> Sequence[Array]:
@@ -134,6 +136,19 @@ def sparse_cross(
         _hashed_cross(columns, hash_key, num_buckets) if hashed_output else _joined_cross(columns, SEPARATOR)
     )
     return rows.as_sparse(*crossed)
+
+
+@host_op("SparseFeatureCross", ignore=["internal_type"], shapes=rows.sparse_shapes)
+def first_sparse_cross(*inputs: list[Array], hashed_output: bool, num_buckets: int) -> Sequence[Array]:
+    """Of tf.contrib, with a fixed key and a weaker hash."""
+
+    def combine(a: Array, b: Array) -> Array:
+        signed_shift = (a.view(np.int64) >> 4).view(np.uint64)
+        return np.asarray(a ^ (b + np.uint64(0x9E3779B97F4A7800) + (a << 10) + signed_shift))
+
+    if not hashed_output:
+        return rows.as_sparse(*_joined_cross(_columns(*inputs), SEPARATOR))
+    return rows.as_sparse(*_hashed_cross(_columns(*inputs), 0xDECAFCAFFE, num_buckets, combine))
 
 
 @host_op("SparseCrossV2", shapes=rows.sparse_shapes)
