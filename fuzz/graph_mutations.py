@@ -108,8 +108,8 @@ def _append_op(meta, nodes, dice):
     for attr in op_def.attr:
         if attr.HasField("default_value") and dice.random() < 0.7:
             continue
-        allowed = attr.allowed_values.list
-        choices = [*allowed.s, *(d for d in TYPES if d.number in allowed.type)]
+        allowed = attr.allowed_values.list.type
+        choices = [dtype for dtype in (*TYPES, *TYPES, *dtypes.ALL) if dtype.number in allowed]
         is_choice = choices and not attr.type.startswith("list")
         attrs[attr.name] = from_python(
             dice.choice(choices) if is_choice else _value(attr.type, dice, meta.graph_def)

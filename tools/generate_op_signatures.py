@@ -1,4 +1,4 @@
-"""Write the table of op signatures (arguments, attributes, defaults, allowed types) from TensorFlow's registry.
+"""Write the table of op signatures (arguments, attributes, defaults, types) from TensorFlow's registry.
 
 Run it after moving the tests to a newer TensorFlow: python tools/generate_op_signatures.py
 """

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tfthaw
-from fuzz.graph_seeds import FLOAT, ints, meta_graph, node, seed_graphs
+from fuzz.graph_seeds import FLOAT, INT, TEXT, const, ints, meta_graph, node, seed_graphs
 from fuzz.graphs import write_model
 from fuzz.targets import TARGETS
 
@@ -46,6 +46,7 @@ def without_components():
         (meta_graph(node("y", "HashTableV2", key_dtype=[], value_dtype=FLOAT)), "must be of the kind type"),
         (meta_graph(node("y", "Squeeze", "x", squeeze_dims=[b"0"], T=FLOAT)), r"kind list\(int\)"),
         (meta_graph(ints("axis", 0), node("y", "ConcatV2", "axis", N=0, T=FLOAT)), "ConcatV2 node 'y'"),
+        (meta_graph(const("z", np.complex64(1)), node("y", "Imag", "z", Tout=TEXT)), "cannot be string"),
         (restoring_into("names"), "as a table, which it is not"),
         (restoring_into("w"), "as a table, which it is not"),
         (without_components(), "extension type"),
@@ -60,3 +61,36 @@ def test_malformed_graphs_that_fuzzing_found(tmp_path, meta, reason):
 def test_freezing_refuses_a_feed_that_is_spelled_as_in_a_function(tmp_path):
     with pytest.raises(tfthaw.NotFoundError, match="no tensor"):
         tfthaw.convert(write_model(tmp_path / "model", feeding("n:y:0")), tmp_path / "frozen.pb")
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        [node("y", "AudioSpectrogram", "x", window_size=2**28, stride=3)],
+        [
+            const("splits", np.int64([0, 1])),
+            ints("at", [[0, 0]]),
+            node(
+                "y",
+                "RaggedGather",
+                "splits",
+                "x",
+                "at",
+                PARAMS_RAGGED_RANK=1,
+                OUTPUT_RAGGED_RANK=1,
+                Tvalues=FLOAT,
+                Tindices=INT,
+            ),
+        ],
+        [
+            node("shape", "Cast", "x", SrcT=FLOAT, DstT=INT),
+            const("rows", np.float32([1, 2])),
+            const("lengths", np.int64([2])),
+            node("y", "TensorListSplit", "rows", "shape", "lengths", element_dtype=FLOAT, shape_type=INT),
+        ],
+    ],
+    ids=lambda nodes: nodes[-1].op,
+)
+def test_malformed_ops_that_fuzzing_found_are_not_exported(tmp_path, nodes):
+    with pytest.raises(tfthaw.TfthawError):
+        tfthaw.convert(write_model(tmp_path / "model", meta_graph(*nodes)), tmp_path / "out.onnx")

@@ -10,12 +10,13 @@ from tfthaw.compile.export_features import features_as_inputs
 from tfthaw.compile.export_forms import raise_host_steps, to_plain_onnx
 from tfthaw.compile.export_shapes import ShapeOverrides, input_shapes
 from tfthaw.compile.export_state import refuse_state, thread_state
+from tfthaw.errors import UnsupportedError
 from tfthaw.formats.storage import PathLike
 from tfthaw.graph.signatures import TensorSpec
 from tfthaw.onnx.builder import building
 from tfthaw.onnx.files import write_model
 from tfthaw.onnx.folding import fold_constants
-from tfthaw.onnx.ir import OPSET, Block, Value
+from tfthaw.onnx.ir import OPSET, Block, NotStaticError, Value
 from tfthaw.onnx.older_opsets import spell_out_newer_ops
 from tfthaw.runtime.plan import evaluate
 from tfthaw.runtime.sessions import Settings
@@ -57,7 +58,10 @@ def export_onnx(
             output_names += [f"new_state/{variable.name}" for variable in variables]
         refuse_state(block, entry.subject)
         spell_out_newer_ops(block, opset or OPSET)
-        to_plain_onnx(block)
+        try:
+            to_plain_onnx(block)
+        except NotStaticError as error:
+            raise UnsupportedError(f"{entry.subject} cannot be exported: for one op, {error}") from error
         raise_host_steps(block, entry, input_names)
         fold_constants(block)
     output_names = _apart_from(dict(zip(input_names, block.inputs, strict=True)), output_names, block.outputs)

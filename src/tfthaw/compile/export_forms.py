@@ -54,6 +54,8 @@ def _onnx_form(node: Node) -> Value | Sequence[Value] | None:
     mark = len(emitted)
     try:
         results: Value | Sequence[Value] | None = node.export(*node.inputs)
+        if isinstance(results, Sequence) and len(results) != len(node.outputs):
+            raise ExecutionError(f"it has {len(results)} outputs, but its attributes say {len(node.outputs)}")
     except (NotStaticError, UnsupportedError, ExecutionError, *BAD_ARGUMENTS) as error:
         del emitted[mark:]
         node.export, node.attrs = None, {**node.attrs, "cause": error}

@@ -1,6 +1,6 @@
 """The arguments, attributes and defaults of each op, which files leave out."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -75,6 +75,7 @@ class OpSignature:
     is_stateful: bool = False
     takes_any_inputs: bool = False  # of a custom op that no file describes
     attr_kinds: Mapping[str, str] = field(default_factory=dict)  # as TensorFlow spells them: `list(int)`
+    allowed_types: Mapping[str, Container[int]] = field(default_factory=dict)
 
     @classmethod
     def from_op_def(cls, op_def: OpDef) -> "OpSignature":
@@ -86,6 +87,9 @@ class OpSignature:
             {attr.name: to_python(attr.default_value) for attr in attrs if attr.HasField("default_value")},
             op_def.is_stateful,
             attr_kinds={attr.name: attr.type for attr in attrs},
+            allowed_types={
+                a.name: {*a.allowed_values.list.type} for a in attrs if a.allowed_values.list.type
+            },
         )
 
     def check_attr(self, name: str, value: object) -> None:
@@ -99,6 +103,10 @@ class OpSignature:
             fits = True
         if not fits and not isinstance(value, AttrPlaceholder):
             raise FormatError(f"attribute '{name}' must be of the kind {kind}")
+        if name in self.allowed_types:
+            for item in value if isinstance(value, list) else [value]:
+                if isinstance(item, DType) and item.number not in self.allowed_types[name]:
+                    raise FormatError(f"attribute '{name}' cannot be {item}")
 
     @cached_property
     def structural_attrs(self) -> set[str]:

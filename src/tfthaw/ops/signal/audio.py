@@ -13,6 +13,7 @@ from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops.operands import require_rank
 from tfthaw.ops.registry import host_op, op
 from tfthaw.ops.signal.fourier import transformed
+from tfthaw.ops.strings.rows import check_size
 
 FULL_SCALE = 2**15
 LEAST_ENERGY = 1e-12  # of a mel band, before the logarithm
@@ -88,6 +89,7 @@ def spectrogram(audio: Value, *, window_size: int, stride: int, magnitude_square
         return power if magnitude_squared else np.sqrt(power)
 
     def export(samples: Value) -> Value:
+        check_size(64 * period, "the tables for its window")
         starts = ox.emit("Range", 0, ox.size_of(samples, 0) - (window_size - 1), stride)
         places = ox.unsqueeze(starts, 1) + np.arange(window_size)
         frames = ox.emit("Gather", ox.transpose(samples, (1, 0)), places, axis=1) * _hann(window_size)
