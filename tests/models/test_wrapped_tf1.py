@@ -59,3 +59,17 @@ def test_stateful_nodes_stay_inside_their_loops_and_branches(tmp_path, build):
 def test_an_assertion_still_fails(tmp_path):
     with pytest.raises(tfthaw.ExecutionError, match="assertion failed"):
         wrapped(tmp_path, asserting)[1]([[0, 500]])
+
+
+def test_a_pipeline_behind_a_fed_default_is_left_alone(tmp_path):
+    with tf.Graph().as_default() as graph:
+        queued = tf.queue.FIFOQueue(4, tf.float32, [[2]]).dequeue_many(3)
+        tf.multiply(v1.placeholder_with_default(queued, [None, 2], "x"), 2.0, "doubled")
+
+    def imported(x):
+        return tf.import_graph_def(graph.as_graph_def(), {"x:0": x}, ["doubled:0"])[0]
+
+    function = v1.wrap_function(imported, [floats(None, 2)])
+    save(tmp_path, serving_default=(lambda x: {"y": function(x)}, floats(None, 2)))
+    assert b"QueueDequeueMany" in (tmp_path / "saved_model.pb").read_bytes()
+    assert_same(tfthaw.load(tmp_path).compile()([[1, 2]])["y"], np.float32([[2, 4]]))

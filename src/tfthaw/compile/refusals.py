@@ -16,6 +16,7 @@ NODES_NAMED = 3
 
 _PYTHON = "it calls Python code that is not in the file; feed its outputs as inputs instead"
 _FILES = "a model may not touch files outside its folder; feed or fetch the data instead"
+_PIPELINE = "it belongs to an input pipeline; feed its outputs as inputs instead"
 _REASONS = {
     **dict.fromkeys(("PyFunc", "PyFuncStateless", "EagerPyFunc"), _PYTHON),
     **dict.fromkeys(
@@ -30,7 +31,7 @@ _REASONS = {
             "QueueDequeueManyV2",
             "QueueDequeueUpToV2",
         ),
-        "it belongs to an input pipeline; feed its outputs as inputs instead",
+        _PIPELINE,
     ),
     "XlaCallModule": "it holds a serialized XLA program; run that with JAX or TensorFlow",
 }
@@ -46,6 +47,8 @@ def refuse(context: Context, inputs: Sequence[Any], error: TfthawError) -> list[
     output_dtypes = context.output_dtypes if signature else [dtypes.variant]
     # Such an op may change state, unless all that it does is hand out a handle.
     matters = signature is None or (signature.is_stateful and output_dtypes != [dtypes.resource])
+    # A function that was cut from a graph may keep a pipeline that nothing reads.
+    matters = matters and _REASONS.get(context.op) != _PIPELINE
 
     def fail(*arrays: Any) -> None:
         raise error
