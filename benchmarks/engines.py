@@ -8,8 +8,8 @@ import time
 
 import numpy as np
 
-SECONDS_PER_BATCH_SIZE = 1.5
-LEAST_CALLS = 5
+SECONDS_PER_BATCH_SIZE = 1.0
+LEAST_CALLS = 3
 
 
 def tfthaw(path):
