@@ -22,7 +22,10 @@ REFERENCE_OFFSET = 100
 
 @dataclass(frozen=True, eq=False)
 class DType:
-    """An element type. There is one instance of each, so compare them with `is`."""
+    """An element type. There is one instance of each, so tfthaw compares them with `is`.
+
+    As in TensorFlow, `==` also takes a name or a NumPy type, and NumPy takes it for its own dtype.
+    """
 
     number: int  # in TensorFlow's DataType enum
     name: str
@@ -41,7 +44,8 @@ class DType:
             return np.dtype(name)
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
+        scalar: type[np.generic] = getattr(ml_dtypes, name)
+        return np.dtype(scalar)
 
     @property
     def is_integer(self) -> bool:
@@ -54,6 +58,21 @@ class DType:
     @property
     def is_complex(self) -> bool:
         return self.kind == "complex"
+
+    @property
+    def dtype(self) -> np.dtype[Any]:  # the attribute that `np.dtype` looks for
+        return self.numpy
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is DType:
+            return self is other
+        if isinstance(other, str):
+            return self.name == other
+        if isinstance(other, type):
+            return other is self.numpy.type
+        return NotImplemented  # the dtypes of NumPy and TensorFlow then compare by `dtype`
+
+    __hash__ = object.__hash__
 
     def __repr__(self) -> str:
         return self.name
@@ -134,3 +153,12 @@ def from_numpy(dtype: np.dtype[Any]) -> DType:
 
 def from_onnx(number: int) -> DType:
     return _BY_ONNX[number]
+
+
+def plain(dtype: DType) -> DType | None:
+    """For a quantized or narrow dtype, the ordinary one that holds all its values."""
+    if dtype in QUANTIZED:
+        return from_name(dtype.storage)
+    if dtype in NARROW or dtype is bfloat16:
+        return float32 if dtype.is_float else from_name(f"{dtype.kind}8")
+    return None

@@ -49,6 +49,17 @@ def test_a_big_checkpoint_fits_a_screen_and_filters_list_the_rest(tmp_path):
     assert len(json.loads(tfthaw("show", prefix, "--json").stdout)["checkpoint"]["tensors"]) == 1500
 
 
+def test_a_long_list_of_inputs_is_marked_where_it_is_cut(tmp_path):
+    meta = meta_graph()
+    for number in range(100):
+        meta.signature_def["serving_default"].inputs[f"extra_{number:02}"].name = "x:0"
+    lines = tfthaw("show", write_saved_model(tmp_path / "model", meta)).stdout.splitlines()
+    inputs = [line for line in lines if line.startswith("    in ")]
+    assert len(lines) <= SCREEN_LINES
+    assert inputs[-1].endswith(f"... and {101 - len(inputs)} more")
+    assert lines[lines.index(inputs[-1]) + 1].startswith("    out ")
+
+
 def test_an_object_graph_ten_thousand_deep(tmp_path):
     nodes = [{"children": [{"local_name": "next", "node_id": n + 1}]} for n in range(10_000)]
     text = tfthaw("show", write_objects(tmp_path / "c", [*nodes, {}]), "--all").stdout

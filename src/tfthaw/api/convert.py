@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from tfthaw.edit.convert import GRAPH_TARGETS, convert_graph, convert_tensors
 from tfthaw.edit.report import Report
+from tfthaw.edit.tensor_files import tensor_target
 from tfthaw.errors import InputError
 from tfthaw.formats.ckpt.reader import Progress
 from tfthaw.formats.model_files import Tags
@@ -34,7 +35,7 @@ def convert(
     The first three take a model, and the arguments that `load` and `Model.compile` take.
     For `opset`, `shapes`, `state` and `features`, see `Model.export_onnx`.
     """
-    source, target = as_path(source), as_path(target)
+    source, given, target = as_path(source), target, as_path(target)
     inputs, outputs = ([names] if isinstance(names, str) else names for names in (inputs, outputs))
     suffix = target.suffix.lower()
     if suffix == ".onnx":
@@ -76,4 +77,4 @@ def convert(
             "A signature, inputs, outputs or a checkpoint can be given only for a target ending in .onnx, "
             f".pb or .pbtxt. Leave them out, or rename {target}."
         )
-    return convert_tensors(source, target, overwrite=overwrite, progress=progress)
+    return convert_tensors(source, tensor_target(given), overwrite=overwrite, progress=progress)

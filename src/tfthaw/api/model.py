@@ -60,10 +60,12 @@ class Model:
 
     @property
     def path(self) -> Path:
+        """The folder of a SavedModel or Hub module; otherwise the file."""
         return self._bound.path
 
     @property
     def tags(self) -> tuple[str, ...]:
+        """The tags of the meta graph that was chosen."""
         return tuple(self._bound.meta_graph.meta_info_def.tags)
 
     @property
@@ -79,6 +81,7 @@ class Model:
 
     @property
     def signatures(self) -> Mapping[str, Signature]:
+        """The inputs and outputs of each signature, by its name."""
         return self._bound.signatures
 
     @property
@@ -90,10 +93,12 @@ class Model:
 
     @property
     def variables(self) -> Variables:
+        """By name. To change one, assign its `value`."""
         return self._bound.variables
 
     @property
     def assets(self) -> list[Asset]:
+        """The files that the graph reads, each with the tensor that is fed its path."""
         return self._bound.assets
 
     @property
@@ -133,11 +138,13 @@ class Model:
         return export_onnx(self._compiler, path, signature=signature, **options)
 
     def rename_signature(self, old: str, new: str) -> None:
+        """Rename a signature, for both of TensorFlow's loaders."""
         from tfthaw.edit.model_changes import rename_signature
 
         rename_signature(self._bound, old, new)
 
     def drop_signature(self, name: str) -> None:
+        """Remove a signature, for both of TensorFlow's loaders."""
         from tfthaw.edit.model_changes import drop_signature
 
         drop_signature(self._bound, name)

@@ -12,6 +12,7 @@ from tfthaw.cli import options
 from tfthaw.cli.progress import progress_bar
 from tfthaw.cli.terminal import printable
 from tfthaw.errors import InputError
+from tfthaw.wording import counted
 
 _RAY_ADDRESS = re.compile(r"auto|local|ray://.*|[\w.\[\]:-]+:\d+")
 
@@ -111,7 +112,7 @@ def predict(
     for note in notes:
         if note.category.__module__.startswith("tfthaw."):
             print(f"note: {printable(str(note.message))}", file=sys.stderr)
-    print(f"wrote {rows:,} row{'s' * (rows != 1)} to {printable(output)}")
+    print(f"wrote {counted(rows, 'row')} to {printable(output)}")
 
 
 class Command(typer.core.TyperCommand):

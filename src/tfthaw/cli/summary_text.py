@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from textwrap import wrap
 from typing import TYPE_CHECKING, NamedTuple
 
-from tfthaw.cli.terminal import Heading, aligned, byte_size, counted
-from tfthaw.inspect.tensors import TensorRow, describe_type, total
+from tfthaw.cli.terminal import Heading, aligned, byte_size
+from tfthaw.inspect.tensors import TensorRow, total
+from tfthaw.wording import counted, describe_type, listed
 
 if TYPE_CHECKING:
     from tfthaw.graph.endpoints import Endpoint
@@ -44,13 +46,26 @@ def summary_lines(summary: Summary, *, in_full: bool) -> Iterator[str]:
             yield ""
         yield Heading(section.heading)
         count = len(section.rows) if share is None else _rows_within(section, share)
-        order = sorted(range(len(section.rows)), key=section.ranks.__getitem__ if section.ranks else None)
-        rows = [section.rows[index] for index in sorted(order[:count])]
+        rows = _kept_rows(section, count)
         yield from aligned(rows if in_full else [tuple(map(_shortened, row)) for row in rows])
         if count < len(section.rows):
             yield f"  ... {counted(len(section.rows) - count, 'more line')} (--only {section.name})"
     if not any(section.name for section in sections):
         yield from ("", "Nothing to list.")
+
+
+def _kept_rows(section: _Section, count: int) -> list[Row]:
+    """Where a run of rows with one label is cut, as a signature's inputs may be, its last row says so."""
+    order = sorted(range(len(section.rows)), key=section.ranks.__getitem__ if section.ranks else None)
+    kept = set(order[:count])
+    rows: list[Row] = []
+    for _, group in groupby(enumerate(section.rows), lambda item: item[1][0]):
+        run = dict(group)
+        shown = [row for index, row in run.items() if index in kept]
+        if 0 < len(shown) < len(run):
+            shown[-1] += (f"... and {len(run) - len(shown):,} more",)
+        rows += shown
+    return rows
 
 
 def _rows_within(section: _Section, share: int) -> int:
@@ -113,9 +128,11 @@ def _graph_facts(graph: MetaGraphSummary) -> str:
 
 
 def _checkpoint_facts(checkpoint: CheckpointSummary) -> str:
+    version = checkpoint["version"]
+    form = f"V{version}" if version else os.path.splitext(checkpoint["prefix"])[1]
     return (
         f"{counted(checkpoint['tensor_count'], 'tensor')}, {counted(checkpoint['parameters'], 'number')}, "
-        f"{byte_size(checkpoint['bytes'])}, format V{checkpoint['version']}, "
+        f"{byte_size(checkpoint['bytes'])}, format {form}, "
         f"{counted(len(checkpoint['files']), 'file')}"
     )
 
@@ -171,19 +188,14 @@ def _signature_section(heading: str, signatures: dict[str, SignatureSummary]) ->
         ranks += [0, *range(1, len(rows) - first)]
         for role, specs in (("in", signature["inputs"]), ("out", signature["outputs"])):
             for rank, (key, spec) in enumerate(specs.items(), 1):
-                kind = "" if spec["kind"] == "dense" else f"{spec['kind']} "
-                described = kind + describe_type(spec["dtype"], spec["shape"])
-                rows.append((f"  {role}", key, described, _first_and_count(spec["tensors"])))
+                described = describe_type(spec["dtype"], spec["shape"], spec["kind"])
+                rows.append((f"  {role}", key, described, listed(spec["tensors"], 1)))
                 ranks.append(rank)
     return _Section("signatures", heading, rows, 4, ranks)
 
 
 def _obstacle_rows(obstacles: list[str], indent: str) -> list[Row]:
     return [(f"{indent}! {line}",) for obstacle in obstacles for line in obstacle.split("\n  ")]
-
-
-def _first_and_count(names: Sequence[str]) -> str:
-    return f"{names[0]} and {len(names) - 1:,} more" if len(names) > 1 else "".join(names)
 
 
 def _endpoint_row(endpoint: Endpoint) -> Row:
@@ -194,7 +206,7 @@ def _endpoint_row(endpoint: Endpoint) -> Row:
 
 def _hazard_row(hazard: Hazard) -> Row:
     users = f"used by {', '.join(hazard['used_by'])}" if hazard["used_by"] else "in no signature"
-    return hazard["op"], hazard["effect"], f"{users}: {_first_and_count(hazard['nodes'])}"
+    return hazard["op"], hazard["effect"], f"{users}: {listed(hazard['nodes'], 1)}"
 
 
 def _asset_row(asset: AssetSummary) -> Row:

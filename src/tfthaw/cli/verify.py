@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from tfthaw.cli.progress import progress_bar
-from tfthaw.cli.terminal import counted, print_lines
+from tfthaw.cli.terminal import print_lines
+from tfthaw.wording import counted
 
 
 def verify(

@@ -16,6 +16,7 @@ class SparseTensor(NamedTuple):
     dense_shape: Array
 
     def to_dense(self) -> Array:
+        """The whole array, with the gaps filled in."""
         values = np.asarray(self.values)
         dense = np.full(self.dense_shape, b"" if values.dtype == object else 0, values.dtype)
         dense[tuple(np.asarray(self.indices).T)] = values
@@ -29,6 +30,7 @@ class RaggedTensor(NamedTuple):
     nested_row_splits: tuple[Array, ...]
 
     def to_list(self) -> list[Any]:
+        """The rows as nested lists."""
         rows: list[Any] = np.asarray(self.flat_values).tolist()
         for splits in reversed(self.nested_row_splits):
             rows = [rows[start:end] for start, end in pairwise(splits)]

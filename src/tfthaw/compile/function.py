@@ -88,10 +88,12 @@ class Function:
 
     @property
     def inputs(self) -> Mapping[str, TensorSpec]:
+        """The dtype and shape of each input, by its key."""
         return self._entry.inputs
 
     @property
     def outputs(self) -> Mapping[str, TensorSpec]:
+        """The dtype and shape of each output, by its key."""
         return self._entry.outputs
 
     @property

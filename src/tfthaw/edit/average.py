@@ -9,15 +9,18 @@ import numpy as np
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array
-from tfthaw.edit.report import Report, listed
+from tfthaw.edit.report import Report
 from tfthaw.edit.save import write_model
-from tfthaw.edit.tensors import CHUNK_ELEMENTS, LazyTensors, describe, write_checkpoint
+from tfthaw.edit.tensor_files import GRAPH_LEFT_OUT, tensor_target, write_tensors
+from tfthaw.edit.tensors import CHUNK_ELEMENTS, describe
 from tfthaw.errors import InputError
 from tfthaw.formats import storage
 from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
-from tfthaw.formats.ckpt.reader import Progress
+from tfthaw.formats.ckpt.reader import LazyTensors, Progress
+from tfthaw.formats.foreign import is_flat
 from tfthaw.formats.model_files import read_model_file
 from tfthaw.formats.model_paths import names_model
+from tfthaw.wording import counted, describe_type, listed
 
 # A sum may take this much, or as much as its tensor. A larger one is made in parts, each reading the sources.
 SUM_BYTES = 2**27
@@ -33,6 +36,7 @@ def average(
     """Write the mean of the sources' floats, with the last source's counters, tables and other tensors.
 
     If the last source is a SavedModel or a .meta file, so is the target. Otherwise it is a checkpoint.
+    A target that ends in .safetensors or .npz gets the tensors alone.
     """
     if isinstance(sources, str | PathLike) or len(sources) < 2:
         raise InputError("Give two or more checkpoints to average.")
@@ -46,14 +50,18 @@ def average(
     for checkpoint in checkpoints[:-1]:
         checkpoint.check(key for key in checkpoint if key not in floats)
     tensors = LazyTensors(infos, lambda key: _mean(checkpoints, key) if key in floats else last[key])
-    if names_model(model := storage.as_path(sources[-1])):
-        path = write_model(read_model_file(model), path, tensors, {}, overwrite=overwrite, progress=progress)
-    else:
-        write_checkpoint(path, tensors, overwrite=overwrite, progress=progress)
-    changes = [f"averaged {len(floats):,} tensors over {len(checkpoints)} checkpoints"]
+    changes = [f"averaged {counted(len(floats), 'tensor')} over {len(checkpoints)} checkpoints"]
     if others := [key for key in infos if key not in floats]:
         changes.append(f"took from the last: {listed(others)}")
-    return Report(str(path), changes)
+    source = storage.as_path(sources[-1])
+    is_model = names_model(source)
+    if is_model and not is_flat(path):
+        path = write_model(read_model_file(source), path, tensors, {}, overwrite=overwrite, progress=progress)
+        return Report(str(path), changes)
+    path = tensor_target(target)
+    report = Report(str(path), changes, [GRAPH_LEFT_OUT] * is_model)
+    write_tensors(tensors, path, report, overwrite=overwrite, progress=progress)
+    return report
 
 
 def _table_keys(checkpoint: Checkpoint) -> set[str]:
@@ -75,7 +83,7 @@ def _check_alike(checkpoints: Sequence[Checkpoint], tables: set[str]) -> None:
             one, two = other.info(key), last.info(key)
             may_grow = key in tables or two.dtype == "variant"
             if one.dtype != two.dtype or (one.shape != two.shape and not may_grow):
-                faults.append(f"{key!r} is {one.dtype}{list(one.shape)} against {two.dtype}{list(two.shape)}")
+                faults.append(f"{key!r} is {describe_type(*one[:2])} against {describe_type(*two[:2])}")
         if faults:
             raise InputError(
                 f"{other.prefix} does not match {last.prefix}: {listed(faults)}. `tfthaw diff` lists every "

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from tfthaw.edit.freeze import freeze
 from tfthaw.edit.report import Report
-from tfthaw.edit.tensor_files import FORMATS, open_tensor_file, write_tensor_file
-from tfthaw.edit.tensors import LazyTensors, write_checkpoint
+from tfthaw.edit.tensor_files import GRAPH_LEFT_OUT, write_tensors
 from tfthaw.errors import InputError
 from tfthaw.formats import atomic
-from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
+from tfthaw.formats.checkpoint import load_checkpoint
 from tfthaw.formats.ckpt.reader import Progress
+from tfthaw.formats.foreign import is_flat
 from tfthaw.formats.model_files import serialize
 from tfthaw.formats.model_paths import SAVED_MODEL_FILES, names_model
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.proto import GraphDef
+from tfthaw.wording import counted
 
 GRAPH_TARGETS = (".pb", ".pbtxt")
-# Writing a checkpoint under such a name would only mislead.
-_NOT_PREFIXES = (".h5", ".hdf5", ".keras", ".tflite", ".pt", ".pth", ".npy", ".json", ".meta", ".index")
 
 
 def convert_graph(
@@ -43,7 +41,9 @@ def convert_graph(
     graph: GraphDef = model.meta_graph.graph_def
     with atomic.new_file(target, overwrite=overwrite) as staged:
         if model.file.kind == "graph" and not (signature or inputs or outputs or model.checkpoint):
-            report.changes.append(f"wrote {len(graph.node):,} nodes as {'text' if text else 'binary'}")
+            report.changes.append(
+                f"wrote {counted(len(graph.node), 'node')} as {'text' if text else 'binary'}"
+            )
         else:
             graph = freeze(model, report, signature, inputs, outputs)
         staged.write_bytes(serialize(graph, text=text))
@@ -51,30 +51,10 @@ def convert_graph(
 
 
 def convert_tensors(source: Path, target: Path, *, overwrite: bool, progress: Progress | None) -> Report:
-    """To a .safetensors or .npz file by the target's suffix, and otherwise to a V2 checkpoint."""
-    if target.suffix.lower() in _NOT_PREFIXES:
-        raise InputError(
-            f"tfthaw does not write {target.suffix} files. Give a target that ends in .onnx, .pb, .pbtxt, "
-            ".safetensors or .npz, or the prefix of a checkpoint."
-        )
-    report = Report(str(target))
-    with _opened(source) as tensors:
-        if target.suffix.lower() in FORMATS:
-            write_tensor_file(tensors, target, report, overwrite=overwrite, progress=progress)
-        else:
-            write_checkpoint(target, tensors, overwrite=overwrite, progress=progress)
-            report.changes.append(f"wrote {len(tensors):,} tensors as a V2 checkpoint")
-    if isinstance(tensors, Checkpoint) and names_model(source):
-        report.notes.append(
-            "The target holds the model's checkpoint, and not its graph, signatures or assets."
-        )
+    report, tensors = Report(str(target)), load_checkpoint(source)
+    write_tensors(tensors, target, report, overwrite=overwrite, progress=progress)
+    if not is_flat(target):
+        report.changes.append(f"wrote {counted(len(tensors), 'tensor')} as a V2 checkpoint")
+    if names_model(source):
+        report.notes.append(GRAPH_LEFT_OUT)
     return report
-
-
-@contextmanager
-def _opened(source: Path) -> Iterator[Checkpoint | LazyTensors]:
-    if source.suffix.lower() in FORMATS:
-        with open_tensor_file(source) as tensors:
-            yield tensors
-    else:
-        yield load_checkpoint(source)

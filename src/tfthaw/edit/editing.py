@@ -13,23 +13,18 @@ from tfthaw.edit.keys import KeyEdits, KeyPlan, plan_keys
 from tfthaw.edit.model_keys import follow_keys
 from tfthaw.edit.report import Report
 from tfthaw.edit.save import asset_bytes, asset_path, changed_tensors, write_model
-from tfthaw.edit.tensors import (
-    CHUNK_ELEMENTS,
-    LazyTensors,
-    Tensors,
-    describe,
-    read_through,
-    total_size,
-    write_checkpoint,
-)
+from tfthaw.edit.tensor_files import GRAPH_LEFT_OUT, tensor_target, write_tensors
+from tfthaw.edit.tensors import CHUNK_ELEMENTS, describe, read_through, total_size
 from tfthaw.errors import InputError, NotFoundError, UnsupportedError
 from tfthaw.formats import storage
 from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
-from tfthaw.formats.ckpt.reader import Progress
+from tfthaw.formats.ckpt.reader import LazyTensors, Progress, Tensors
+from tfthaw.formats.foreign import is_flat
 from tfthaw.formats.model_files import read_model_file
 from tfthaw.formats.model_paths import names_model
 from tfthaw.formats.tensors import as_tensor
 from tfthaw.graph.bound_model import BoundModel
+from tfthaw.graph.variables import SavedValues
 
 CASTABLE = (dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64)
 
@@ -51,33 +46,46 @@ def edit_copy(
 
     `drop` has regular expressions to search keys with. `rename` maps keys, scopes or object paths to new
     ones. `cast` is the dtype for a checkpoint's floats. `assets` maps file names to their new content.
+    A target that ends in .safetensors or .npz gets the tensors alone.
     """
-    source, target = storage.as_path(source), storage.as_path(target)
+    source, path = storage.as_path(source), storage.as_path(target)
     edits = KeyEdits(drop_optimizer, [drop] if isinstance(drop, str) else drop, rename or {})
     if not (edits or cast or assets):
         raise InputError("Nothing to change. Give --drop-optimizer, --drop, --rename, --cast or --asset.")
-    report = Report(str(target), is_written=not dry_run)
-    if names_model(source):
+    is_model = names_model(source)
+    if is_model and not is_flat(path):
         if cast:
-            raise UnsupportedError(
-                f"The variables of {source} cannot be cast: its graph would still expect their old dtype, "
-                "and TensorFlow would not load it. To cast the values alone, give its .index file."
-            )
-        _edit_model(source, target, edits, assets or {}, report, overwrite, progress)
+            raise _cannot_cast(source, cast)
+        report = Report(str(path), is_written=not dry_run)
+        _edit_model(source, path, edits, assets or {}, report, overwrite, progress)
         return report
-    checkpoint = load_checkpoint(source)
+    checkpoint, path = load_checkpoint(source), tensor_target(target)
     if assets:
-        raise InputError(f"{source} is a checkpoint, which has no assets. Give a SavedModel.")
+        raise InputError(f"A checkpoint has no assets. Give a SavedModel, and a folder in place of {path}.")
+    report = Report(str(path), notes=[GRAPH_LEFT_OUT] * is_model, is_written=not dry_run)
     plan = plan_keys(checkpoint, edits)
     kept = plan.tensors(checkpoint)
     report.changes += _key_changes(checkpoint, plan)
     tensors = _cast(kept, cast, report) if cast else kept
     report.size_before, report.size_after = total_size(checkpoint), total_size(tensors)
     if not dry_run:
-        write_checkpoint(target, tensors, overwrite=overwrite, progress=progress)
+        write_tensors(tensors, path, report, overwrite=overwrite, progress=progress)
     elif cast:
         read_through(tensors, progress)  # an overflow shows only in the values
     return report
+
+
+def _cannot_cast(source: Path, dtype: str) -> UnsupportedError:
+    stored = SavedValues(source).checkpoint if read_model_file(source).kind != "graph" else None
+    if stored is None:
+        return UnsupportedError(
+            f"{source} has no checkpoint to cast. The constants of a graph must keep the dtype of its ops."
+        )
+    return UnsupportedError(
+        f"The variables of {source} cannot be cast: its graph would still expect their old dtype, and "
+        f"TensorFlow would not load it. For the values alone in {dtype}, give {stored.files[0]} as the "
+        "source, or a target that ends in .safetensors or .npz."
+    )
 
 
 def _edit_model(

@@ -9,16 +9,17 @@ from tfthaw import dtypes
 from tfthaw.edit.constants import replace_variables
 from tfthaw.edit.graph_nodes import free_name, function_names, make_constant, make_node
 from tfthaw.edit.inline import Library, inline_calls
-from tfthaw.edit.report import Report, quoted
+from tfthaw.edit.report import Report
 from tfthaw.edit.saved_objects import keep_only
 from tfthaw.errors import FormatError, InputError, LimitError, NotFoundError, UnsupportedError
-from tfthaw.formats.meta_graphs import ancestors, node_name
+from tfthaw.formats.meta_graphs import ancestors, node_name, tensor_name
 from tfthaw.formats.model_files import MAX_MESSAGE_BYTES
 from tfthaw.graph.bound_model import FROZEN_INIT_OP, BoundModel
 from tfthaw.graph.choices import signature_name
 from tfthaw.graph.restore_op import IMPORT_OPS
 from tfthaw.graph.variable_binding import VARIABLE_OPS
 from tfthaw.proto import FunctionDef, GraphDef, NodeDef
+from tfthaw.wording import counted, quoted
 
 _TABLE_OPS = ("HashTable", "MutableHashTable", "MutableDenseHashTable")  # and those that start so
 _FILLING_OPS = ("InitializeTable", *IMPORT_OPS)
@@ -69,7 +70,9 @@ def freeze(
     for node in (*frozen.node, *(node for function in frozen.library.function for node in function.node_def)):
         node.device = ""
         node.attr.pop("_class", None)  # it may place a node beside one that is gone
-    report.changes.append(f"froze {len(variables):,} variables into a graph of {len(frozen.node):,} nodes")
+    report.changes.append(
+        f"froze {counted(len(variables), 'variable')} into a graph of {counted(len(frozen.node), 'node')}"
+    )
     return frozen
 
 
@@ -119,13 +122,13 @@ def _cut_at_feeds(
 ) -> None:
     """Make each fed tensor a placeholder. It keeps its name, unless its node must still compute another."""
     fed = {
-        _full_name(tensor) for tensor in feeds if not nodes[node_name(tensor)].op.startswith("Placeholder")
+        tensor_name(tensor) for tensor in feeds if not nodes[node_name(tensor)].op.startswith("Placeholder")
     }
     needed: set[str] = set()
     pending = list(fetches) if fed else []
     for tensor in pending:
         name = node_name(tensor)
-        if tensor[:1] != "^" and _full_name(tensor) not in fed and name not in needed and name in nodes:
+        if tensor[:1] != "^" and tensor_name(tensor) not in fed and name not in needed and name in nodes:
             needed.add(name)
             pending += nodes[name].input
     outputs: dict[str, set[int]] = {}
@@ -149,11 +152,7 @@ def _cut_at_feeds(
         else:
             nodes[name] = make_node(name, "IdentityN", stand_ins.values(), T=types)
     for node in nodes.values() if renamed else ():
-        node.input[:] = [renamed.get(_full_name(tensor), tensor) for tensor in node.input]
-
-
-def _full_name(tensor: str) -> str:
-    return tensor if ":" in tensor else f"{tensor}:0"
+        node.input[:] = [renamed.get(tensor_name(tensor), tensor) for tensor in node.input]
 
 
 def _drop_unseen_writes(

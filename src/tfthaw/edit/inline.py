@@ -10,7 +10,7 @@ from tfthaw import dtypes
 from tfthaw.edit.graph_nodes import free_name, make_node
 from tfthaw.errors import FormatError, UnsupportedError
 from tfthaw.formats.attrs import to_python
-from tfthaw.formats.meta_graphs import node_name
+from tfthaw.formats.meta_graphs import functions_by_name, node_name
 from tfthaw.graph.calls import check_growth
 from tfthaw.graph.op_signatures import OpSignature, standard_signature
 from tfthaw.graph.restore_op import CALL_OPS, called_function
@@ -24,7 +24,7 @@ class Library:
     """A graph's functions, and what is known of its ops."""
 
     def __init__(self, meta_graph: MetaGraphDef) -> None:
-        self.functions = {f.signature.name: f for f in meta_graph.graph_def.library.function}
+        self.functions = functions_by_name(meta_graph.graph_def)
         self._op_defs = {op.name: op for op in meta_graph.meta_info_def.stripped_op_list.op}
         self._op_defs |= {name: function.signature for name, function in self.functions.items()}
 
@@ -95,7 +95,7 @@ def _check_size(nodes: Mapping[str, NodeDef], library: Library) -> None:
             check_growth(written, sizes[name])
     except CycleError as error:
         raise UnsupportedError(
-            f"The function {error.args[1][0]!r} calls itself, so it cannot be frozen."
+            f"The function {error.args[1][0]!r} calls itself, so it cannot be frozen. Keep the SavedModel."
         ) from None
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tfthaw.edit.optimizers import optimizer_keys, optimizer_objects
-from tfthaw.edit.report import quoted
 from tfthaw.edit.saved_objects import cut, keep_only, move_edge, reached
 from tfthaw.errors import InputError
 from tfthaw.formats.checkpoint import OBJECT_GRAPH_KEY, Checkpoint
@@ -16,6 +15,7 @@ from tfthaw.formats.ckpt.objects import ATTRIBUTES, VARIABLE_VALUE, ObjectGraph
 from tfthaw.formats.ckpt.overlay import Overlay
 from tfthaw.proto import TrackableObjectGraph
 from tfthaw.proto.methods import copy
+from tfthaw.wording import quoted
 
 T = TypeVar("T")
 
@@ -73,7 +73,9 @@ def _matching(source: Checkpoint, patterns: Sequence[str]) -> set[str]:
         try:
             search = re.compile(pattern).search
         except re.error as error:
-            raise InputError(f"{pattern!r} is not a regular expression: {error}.") from None
+            raise InputError(
+                f"{pattern!r} is not a regular expression: {error}. Put a backslash before a literal bracket."
+            ) from None
         # The object graph goes only when it is asked for by name, and not for a pattern such as `_`.
         keys = {key for key in source if search(key) and (key != OBJECT_GRAPH_KEY or key in pattern)}
         if not keys:
@@ -104,7 +106,9 @@ def _renamed(keys: Sequence[str], renames: Mapping[str, str]) -> dict[str, str]:
         if not new:
             raise InputError(f"Renaming would leave {old!r} without a name. Give it one.")
         if owners.setdefault(new, old) != old:
-            raise InputError(f"Renaming collides: {owners[new]!r} and {old!r} would both be {new!r}.")
+            raise InputError(
+                f"Renaming collides: {owners[new]!r} and {old!r} would both be {new!r}. Choose another name."
+            )
     return new_keys
 
 

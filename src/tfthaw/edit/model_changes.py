@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tfthaw.edit.report import quoted
 from tfthaw.edit.save import asset_bytes, asset_path
 from tfthaw.edit.saved_objects import keep_only, remove_saved_objects
 from tfthaw.errors import InputError, MissingKeyError, UnsupportedError
 from tfthaw.formats import storage
 from tfthaw.formats.attrs import from_python
-from tfthaw.formats.meta_graphs import ancestors, collection_names, node_name
+from tfthaw.formats.meta_graphs import ancestors, collection_names, node_name, tensor_name
 from tfthaw.formats.model_files import ModelFile
 from tfthaw.formats.tensors import as_strings
 from tfthaw.graph.assets import ASSET_COLLECTIONS, asset_file_defs
@@ -19,6 +18,7 @@ from tfthaw.graph.restore_op import ASSIGN_OPS
 from tfthaw.graph.signatures import PSEUDO_SIGNATURES, tensor_names
 from tfthaw.proto import DT_STRING, AssetFileDef, MetaGraphDef, SavedObject
 from tfthaw.proto.methods import copy
+from tfthaw.wording import quoted
 
 
 def with_meta_graph(model: BoundModel, meta_graph: MetaGraphDef) -> BoundModel:
@@ -104,7 +104,7 @@ def _signature_holders(meta_graph: MetaGraphDef) -> list[SavedObject]:
 
 def _feed_asset(meta_graph: MetaGraphDef, name: str, tensor: str) -> None:
     """Have the loader feed `tensor` the path of the asset `name`."""
-    tensor = tensor if ":" in tensor else f"{tensor}:0"
+    tensor = tensor_name(tensor)
     if not any(node.name == node_name(tensor) for node in meta_graph.graph_def.node):
         raise InputError(f"The graph has no tensor {tensor!r} to feed. Add it to the meta graph first.")
     items = asset_file_defs(meta_graph)

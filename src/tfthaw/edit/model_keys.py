@@ -5,16 +5,16 @@ from __future__ import annotations
 from tfthaw import dtypes
 from tfthaw.edit.graph_nodes import dependents, function_names, remove_nodes, with_leftovers
 from tfthaw.edit.keys import KeyPlan
-from tfthaw.edit.report import quoted
 from tfthaw.edit.saved_objects import keep_only, move_edge, remove_saved_objects
 from tfthaw.edit.saver import add_saver
-from tfthaw.edit.tensors import Tensors
 from tfthaw.errors import UnsupportedError
+from tfthaw.formats.ckpt.reader import Tensors
 from tfthaw.formats.meta_graphs import node_name, variable_defs
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.restore_op import RestoreTargets
 from tfthaw.graph.signatures import TRAIN_OP_SIGNATURE, tensor_names
 from tfthaw.proto import MetaGraphDef, NodeDef
+from tfthaw.wording import quoted
 
 # In a TF2 graph, what the calls that save and restore are fed by.
 _SAVER_HELPERS = ("Const", "ReadVariableOp", "LookupTableExportV2", "Identity")

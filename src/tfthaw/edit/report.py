@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-
-MAX_LISTED = 5
 
 
 @dataclass
@@ -19,13 +16,3 @@ class Report:
     size_before: int | None = None
     size_after: int | None = None
     is_written: bool = True
-
-
-def listed(items: Sequence[str]) -> str:
-    """The first few items, for a message."""
-    more = f" and {len(items) - MAX_LISTED:,} more" if len(items) > MAX_LISTED else ""
-    return ", ".join(items[:MAX_LISTED]) + more
-
-
-def quoted(names: Sequence[str]) -> str:
-    return listed([repr(name) for name in names])

@@ -1,50 +1,75 @@
-"""Checkpoints to and from flat files of named arrays: .safetensors and .npz.
-
-What such a file cannot hold as an array goes into a manifest inside it, from which the way back restores the
-checkpoint: the keys behind readable names, exact dtypes, the object graph, strings and variants.
-"""
+"""Writing a set of tensors in the format that the target's name asks for."""
 
 from __future__ import annotations
 
 import json
-from base64 import b64decode, b64encode
+import os
+from base64 import b64encode
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path
-from typing import IO
 from urllib.parse import quote
 
-from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
-from tfthaw.edit import npz, safetensors
-from tfthaw.edit.report import Report, quoted
-from tfthaw.edit.tensors import LazyTensors, Tensors
-from tfthaw.errors import FormatError, UnsupportedError
+from tfthaw.edit.report import Report
+from tfthaw.edit.tensors import write_checkpoint
+from tfthaw.errors import InputError, UnsupportedError
 from tfthaw.formats import atomic, storage
+from tfthaw.formats.checkpoint import Checkpoint
 from tfthaw.formats.ckpt.objects import ATTRIBUTES, SLOT, VARIABLE_VALUE
-from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY, Progress, StoredTensor
+from tfthaw.formats.ckpt.overlay import Overlay
+from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY, LazyTensors, Progress, Tensors
 from tfthaw.formats.ckpt.slices import encode_key
-from tfthaw.formats.tensors import as_tensor, from_array, to_array
-from tfthaw.formats.wire import Damage, parse
-from tfthaw.proto import TensorProto
+from tfthaw.formats.flat import npz, safetensors
+from tfthaw.formats.flat.reader import FORMATS, Manifest
+from tfthaw.formats.foreign import is_flat
+from tfthaw.formats.tensors import from_array
+from tfthaw.wording import counted, quoted
 
-FORMATS = {".safetensors": safetensors, ".npz": npz}
+GRAPH_LEFT_OUT = "The target holds the model's checkpoint, and not its graph, signatures or assets."
+# Writing a checkpoint under such a name would only mislead.
+_NOT_PREFIXES = (
+    *(".h5", ".hdf5", ".keras", ".tflite", ".pt", ".pth", ".npy", ".json"),
+    *(".meta", ".onnx", ".pb", ".pbtxt"),
+)
 MAX_MANIFEST_TENSOR_BYTES = 2**26  # as base64, this still fits the 100 MB header of a .safetensors file
 
 
-@dataclass
-class _Manifest:
-    keys: dict[str, str] = field(default_factory=dict)  # by name, where they differ
-    dtypes: dict[str, str] = field(default_factory=dict)  # by key, where the file has another
-    tensors: dict[str, str] = field(default_factory=dict)  # by key, TensorProtos in base64
+def tensor_target(target: storage.PathLike) -> Path:
+    """The flat file or the checkpoint's prefix that a target stands for, as people give it."""
+    path = storage.as_path(target)
+    if isinstance(target, str) and target.endswith(("/", os.sep)):
+        return path / "model.ckpt"
+    if path.suffix == ".index":  # as it does for a source
+        return path.parent / path.stem
+    if path.suffix.lower() in _NOT_PREFIXES:
+        raise InputError(
+            f"tfthaw does not write {path.suffix} files from these tensors. Give a target that ends in "
+            ".safetensors or .npz, or the prefix of a checkpoint. A model converts to .onnx, .pb or .pbtxt."
+        )
+    return path
 
 
-def write_tensor_file(
+def write_tensors(
+    tensors: Checkpoint | Overlay | LazyTensors,
+    target: Path,
+    report: Report,
+    *,
+    overwrite: bool,
+    progress: Progress | None,
+) -> None:
+    """To a .safetensors or .npz file by the target's suffix, and otherwise to a V2 checkpoint."""
+    if is_flat(target):
+        _write_flat(tensors, target, report, overwrite=overwrite, progress=progress)
+    else:
+        write_checkpoint(target, tensors, overwrite=overwrite, progress=progress)
+
+
+def _write_flat(
     source: Tensors, target: Path, report: Report, *, overwrite: bool, progress: Progress | None
 ) -> None:
-    kind, manifest = FORMATS[target.suffix.lower()], _Manifest()
+    kind, manifest = FORMATS[target.suffix.lower()], Manifest()
     stored: dict[str, DType | None] = {key: kind.stored_dtype(source, key) for key in source}
     held = {key: dtype for key, dtype in stored.items() if dtype is not None and key != OBJECT_GRAPH_KEY}
     aside = [key for key in stored if key not in held]
@@ -73,12 +98,14 @@ def write_tensor_file(
         kind.write(
             stream,
             LazyTensors(infos, read),
-            None if manifest == _Manifest() else json.dumps(asdict(manifest)),
+            None if manifest == Manifest() else json.dumps(asdict(manifest)),
         )
-    report.changes.append(f"wrote {len(keys):,} tensors")
+    report.changes.append(f"wrote {counted(len(keys), 'tensor')}")
     if manifest.keys:
         name, key = next(iter(manifest.keys.items()))
-        report.changes.append(f"gave {len(manifest.keys):,} keys readable names, such as {name} for {key}")
+        report.changes.append(
+            f"gave {counted(len(manifest.keys), 'key')} readable names, such as {name} for {key}"
+        )
     way_back = "`tfthaw convert` restores it on the way back to a checkpoint."
     report.notes += [
         f"{key} is {old}, stored as {held[key]}. {way_back}" for key, old in manifest.dtypes.items()
@@ -87,60 +114,6 @@ def write_tensor_file(
         f"{key} ({source.info(key).dtype}) is kept in the file's metadata, not as an array. {way_back}"
         for key in aside
     ]
-
-
-@contextmanager
-def open_tensor_file(file: Path) -> Iterator[LazyTensors]:
-    """The file's arrays, as the tensors of the checkpoint that they came from, if they did."""
-    storage.refuse_lfs_pointer(file)
-    try:
-        stream = file.open("rb")
-    except OSError as error:
-        raise storage.read_error(file, error) from error
-    with stream:
-        yield _as_checkpoint(file, stream)
-
-
-def _as_checkpoint(file: Path, stream: IO[bytes]) -> LazyTensors:
-    try:
-        arrays, text = npz.read(file, stream) if file.suffix.lower() == ".npz" else safetensors.read(file)
-        manifest = _parse_manifest(text)
-        extra = {key: parse(TensorProto, b64decode(data)) for key, data in manifest.tensors.items()}
-        values = {key: to_array(tensor) for key, tensor in extra.items()}
-    except ValueError as error:
-        raise Damage(str(error)[:200]).within(file) from None
-    except Damage as damage:
-        raise damage.within(file) from None
-    names = {manifest.keys.get(name, name): name for name in arrays}
-    if len(names) < len(arrays) or not extra.keys().isdisjoint(names):
-        raise FormatError(f"{file} has two tensors for one key. Rename one, or remove its tfthaw metadata.")
-    if OBJECT_GRAPH_KEY in extra and (absent := [name for name in manifest.keys if name not in arrays]):
-        raise FormatError(
-            f"{file} has lost {quoted(absent)}, which its object graph needs. Put them back, or remove its "
-            "tfthaw metadata."
-        )
-    infos = {key: arrays.info(name) for key, name in names.items()}
-    infos |= {key: infos[key]._replace(dtype=dtype) for key, dtype in manifest.dtypes.items() if key in infos}
-    for key, tensor in extra.items():
-        infos[key] = StoredTensor(dtypes.from_number(tensor.dtype).name, values[key].shape, tensor.ByteSize())
-
-    def read(key: str) -> Array:
-        if key in values:
-            return values[key]
-        return as_tensor(arrays[names[key]], manifest.dtypes.get(key))[0]
-
-    return LazyTensors(dict(sorted(infos.items())), read)
-
-
-def _parse_manifest(text: str | None) -> _Manifest:
-    try:
-        fields = json.loads(text or "{}")
-        manifest = _Manifest(**fields)
-        if all(isinstance(value, str) for table in fields.values() for value in table.values()):
-            return manifest
-    except (TypeError, AttributeError, RecursionError):
-        pass
-    raise Damage("its tfthaw metadata is not what tfthaw writes")
 
 
 def _readable_names(keys: Iterable[str]) -> dict[str, str]:

@@ -15,6 +15,8 @@ from tfthaw.formats import storage
 from tfthaw.formats.ckpt.bundle import BundleReader
 from tfthaw.formats.ckpt.locate import locate
 from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY, Progress, Reader, StoredTensor
+from tfthaw.formats.foreign import is_flat
+from tfthaw.wording import counted
 
 if TYPE_CHECKING:
     from tfthaw.formats.ckpt.iterators import IteratorState
@@ -28,12 +30,16 @@ def load_checkpoint(path: storage.PathLike, *, verify: bool = True, mmap: bool =
     """Open a checkpoint. This reads its index; each tensor is read when it is asked for.
 
     `path` is a prefix, any of the checkpoint's files, a folder, a SavedModel or a .meta file, local or a URL.
+    A .safetensors or .npz file opens too.
     With `verify=False`, a V2 tensor that fails its checksum is returned as it is. With `mmap=True`,
     `checkpoint[key]` is `checkpoint.view(key)`.
     """
-    given = storage.as_path(path)
-    # Files are opened on use, when the working directory may be another.
-    found = locate(given.absolute() if storage.is_local(given) else given)
+    given = storage.absolute(storage.as_path(path))
+    if is_flat(given) and storage.is_file(given):
+        from tfthaw.formats.flat.reader import FlatReader
+
+        return Checkpoint(given, FlatReader(given), verify, mmap)
+    found = locate(given)
     if found.index:
         return Checkpoint(found.prefix, BundleReader(found.index), verify, mmap)
     from tfthaw.formats.ckpt.v1 import V1Reader
@@ -53,11 +59,12 @@ class Checkpoint(Mapping[str, Array]):
 
     @property
     def version(self) -> int:
-        """1 for the single-table format, 2 for an index with data files."""
+        """1 for the single-table format, 2 for an index with data files, 0 for .safetensors or .npz."""
         return self._reader.version
 
     @property
     def files(self) -> list[Path]:
+        """The files that it is read from, the index first."""
         return self._reader.files
 
     def __getitem__(self, key: str) -> Array:
@@ -160,7 +167,8 @@ class Checkpoint(Mapping[str, Array]):
         return Checkpoint, (self.prefix, self._reader, self._verify, self._mmap)
 
     def __repr__(self) -> str:
-        return f"<Checkpoint {str(self.prefix)!r}: V{self.version}, {len(self):,} tensors>"
+        version = f"V{self.version}, " if self.version else ""
+        return f"<Checkpoint {str(self.prefix)!r}: {version}{counted(len(self), 'tensor')}>"
 
     # The methods of TensorFlow's CheckpointReader.
 
@@ -170,12 +178,15 @@ class Checkpoint(Mapping[str, Array]):
         return array if array.ndim else array[()]
 
     def has_tensor(self, key: str | bytes) -> bool:
+        """As `key in checkpoint`."""
         return (key.decode() if isinstance(key, bytes) else key) in self
 
     def get_variable_to_shape_map(self) -> dict[str, list[int]]:
+        """Each key's shape. This reads no data."""
         return {key: list(self.info(key).shape) for key in self}
 
     def get_variable_to_dtype_map(self) -> dict[str, DType]:
+        """Each key's dtype. This reads no data."""
         return {key: dtypes.from_name(self.info(key).dtype) for key in self}
 
     def _missing(self, key: object) -> MissingKeyError:

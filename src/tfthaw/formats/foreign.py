@@ -13,7 +13,7 @@ HEAD_SIZE = 512
 _EXPORT = "Load it in Keras and call model.export(FOLDER) to get a SavedModel"
 _KERAS_ARCHIVE = f"a Keras archive (.keras), which tfthaw does not read. {_EXPORT}"
 _TORCH = "a PyTorch file or a pickle, which tfthaw does not read. Open it with the library that wrote it"
-_TENSORS = "a file of tensors, with no graph. `tfthaw convert` turns it into a checkpoint"
+_TENSORS = "a file of tensors, with no graph. Open it with tfthaw.load_checkpoint or `tfthaw show`"
 _BY_SUFFIX = {
     ".keras": _KERAS_ARCHIVE,
     ".onnx": "an ONNX model. Run it with ONNX Runtime",
@@ -38,6 +38,11 @@ _BY_START = {
     rb"(?i)\s*<(!doctype html|html|\?xml)": "a web page, so the download failed. Fetch the raw file",
     rb"\xff\xfe|\xfe\xff": "UTF-16 text. Save it as UTF-8",
 }
+
+
+def is_flat(path: Path) -> bool:
+    """Whether the name is that of a flat file of arrays, which stands in for a checkpoint."""
+    return _BY_SUFFIX.get(path.suffix.lower()) is _TENSORS
 
 
 def refuse_foreign(file: Path) -> None:

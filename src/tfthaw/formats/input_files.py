@@ -6,7 +6,7 @@ import os
 import warnings
 import zipfile
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import InputError, NotFoundError
 from tfthaw.formats import atomic, storage
+from tfthaw.formats.flat import npz
 
 Wanted = Mapping[str, tuple[DType | None, tuple[int | None, ...] | None]]
 
@@ -77,10 +78,10 @@ def _read(source: str, dtype: DType | None, shape: tuple[int | None, ...] | None
 def _read_rows(data: bytes, dtype: DType | None, shape: tuple[int | None, ...] | None) -> Array:
     lines = [line for line in data.decode("utf-8-sig").splitlines() if line.strip()]
     kind = np.int64 if dtype is not None and dtype.is_integer else np.float64
+    axes: Literal[1, 2] = 1 if shape and len(shape) == 1 else 2
     with warnings.catch_warnings(action="ignore"):  # of a file without rows, which the shape check reports
-        return np.loadtxt(
-            lines, kind, comments=None, delimiter=",", quotechar='"', ndmin=min(len(shape or "xx"), 2)
-        )
+        rows: Array = np.loadtxt(lines, kind, comments=None, delimiter=",", quotechar='"', ndmin=axes)
+    return rows
 
 
 def plain(value: Any) -> Any:
@@ -107,10 +108,8 @@ def write_outputs(results: Mapping[str, Any], target: storage.PathLike, *, overw
         if suffix == ".json":
             staged.write_text(json.dumps({key: plain(value) for key, value in results.items()}))
             return
-        with zipfile.ZipFile(staged, "w") as archive:
-            for key, value in results.items():
-                with archive.open(f"{_member_name(key)}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, _storable(key, value), allow_pickle=False)
+        with staged.open("wb") as stream:
+            npz.write(stream, {_member_name(key): _storable(key, value) for key, value in results.items()})
 
 
 def _member_name(key: str) -> str:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from google.protobuf.message import DecodeError, Message
 
 from tfthaw.errors import FormatError
-from tfthaw.proto import MetaGraphDef, NodeDef, VariableDef
+from tfthaw.proto import FunctionDef, GraphDef, MetaGraphDef, NodeDef, VariableDef
 
 M = TypeVar("M", bound=Message)
 
@@ -19,6 +19,15 @@ LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
 def node_name(tensor: str) -> str:
     """The node in `node`, `node:1`, `node:output:1` or `^node`."""
     return tensor.removeprefix("^").partition(":")[0]
+
+
+def tensor_name(name: str) -> str:
+    """`node` is short for `node:0`."""
+    return name if ":" in name else f"{name}:0"
+
+
+def functions_by_name(graph: GraphDef) -> dict[str, FunctionDef]:
+    return {function.signature.name: function for function in graph.library.function}
 
 
 def ancestors(

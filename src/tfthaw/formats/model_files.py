@@ -83,8 +83,7 @@ class ModelFile:
 
 def read_model_file(path: storage.PathLike) -> ModelFile:
     """Parse the model that a folder, any of its files, or a parent of numbered versions stands for."""
-    given = storage.as_path(path)
-    file = locate_model(given.absolute() if storage.is_local(given) else given)
+    file = locate_model(storage.absolute(storage.as_path(path)))
     if storage.is_local(file) and storage.file_size(file) > MAX_MESSAGE_BYTES and file.suffix != ".pbtxt":
         raise LimitError(
             f"{file} is over 2 GiB, so TensorFlow cannot have written it as a graph. Check the path."

@@ -8,7 +8,8 @@ from pathlib import Path
 from tfthaw.errors import InputError, NotFoundError, TfthawError
 from tfthaw.formats import storage
 from tfthaw.formats.ckpt.locate import locate
-from tfthaw.formats.foreign import refuse_foreign
+from tfthaw.formats.foreign import is_flat, refuse_foreign
+from tfthaw.wording import listed
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 HUB_MARKER = "tfhub_module.pb"
@@ -17,13 +18,14 @@ GRAPH_SUFFIXES = (".pb", ".pbtxt", ".meta")
 
 COMPANIONS = (HUB_MARKER, FINGERPRINT, "keras_metadata.pb")
 _CHECKPOINT_FILE = re.compile(r"checkpoint|.*\.(index|data-\d{5}-of-\d{5})|.*-[\d?]{5}-of-\d{5}", re.DOTALL)
-_MAX_LISTED = 5
 
 
 def locate_model(path: Path) -> Path:
     """The saved_model.pb, graph or .meta file that a path stands for."""
     if found := find_model(path):
         return found
+    if is_flat(path) and storage.is_file(path):
+        refuse_foreign(path)
     if prefix := _checkpoint_prefix(path):
         raise InputError(
             f"{path} is a checkpoint: it holds values, but no graph, and there is no {prefix.name}.meta "
@@ -40,6 +42,8 @@ def find_model(path: Path) -> Path | None:
     """As `locate_model`, but None if the path is a checkpoint without a graph, or nothing."""
     if not storage.is_file(path):
         return _in_folder(path) or _of_checkpoint(path)
+    if is_flat(path):
+        return None
     if path.name in COMPANIONS and (found := saved_model_file(path.parent)):
         return found
     if path.suffix not in GRAPH_SUFFIXES and (
@@ -82,8 +86,7 @@ def _in_folder(folder: Path) -> Path | None:
     if not candidates and storage.is_local(folder):
         candidates = [file for name in names if (file := saved_model_file(folder / name))]
     if len(candidates) > 1:
-        listed = ", ".join([*map(str, candidates[:_MAX_LISTED]), *["…"] * (len(candidates) > _MAX_LISTED)])
-        raise InputError(f"{folder} holds {len(candidates)} models. Give one of them: {listed}.")
+        raise InputError(f"{folder} holds {len(candidates)} models. Give one of them: {listed(candidates)}.")
     if candidates:
         return find_model(candidates[0])
     for name in names:

@@ -67,6 +67,16 @@ def with_ending(path: Path, ending: str) -> Path:
     return path.parent / (path.name + ending)
 
 
+def absolute(path: Path) -> Path:
+    """Files are opened on use, when the working directory may be another."""
+    return path.absolute() if is_local(path) else path
+
+
+def path_names(path: str) -> list[str]:
+    """The names in a path that was written on any system."""
+    return [name for name in re.split(r"[/\\]", path) if name not in ("", ".")]
+
+
 def read_error(path: object, error: Exception) -> TfthawError:
     """The error to raise when storage fails. Remote drivers have no common base class for theirs."""
     if isinstance(error, FileNotFoundError | NotADirectoryError):

@@ -174,6 +174,9 @@ def _as_objects(value: object, array: Array, dtype: DType | None) -> tuple[Array
         return array, dtypes.variant
     if dtype is not None:
         raise InputError(f"Expected {dtype} values, not text or other objects")
+    for item in array.flat[:1]:
+        if not isinstance(item, str | bytes | bytearray | memoryview | list | tuple | np.ndarray):
+            raise InputError(f"Expected strings, or numbers that a dtype can hold, not {item!r:.40}")
     return as_strings(value), dtypes.string  # `array` may have turned numbers into text
 
 

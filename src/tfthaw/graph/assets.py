@@ -79,8 +79,8 @@ def _is_hidden(parts: Sequence[str]) -> bool:
 
 def inside(folder: Path, name: str) -> Path | None:
     """The path of a relative name within a folder, or None if the name could lead elsewhere, in a URL too."""
-    parts = _parts(name)
-    if not parts or ".." in _parts(unquote(name)) or "\0" in name or re.match(r"[/\\]", name):
+    parts = storage.path_names(name)
+    if not parts or ".." in storage.path_names(unquote(name)) or "\0" in name or re.match(r"[/\\]", name):
         return None
     # On Windows, joining a part such as `C:` would start again from that drive.
     return None if any(part[1:2] == ":" for part in parts) else folder.joinpath(*parts)
@@ -93,8 +93,8 @@ def resolve_file(graph_file: Path, name: str) -> Path:
     """
     folder = graph_file.parent
     relative = name.removeprefix(folder_prefix(folder))
-    base_name = "".join(_parts(name)[-1:])
-    direct = None if _is_hidden(_parts(relative)) else inside(folder, relative)
+    base_name = "".join(storage.path_names(name)[-1:])
+    direct = None if _is_hidden(storage.path_names(relative)) else inside(folder, relative)
     nearby = [
         inside(folder / ASSETS_FOLDER, base_name),
         None if base_name[:1] == "." else inside(folder, base_name),
@@ -114,7 +114,3 @@ def resolve_file(graph_file: Path, name: str) -> Path:
 def folder_prefix(folder: Path) -> str:
     """How the paths that are fed to a graph begin."""
     return str(folder).rstrip("/") + "/"
-
-
-def _parts(name: str) -> list[str]:
-    return [part for part in re.split(r"[/\\]", name) if part not in ("", ".")]

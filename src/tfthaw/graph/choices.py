@@ -5,6 +5,7 @@ from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.endpoints import likely_endpoints
 from tfthaw.graph.saved_functions import saved_functions
 from tfthaw.graph.signatures import DEFAULT_SIGNATURE
+from tfthaw.wording import listed
 
 HUB_DEFAULT_SIGNATURE = "default"
 NAMES_LISTED = 12
@@ -49,6 +50,6 @@ def _no_signature(model: BoundModel, wanted: str | None) -> NotFoundError:
         sentences.append(
             f"Name the tensors to compute with --outputs{f', such as {likely}' if likely else ''}"
         )
-    if functions := ", ".join(list(saved_functions(model.meta_graph))[:NAMES_LISTED]):
+    if functions := listed(saved_functions(model.meta_graph), NAMES_LISTED):
         sentences.append(f"Its saved functions can be named too: {functions}")
     return NotFoundError(". ".join(sentences))

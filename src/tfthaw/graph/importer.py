@@ -7,7 +7,7 @@ from typing import Any
 from tfthaw.dtypes import DType
 from tfthaw.errors import FormatError, NotFoundError, TfthawError, UnsupportedError
 from tfthaw.formats.attrs import FunctionRef, to_python
-from tfthaw.formats.meta_graphs import LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
+from tfthaw.formats.meta_graphs import LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS, functions_by_name
 from tfthaw.formats.shapes import Shape
 from tfthaw.graph.branches import structure_branches
 from tfthaw.graph.frames import forward_dependencies, structure_frames
@@ -39,7 +39,7 @@ class Importer:
 
     @cached_property
     def function_defs(self) -> dict[str, FunctionDef]:
-        return {function.signature.name: function for function in self._meta_graph.graph_def.library.function}
+        return functions_by_name(self._meta_graph.graph_def)
 
     def graph(self, inputs: Sequence[str], outputs: Sequence[str], targets: Sequence[str] = ()) -> Graph:
         """The nodes that compute the tensors `outputs` and run `targets` when `inputs` are fed."""

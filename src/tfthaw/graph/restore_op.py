@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tfthaw.errors import LimitError
-from tfthaw.formats.meta_graphs import ancestors, node_name
+from tfthaw.formats.meta_graphs import ancestors, functions_by_name, node_name
 from tfthaw.formats.tensors import to_array
 from tfthaw.proto import DT_STRING, FunctionDef, GraphDef, NodeDef
 
@@ -103,7 +103,7 @@ def called_function(node: NodeDef) -> str:
 
 def trace_restore_op(graph: GraphDef, nodes: Mapping[str, NodeDef], restore_op: str) -> RestoreTargets:
     """Follow the restore op's inputs, and the functions that it calls, to each assignment."""
-    functions = {function.signature.name: function for function in graph.library.function}
+    functions = functions_by_name(graph)
     targets, seen, repeated = RestoreTargets(), set[str](), 0
     pending = [(_Body(nodes), list(ancestors(nodes, [restore_op]).values()))]
     while pending:

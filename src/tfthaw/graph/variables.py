@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from tfthaw.errors import FormatError, InputError, MissingKeyError, NotFoundErro
 from tfthaw.formats.shapes import Shape
 from tfthaw.formats.storage import is_local
 from tfthaw.formats.tensors import as_tensor
+from tfthaw.wording import counted, quoted
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -136,6 +137,9 @@ class Variable:
         self.assign(np.array(array, order="C"))
         self.is_edited = True
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.view(), dtype, order="C")
+
     def view(self) -> Array:
         """The current value, not copied. Do not write to it."""
         if self._assigned is not None:
@@ -237,9 +241,7 @@ class Variables(Mapping[str, Variable]):
         return len(self._by_name)
 
     def __repr__(self) -> str:
-        return (
-            f"<{len(self):,} variables: {', '.join([*map(repr, list(self)[:5]), *['…'] * (len(self) > 5)])}>"
-        )
+        return f"<{counted(len(self), 'variable')}: {quoted(self)}>"
 
 
 def fits(shape: tuple[int, ...], wanted: Shape) -> bool:

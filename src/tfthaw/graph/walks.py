@@ -25,6 +25,10 @@ def full_name(function: str, node: str) -> str:
     return f"{node}@{function}" if function else node
 
 
+def count_nodes(graph: GraphDef) -> int:
+    return sum(len(nodes) for _, nodes in bodies(graph))
+
+
 def count_ops(graph: GraphDef) -> Counter[str]:
     return Counter([node.op for _, nodes in bodies(graph) for node in nodes])
 

@@ -17,8 +17,9 @@ from tfthaw.graph.bound_model import BoundModel
 from tfthaw.inspect import graph_facts
 from tfthaw.inspect.opening import open_path
 from tfthaw.inspect.tensor_difference import measure
-from tfthaw.inspect.tensors import TensorRow, constant_row, describe_type, stored_row
+from tfthaw.inspect.tensors import TensorRow, constant_row, stored_row
 from tfthaw.proto import TensorProto
+from tfthaw.wording import describe_type
 
 _GRAPH_SECTIONS = {
     "signatures": graph_facts.signature_facts,

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from tfthaw.errors import TfthawError
-from tfthaw.formats.meta_graphs import node_name
+from tfthaw.formats.meta_graphs import functions_by_name, node_name
 from tfthaw.formats.tensors import to_array
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.walks import TOP_LEVEL, constants, full_name, function_references
@@ -38,7 +38,7 @@ def entry_problems(model: BoundModel) -> Iterator[str]:
 
 def edge_problems(model: BoundModel) -> Iterator[str]:
     graph = model.meta_graph.graph_def
-    library = {function.signature.name for function in graph.library.function}
+    library = functions_by_name(graph)
     yield from _body_problems(TOP_LEVEL, graph.node, (), library)
     for function in graph.library.function:
         name, arguments = function.signature.name, [arg.name for arg in function.signature.input_arg]
@@ -88,7 +88,7 @@ def constant_problems(model: BoundModel) -> Iterator[str]:
 
 def object_problems(model: BoundModel) -> Iterator[str]:
     graph = model.meta_graph.object_graph_def
-    library = {function.signature.name for function in model.meta_graph.graph_def.library.function}
+    library = functions_by_name(model.meta_graph.graph_def)
     references = [
         (f"an input of the function {name!r}", id)
         for name, function in sorted(graph.concrete_functions.items())

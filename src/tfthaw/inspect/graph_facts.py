@@ -11,12 +11,13 @@ from functools import lru_cache
 from google.protobuf import text_format
 
 from tfthaw.formats import storage
+from tfthaw.formats.meta_graphs import functions_by_name
 from tfthaw.graph.assets import Asset
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.signatures import TensorSpec
 from tfthaw.graph.walks import bodies, constants, count_ops, full_name, function_references
-from tfthaw.inspect.tensors import describe_type
 from tfthaw.proto import AttrValue, GraphDef, NodeDef, TensorProto
+from tfthaw.wording import describe_type
 
 Facts = dict[str, dict[str, str]]  # name, then aspect
 
@@ -40,8 +41,7 @@ def signature_facts(model: BoundModel) -> Facts:
 
 
 def _spec(spec: TensorSpec) -> str:
-    kind = "" if spec.kind == "dense" else f"{spec.kind} "
-    return f"{kind}{describe_type(spec.dtype, spec.shape)} at {', '.join(spec.names)}"
+    return f"{describe_type(spec.dtype, spec.shape, spec.kind)} at {', '.join(spec.names)}"
 
 
 def op_facts(model: BoundModel) -> Facts:
@@ -73,7 +73,7 @@ def node_facts(model: BoundModel) -> Facts:
     """Each node's op, inputs and attributes, without constants' values and what varies between exports."""
     graph = model.meta_graph.graph_def
     stable = _stable_function_names(graph)
-    functions = {function.signature.name: function for function in graph.library.function}
+    functions = functions_by_name(graph)
     facts: Facts = {"(loading)": {"init ops": ", ".join(model.init_ops)}}
     facts["(loading)"]["restore op"] = model.meta_graph.saver_def.restore_op_name
     for scope, nodes in bodies(graph):

@@ -13,7 +13,7 @@ from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.endpoints import Endpoint, likely_endpoints
 from tfthaw.graph.saved_functions import SavedFunction, saved_functions
 from tfthaw.graph.signatures import Signature, TensorSpec
-from tfthaw.graph.walks import bodies, constants, count_ops, full_name
+from tfthaw.graph.walks import bodies, constants, count_nodes, count_ops, full_name
 from tfthaw.inspect.hazards import Hazard, find_hazards
 from tfthaw.inspect.object_tree import ObjectRow, matching_objects, model_tree
 from tfthaw.inspect.tensors import TensorRow, constant_row, variable_row
@@ -77,7 +77,7 @@ def summarize_meta_graph(model: BoundModel, request: Request) -> MetaGraphSummar
         tags=list(info.tags),
         tensorflow_version=info.tensorflow_version,
         producer=graph.versions.producer,
-        node_count=sum(len(nodes) for _, nodes in bodies(graph)),
+        node_count=count_nodes(graph),
         function_count=len(graph.library.function),
     )
     for section, add in _SECTIONS.items():

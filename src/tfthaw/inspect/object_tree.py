@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypedDict
 
-from tfthaw.inspect.tensors import TensorRow, describe_type, variable_row
+from tfthaw.inspect.tensors import TensorRow, variable_row
+from tfthaw.wording import describe_type
 
 if TYPE_CHECKING:
     from tfthaw.formats.ckpt.objects import ObjectGraph

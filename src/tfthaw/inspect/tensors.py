@@ -35,11 +35,6 @@ class TensorRow(TypedDict):
     value: NotRequired[str]
 
 
-def describe_type(dtype: object, shape: Shape) -> str:
-    sizes = "..." if shape is None else ", ".join(["?" if size is None else str(size) for size in shape])
-    return f"{dtype or 'unknown'}[{sizes}]"
-
-
 def _row(name: str, dtype: dtypes.DType, shape: Shape) -> TensorRow:
     count = prod([size or 0 for size in shape]) if dtype.itemsize and shape is not None else 0
     return {

@@ -15,10 +15,10 @@ from tfthaw.formats.ckpt.reader import Progress
 from tfthaw.formats.model_paths import find_model
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.variables import Variable, fits
-from tfthaw.graph.walks import bodies
+from tfthaw.graph.walks import count_nodes
 from tfthaw.inspect.graph_checks import constant_problems, edge_problems, entry_problems, object_problems
 from tfthaw.inspect.opening import checkpoint_with, open_checkpoint, open_models
-from tfthaw.inspect.tensors import describe_type
+from tfthaw.wording import counted, describe_type
 
 _HEAD_BYTES = 128  # enough to tell a Git LFS pointer
 
@@ -31,8 +31,9 @@ class VerificationError(FormatError):
         self.problems = problems
 
     def __str__(self) -> str:
-        count = "1 problem" if len(self.problems) == 1 else f"{len(self.problems):,} problems"
-        return "\n  - ".join([f"{self.args[0]} has {count}:", *self.problems])
+        return "\n  - ".join(
+            [f"{self.args[0]} has {counted(len(self.problems), 'problem')}:", *self.problems]
+        )
 
 
 @dataclass
@@ -91,7 +92,7 @@ def _check_model(file: Path, given: Path, findings: _Findings, progress: Progres
                     findings.problems.append(f"{file.name}{tags}: {problem}.")
             except TfthawError as error:
                 findings.problems.append(str(error))
-        findings.checked.nodes += sum(len(nodes) for _, nodes in bodies(model.meta_graph.graph_def))
+        findings.checked.nodes += count_nodes(model.meta_graph.graph_def)
         with suppress(TfthawError):  # reported above
             findings.checked.assets += len(model.assets)
 

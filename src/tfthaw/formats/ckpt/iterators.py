@@ -18,6 +18,8 @@ from tfthaw.formats.strings import object_array, split
 from tfthaw.formats.tensors import as_tensor, from_array, from_content, raw_bytes, to_array
 from tfthaw.formats.wire import Bytes, Damage, parse, snappy, unsnappy
 from tfthaw.proto import CompressedElement, IteratorStateMetadata, TensorProto, VariantTensorDataProto
+from tfthaw.proto.methods import copy
+from tfthaw.wording import listed
 
 if TYPE_CHECKING:
     from tfthaw.formats.checkpoint import Checkpoint
@@ -54,8 +56,7 @@ class Component:
         entries = {**self.entries, **changes}
         if self.message is None:
             return replace(self, entries=entries)
-        message = VariantTensorDataProto()
-        message.CopyFrom(self.message)
+        message = copy(self.message)
         if self.compressed:
             message.tensors[0].variant_val[0].metadata = _compress(list(entries.values()))
         else:
@@ -114,7 +115,7 @@ class IteratorState(Mapping[str, Array]):
         matches = [full for full in self._places if full.endswith(f":{name}")]
         if len(matches) == 1:
             return self._places[matches[0]]
-        choices = ", ".join(islice(matches or self._places, 20))
+        choices = listed(matches or self._places, 20)
         raise MissingKeyError(
             f"{self.key!r} has {len(matches) or 'no'} values called {name!r}. Choose from: {choices}"
         )

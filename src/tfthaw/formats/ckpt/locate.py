@@ -12,6 +12,7 @@ from tfthaw.formats import storage
 from tfthaw.formats.ckpt.bundle import index_path
 from tfthaw.formats.ckpt.table import MAGIC
 from tfthaw.formats.foreign import refuse_foreign
+from tfthaw.wording import listed
 
 _V2_FILE = re.compile(r"(.*)\.(index|data-\d{5}-of-\d{5})", re.DOTALL)
 _V1_SHARD = re.compile(r"(.*)(?<!\.data)-(?:\d{5}|\?{5})-of-(\d{5}|\?{5})", re.DOTALL)
@@ -107,6 +108,11 @@ def _from_other_file(file: Path) -> Location:
             f"{index_path(file.parent / file.stem).name} and its .data files."
         )
     refuse_foreign(file)
+    if file.suffix in (".pb", ".pbtxt"):
+        raise FormatError(
+            f"{file} is not a TensorFlow checkpoint. A graph holds no variables' values: give the "
+            "checkpoint that goes with it. `tfthaw show --only constants` lists a frozen graph's weights."
+        )
     raise FormatError(
         f"{file} is not a TensorFlow checkpoint, or is cut short. "
         "Give a checkpoint's prefix or one of its files, a folder, a SavedModel or a .meta file."
@@ -132,7 +138,7 @@ def _from_state(file: Path) -> Location:
         if (names or find is _unnamed_in) and (found := find(file.parent.joinpath(*names))):
             return found
     others = _prefixes(file.parent, storage.list_names(file.parent))
-    advice = f"Give one that is: {_listed(others)}." if others else "Copy it there, or give its own path."
+    advice = f"Give one that is: {listed(others)}." if others else "Copy it there, or give its own path."
     raise NotFoundError(f"{file} names the checkpoint {named!r}, which is not in that folder. {advice}")
 
 
@@ -170,15 +176,11 @@ def _prefixes(folder: Path, names: list[str]) -> list[Path]:
 def _only(path: Path, prefixes: list[Path]) -> Location:
     if len(prefixes) > 1:
         raise InputError(
-            f"{path} stands for {len(prefixes)} checkpoints. Give one of them: {_listed(prefixes)}."
+            f"{path} stands for {len(prefixes)} checkpoints. Give one of them: {listed(prefixes)}."
         )
     if found := at_prefix(prefixes[0]):
         return found
     raise _no_index(prefixes[0])
-
-
-def _listed(prefixes: list[Path]) -> str:
-    return ", ".join([*map(str, prefixes[:5]), *["…"] * (len(prefixes) > 5)])
 
 
 def _no_index(prefix: Path) -> NotFoundError:
@@ -197,5 +199,5 @@ def _nothing_at(path: Path) -> NotFoundError:
         if path in nearby:
             return _no_index(path)
         if nearby:
-            return NotFoundError(f"There is no checkpoint at {path}. That folder has: {_listed(nearby)}.")
+            return NotFoundError(f"There is no checkpoint at {path}. That folder has: {listed(nearby)}.")
     return NotFoundError(f"There is no checkpoint at {path}. Check the path, and your access to it.")

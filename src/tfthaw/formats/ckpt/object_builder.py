@@ -24,6 +24,7 @@ from tfthaw.formats.ckpt.overlay import Overlay
 from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY
 from tfthaw.formats.tensors import as_tensor
 from tfthaw.proto import TrackableObject, TrackableObjectGraph
+from tfthaw.proto.methods import copy
 
 if TYPE_CHECKING:
     from tfthaw.formats.checkpoint import Checkpoint
@@ -106,7 +107,7 @@ class ObjectGraphBuilder:
         try:
             old, new = split_path(path), split_path(new_path)
             if new[: len(old)] == old != new:
-                raise InputError(f"{path!r} cannot be moved into itself")
+                raise InputError(f"{path!r} cannot be moved into itself. Choose a path outside it.")
             self._attach(new, node)
         except InputError:
             parent.children = before
@@ -151,13 +152,13 @@ class ObjectGraphBuilder:
     def _find_variable(self, path: ObjectPath) -> _Node:
         node = self._find(split_path(path))
         if not node.is_variable:
-            raise InputError(f"{path!r} is not a variable")
+            raise InputError(f"{path!r} is not a variable. Give the path of one, or use add.")
         return node
 
     def _edge(self, path: ObjectPath) -> tuple[_Node, str]:
         names = split_path(path)
         if not names:
-            raise InputError("The root cannot be moved or removed")
+            raise InputError("The root cannot be moved or removed. Give the path of an object in it.")
         self._find(names)
         return self._find(names[:-1]), names[-1]
 
@@ -269,8 +270,7 @@ class _Layout:
         return "".join(reversed(steps))
 
     def message(self, node: _Node) -> TrackableObject:
-        message = TrackableObject()
-        message.CopyFrom(node.message)
+        message = copy(node.message)
         del message.children[:], message.slot_variables[:]
         for name, child in node.children.items():
             message.children.add(node_id=self.ids[child], local_name=name)

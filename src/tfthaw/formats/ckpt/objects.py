@@ -12,6 +12,7 @@ from tfthaw.errors import MissingKeyError
 from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY
 from tfthaw.formats.wire import Damage, parse
 from tfthaw.proto import TrackableObjectGraph
+from tfthaw.wording import quoted
 
 if TYPE_CHECKING:
     from tfthaw.formats.checkpoint import Checkpoint
@@ -39,9 +40,8 @@ def split_path(path: ObjectPath) -> tuple[str, ...]:
 
 
 def no_child(path: Sequence[str], name: str, children: Sequence[str]) -> MissingKeyError:
-    known = ", ".join(map(repr, children[:10])) + ", …" * (len(children) > 10)
     parent = repr("/".join(map(escape, path))) if path else "The root"
-    return MissingKeyError(f"{parent} has no object {name!r}. It has: {known or 'none'}")
+    return MissingKeyError(f"{parent} has no object {name!r}. It has: {quoted(children, 10) or 'none'}")
 
 
 class Slot(NamedTuple):

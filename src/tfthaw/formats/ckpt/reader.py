@@ -1,8 +1,8 @@
-"""What the readers of the two checkpoint formats have in common."""
+"""What the readers of the checkpoint formats have in common."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from math import prod
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeAlias
@@ -51,3 +51,36 @@ class Reader(Protocol):
 
     def file_problems(self) -> Iterator[str]:
         """Faults that reading each tensor would not bring up."""
+
+
+class Tensors(Protocol):
+    """A checkpoint, or anything else that can describe its tensors without reading them."""
+
+    def info(self, key: str) -> StoredTensor: ...
+
+    def __getitem__(self, key: str) -> Array: ...
+
+    def __iter__(self) -> Iterator[str]: ...
+
+
+class LazyTensors(Mapping[str, Array]):
+    """Tensors that are read or computed one at a time, so that they need not fit in memory."""
+
+    def __init__(self, infos: Mapping[str, StoredTensor], read: Callable[[str], Array]) -> None:
+        self._infos = infos
+        self._read = read
+
+    def info(self, key: str) -> StoredTensor:
+        return self._infos[key]
+
+    def __getitem__(self, key: str) -> Array:
+        return self._read(key)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._infos
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._infos)
+
+    def __len__(self) -> int:
+        return len(self._infos)

@@ -49,19 +49,15 @@ def places(named: str, folder: str) -> list[list[str]]:
 
     A file never leads out of its folder, so only the end of any other path counts.
     """
-    names, home = _names(named), _names(folder)
+    names, home = storage.path_names(named), storage.path_names(folder)
     tails: list[list[str]] = [[]]
     for name in reversed(names[-_MAX_DEPTH:]):
-        if ".." in _names(unquote(name)) or name[1:2] == ":" or "\0" in name:
+        if ".." in storage.path_names(unquote(name)) or name[1:2] == ":" or "\0" in name:
             break
         tails.append([name, *tails[-1]])
     if not _ABSOLUTE.match(named):
         return tails[::-1]
     return sorted(tails, key=lambda tail: home + tail != names)  # if it is stale, the base name leads
-
-
-def _names(path: str) -> list[str]:
-    return [name for name in re.split(r"[/\\]", path) if name not in ("", ".")]
 
 
 def base_name(path: str) -> str:

@@ -84,7 +84,9 @@ def _checked_keys(mapping: Mapping[str, Any], mentioned: list[str]) -> list[str]
                 f"{key!r} cannot be a key. Use text that is not empty and does not start with NUL."
             )
     if mentioned and (unknown := set(mentioned).difference(keys)):
-        raise InputError(f"dtypes or partitions names {min(unknown)!r}, which is not among the tensors")
+        raise InputError(
+            f"dtypes or partitions names {min(unknown)!r}, which is not among the tensors. Check the key."
+        )
     return keys
 
 

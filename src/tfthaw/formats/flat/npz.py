@@ -2,36 +2,37 @@
 
 from __future__ import annotations
 
+import io
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from math import prod
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
-from tfthaw.edit.tensors import LazyTensors, Tensors, plain_dtype
 from tfthaw.errors import InputError, UnsupportedError
 from tfthaw.formats import storage
-from tfthaw.formats.ckpt.reader import StoredTensor
+from tfthaw.formats.ckpt.reader import LazyTensors, StoredTensor, Tensors
 from tfthaw.formats.wire import Damage
 
 MANIFEST = "__tfthaw__"
 MAX_DEFLATE_RATIO = 1032  # the most that the algorithm can reach
 MAX_PADDING_BYTES = 2**26
+_BUFFER_BYTES = 2**16
 
 
 def stored_dtype(source: Tensors, key: str) -> DType | None:
     """The dtype that holds a tensor's values exactly, if the format has one."""
     dtype = dtypes.from_name(source.info(key).dtype)
     if dtype is not dtypes.string:
-        return plain_dtype(dtype) or (dtype if dtype.itemsize else None)
+        return dtypes.plain(dtype) or (dtype if dtype.itemsize else None)
     # NumPy pads its strings to one length with zero bytes, and so loses those that a string ends with.
     strings = source[key].ravel().tolist()
     lengths = list(map(len, strings))
@@ -39,7 +40,7 @@ def stored_dtype(source: Tensors, key: str) -> DType | None:
     return None if padding > MAX_PADDING_BYTES or any(item.endswith(b"\0") for item in strings) else dtype
 
 
-def write(stream: IO[bytes], tensors: LazyTensors, manifest: str | None) -> None:
+def write(stream: IO[bytes], tensors: Mapping[str, Array], manifest: str | None = None) -> None:
     with zipfile.ZipFile(stream, "w") as archive:
 
         def add(name: str, array: Array) -> None:
@@ -54,10 +55,37 @@ def write(stream: IO[bytes], tensors: LazyTensors, manifest: str | None) -> None
             add(MANIFEST, np.frombuffer(manifest.encode(), np.uint8))
 
 
-def read(file: Path, stream: IO[bytes]) -> tuple[LazyTensors, str | None]:
+class _Ranges(io.RawIOBase):
+    """A stream that keeps no file open. Opening the archive for each array would read its listing again."""
+
+    def __init__(self, file: Path) -> None:
+        self._file, self._size, self._position = file, storage.file_size(file), 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._size)[whence]
+        if position < 0:
+            raise OSError("it points before its start")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        count = max(0, min(len(buffer), self._size - self._position))
+        if count:
+            storage.read_into(self._file, self._position, memoryview(buffer)[:count])
+        self._position += count
+        return count
+
+
+def read(file: Path) -> tuple[LazyTensors, str | None]:
     """The arrays, and the manifest if there is one."""
     with _reading(file):
-        archive = zipfile.ZipFile(stream)
+        archive = zipfile.ZipFile(io.BufferedReader(_Ranges(file), _BUFFER_BYTES))
         members = {
             member.filename.removesuffix(".npy"): member
             for member in archive.infolist()

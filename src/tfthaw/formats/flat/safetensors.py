@@ -11,10 +11,9 @@ import numpy as np
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
-from tfthaw.edit.tensors import LazyTensors, Tensors, plain_dtype
 from tfthaw.errors import LimitError, UnsupportedError
 from tfthaw.formats import storage
-from tfthaw.formats.ckpt.reader import StoredTensor
+from tfthaw.formats.ckpt.reader import LazyTensors, StoredTensor, Tensors
 from tfthaw.formats.shapes import checked_shape, from_shape
 from tfthaw.formats.tensors import raw_bytes
 from tfthaw.formats.wire import Damage
@@ -39,7 +38,7 @@ _NAMES = {code: name for name, code in _CODES.items()}
 def stored_dtype(source: Tensors, key: str) -> DType | None:
     """The dtype that holds a tensor's values exactly, if the format has one."""
     dtype = dtypes.from_name(source.info(key).dtype)
-    return dtype if dtype.name in _CODES else plain_dtype(dtype)
+    return dtype if dtype.name in _CODES else dtypes.plain(dtype)
 
 
 def write(stream: IO[bytes], tensors: LazyTensors, manifest: str | None) -> None:

@@ -1,0 +1,1 @@
+"""Flat files of named arrays, .safetensors and .npz, which stand in for a checkpoint."""
