@@ -7,8 +7,13 @@ import pytest
 from support.corpus_models import cases
 
 from tfthaw.formats.attrs import FunctionRef, to_python
+from tfthaw.formats.meta_graphs import variable_defs
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.signatures import PSEUDO_SIGNATURES
+from tfthaw.graph.walks import count_ops
+from tfthaw.proto import FingerprintDef
+
+RENAMED_FIELDS = {"graph_def_checksum": "saved_model_checksum"}  # after 2.11
 
 
 def plain(value):
@@ -25,6 +30,32 @@ def plain(value):
 def recorded(kind, item):
     field = {"func": "name", "tensor": "value"}.get(kind)
     return item[field] if field else item.removesuffix("_ref") if kind == "type" else item
+
+
+def check_fields(message, fields):
+    for name, value in fields.items():
+        found = getattr(message, RENAMED_FIELDS.get(name, name))
+        if isinstance(value, dict):
+            check_fields(found, value)
+        else:
+            assert found == value, name
+
+
+def check_messages(model, facts):
+    meta_graph = model.meta_graph
+    assert sorted(meta_graph.meta_info_def.tags) == sorted(facts.get("tags", ()))
+    assert meta_graph.meta_info_def.stripped_default_attrs == facts.get("stripped_default_attrs", False)
+    kinds = {name: collection.WhichOneof("kind") for name, collection in meta_graph.collection_def.items()}
+    assert kinds == facts.get("collections", {})
+    check_fields(meta_graph.saver_def, facts.get("saver") or {})
+    if "ops" in facts:
+        assert sorted(count_ops(meta_graph.graph_def)) == facts["ops"].split()
+    for key in {"variables", "local_variables"} & {key for key in kinds if kinds[key] == "bytes_list"}:
+        for item, fields in zip(variable_defs(meta_graph, key), facts.get(key, ()), strict=True):
+            check_fields(item, fields)
+    if "fingerprint" in facts:
+        stored = (model.path / "fingerprint.pb").read_bytes()
+        check_fields(FingerprintDef.FromString(stored), facts["fingerprint"])
 
 
 def check_variables(model, facts):
@@ -63,6 +94,7 @@ def test_facts(path, case):
         assert all(map(model.read_asset, model.asset_feeds.values()))
         if init_op := facts.get("init_op"):
             assert model.init_ops == [init_op["name"].removesuffix(":0")]
+        check_messages(model, facts)
         check_variables(model, facts)
         nodes = {node.name: node for node in model.meta_graph.graph_def.node}
         for node, attrs in facts.get("list_attrs", {}).items():
