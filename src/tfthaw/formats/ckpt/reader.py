@@ -45,12 +45,17 @@ class Reader(Protocol):
 
     def read(self, key: str, verify: bool) -> Array: ...
 
-    def view(self, key: str, verify: bool) -> Array: ...
+    def view(self, key: str, verify: bool) -> Array:
+        array = self.read(key, verify)
+        array.flags.writeable = False
+        return array
 
-    def check(self, key: str) -> None: ...
+    def check(self, key: str) -> None:
+        self.read(key, True)
 
     def file_problems(self) -> Iterator[str]:
         """Faults that reading each tensor would not bring up."""
+        return iter(())
 
 
 class Tensors(Protocol):

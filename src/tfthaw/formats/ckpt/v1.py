@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -14,7 +14,7 @@ from tfthaw.dtypes import Array, DType
 from tfthaw.errors import FormatError
 from tfthaw.formats import storage
 from tfthaw.formats.ckpt import slices
-from tfthaw.formats.ckpt.reader import StoredTensor
+from tfthaw.formats.ckpt.reader import Reader, StoredTensor
 from tfthaw.formats.ckpt.table import Table
 from tfthaw.formats.shapes import checked_shape
 from tfthaw.formats.wire import Damage, parse
@@ -56,7 +56,7 @@ class _Tensor(NamedTuple):
     pieces: list[_Piece]
 
 
-class V1Reader:
+class V1Reader(Reader):
     version = 1
 
     def __init__(self, paths: Iterable[Path]) -> None:
@@ -124,17 +124,6 @@ class V1Reader:
         for piece in reversed(pieces):
             whole[slices.slice_index(piece.extents)] = parts.pop()
         return whole
-
-    def view(self, key: str, verify: bool) -> Array:
-        array = self.read(key, verify)
-        array.flags.writeable = False
-        return array
-
-    def check(self, key: str) -> None:
-        self.read(key, True)
-
-    def file_problems(self) -> Iterator[str]:
-        return iter(())  # every block holds the listing or a tensor
 
 
 def _values(stored: SavedTensorSlices | None, dtype: DType, extents: slices.Extents) -> Array:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 from base64 import b64decode
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from tfthaw import dtypes
 from tfthaw.dtypes import Array
 from tfthaw.errors import FormatError
 from tfthaw.formats import storage
-from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY, LazyTensors, StoredTensor
+from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY, LazyTensors, Reader, StoredTensor
 from tfthaw.formats.flat import npz, safetensors
 from tfthaw.formats.tensors import as_tensor, to_array
 from tfthaw.formats.wire import Damage, parse
@@ -34,7 +34,7 @@ class Manifest:
     tensors: dict[str, str] = field(default_factory=dict)  # by key, TensorProtos in base64
 
 
-class FlatReader:
+class FlatReader(Reader):
     version = 0
 
     def __init__(self, file: Path) -> None:
@@ -59,17 +59,6 @@ class FlatReader:
         if _stamp(self._file) != self._stamp:
             raise FormatError(f"{self._file} was replaced after it was opened. Load it again.")
         return self._tensors[key]
-
-    def view(self, key: str, verify: bool) -> Array:
-        array = self.read(key, verify)
-        array.flags.writeable = False
-        return array
-
-    def check(self, key: str) -> None:
-        self.read(key, True)
-
-    def file_problems(self) -> Iterator[str]:
-        return iter(())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FlatReader, (self._file,)
