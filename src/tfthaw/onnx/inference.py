@@ -82,7 +82,7 @@ def dtype_for_input(op_type: str, position: int, inputs: Sequence[Any]) -> DType
 
 
 def attribute(op_type: str, name: str, value: Any) -> onnx.AttributeProto:
-    kind = schema(op_type).definition.attributes[name].type
+    kind: Any = schema(op_type).definition.attributes[name].type
     if isinstance(value, np.ndarray):
         value = numpy_helper.from_array(value)
     elif isinstance(value, DType):

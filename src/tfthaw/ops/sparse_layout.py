@@ -56,7 +56,7 @@ def checked_positions(indices: Array, shape: Array) -> Array:
     """`positions`, after `check_bounds`."""
     if 0 < len(indices) <= _FEW_ENTRIES and len(shape):
         try:
-            return np.ravel_multi_index(indices.T, shape.tolist())  # type: ignore[no-any-return,call-overload]
+            return np.asarray(np.ravel_multi_index(tuple(indices.T), shape.tolist()))
         except ValueError:
             pass  # the long way says what is wrong
     check_bounds(indices, shape)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tfthaw.errors import InputError
+from tfthaw.wording import quoted
 
 NAMES_LISTED = 20
 
@@ -18,8 +19,7 @@ def loose(name: str) -> str:
 
 
 def listed(names: Collection[str]) -> str:
-    shown = ", ".join(repr(name[:60]) for name in list(names)[:NAMES_LISTED])
-    return shown + f" and {len(names) - NAMES_LISTED:,} more" * (len(names) > NAMES_LISTED)
+    return quoted([name[:60] for name in names], NAMES_LISTED)
 
 
 @dataclass(frozen=True)
