@@ -2,12 +2,13 @@
 
 import gzip
 import struct
+from unittest import mock
 
 from tfthaw.formats import wire
 from tfthaw.proto import Example
+from tfthaw.tables import record_files
 from tfthaw.tables.chunks import RECORDS
 from tfthaw.tables.names import Wanted
-from tfthaw.tables.record_files import read_records
 from tfthaw.tables.sources import Source
 
 NAMES = frozenset({"f", "i", "s"})
@@ -19,7 +20,8 @@ def framed(record):
 
 
 def _read(path, wanted):
-    chunks = read_records(Source(path, "tfrecord", path.stat().st_size), wanted)
+    with mock.patch.object(record_files, "CHUNK_BYTES", 2**11):  # so that small files have several chunks
+        chunks = list(record_files.read_records(Source(path, "tfrecord", path.stat().st_size), wanted))
     return [row for chunk in chunks for row in chunk.table.to_pylist()]
 
 
@@ -37,9 +39,9 @@ def fuzz_records(fields, folder):
     assert found[: len(records)] == records
     for row, record in zip(_read(path, Wanted(NAMES)), found, strict=True):
         features = wire.parse(Example, record).features.feature
-        for name in NAMES & row.keys():
+        for name in NAMES:
             kind = features[name].WhichOneof("kind")
-            assert _as_text(row[name]) == _as_text(getattr(features[name], kind).value[:] if kind else [])
+            assert _as_text(row.get(name)) == _as_text(getattr(features[name], kind).value[:] if kind else [])
 
 
 def record_seeds(folder):

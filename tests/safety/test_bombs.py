@@ -38,6 +38,7 @@ BOMBS = {
         summed(ONE, ints("n", 2**30), node("big", "OneHot", "axis", "n", "one", "one", T=FLOAT, TI=INT)),
         TOO_LARGE,
     ),
+    "random": (summed(ints("n", [2**28]), node("big", "RandomUniform", "n", dtype=FLOAT, T=INT)), TOO_LARGE),
     "doubling": (hostile.doubled(34), TOO_LARGE),
     "tile of the input": (
         summed(ints("n", [1, 2**29]), node("big", "Tile", "x", "n", T=FLOAT)),

@@ -8,7 +8,7 @@ import pytest
 import tfthaw
 from fuzz.graph_seeds import FLOAT, INT, TEXT, const, ints, meta_graph, node, seed_graphs
 from fuzz.graphs import write_model
-from fuzz.targets import TARGETS
+from fuzz.targets import SEPARATOR, TARGETS
 
 
 @pytest.mark.parametrize("name", TARGETS)
@@ -94,3 +94,7 @@ def test_freezing_refuses_a_feed_that_is_spelled_as_in_a_function(tmp_path):
 def test_malformed_ops_that_fuzzing_found_are_not_exported(tmp_path, nodes):
     with pytest.raises(tfthaw.TfthawError):
         tfthaw.convert(write_model(tmp_path / "model", meta_graph(*nodes)), tmp_path / "out.onnx")
+
+
+def test_records_without_any_wanted_feature_are_rows_too(tmp_path):
+    assert TARGETS["tfrecord"].accepts(SEPARATOR.join([b"", b"", b""]), tmp_path)

@@ -8,8 +8,9 @@ import pytest
 from support import hostile_models as hostile
 
 import tfthaw
-from fuzz.graph_seeds import FLOAT, INT, const, ints, meta_graph, node
+from fuzz.graph_seeds import FLOAT, INT, WEIGHTS, const, ints, meta_graph, node, seed_graphs
 from fuzz.graphs import write_model
+from tfthaw.compile import sizes
 from tfthaw.graph.nodes import MAX_NESTING
 from tfthaw.onnx.ir import MAX_ONNX_NESTING
 from tfthaw.proto import MetaGraphDef, TrackableObjectGraph
@@ -86,3 +87,10 @@ def test_a_split_into_many_parts(tmp_path):
         node("y", "Identity", "parts:298", T=FLOAT),
     )
     check_every_job(write_model(tmp_path / "model", meta), tmp_path, X)
+
+
+def test_a_variable_that_changes_counts_as_data_of_the_model(tmp_path, monkeypatch):
+    monkeypatch.setattr(sizes, "MAX_TENSOR_BYTES", 0)
+    monkeypatch.setattr(sizes, "MAX_TENSOR_GROWTH", 1)
+    model = tfthaw.load(write_model(tmp_path / "model", seed_graphs()[-1]))
+    np.testing.assert_array_equal(model.compile()(x=np.ones((2, 2)))["y"], WEIGHTS["w"] + 1)

@@ -18,7 +18,7 @@ from tfthaw.onnx.files import write_model
 from tfthaw.onnx.folding import fold_constants
 from tfthaw.onnx.ir import OPSET, Block, NotStaticError, Value
 from tfthaw.onnx.older_opsets import spell_out_newer_ops
-from tfthaw.runtime.plan import evaluate
+from tfthaw.runtime.plan import BAD_ARGUMENTS, evaluate
 from tfthaw.runtime.sessions import Settings
 
 
@@ -60,7 +60,7 @@ def export_onnx(
         spell_out_newer_ops(block, opset or OPSET)
         try:
             to_plain_onnx(block)
-        except NotStaticError as error:
+        except (NotStaticError, *BAD_ARGUMENTS) as error:
             raise UnsupportedError(f"{entry.subject} cannot be exported: for one op, {error}") from error
         raise_host_steps(block, entry, input_names)
         fold_constants(block)

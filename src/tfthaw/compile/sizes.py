@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from tfthaw.errors import LimitError
 from tfthaw.formats.tensors import OBJECT_BYTES
-from tfthaw.onnx.ir import Block, Node, Value, producers, walk
+from tfthaw.onnx.ir import Block, Effect, Node, Value, producers, walk
+from tfthaw.ops.variables import READ
 from tfthaw.runtime.plan import evaluate
 
 # Each limit is on what comes on top of a multiple of the bytes that the model holds and is given.
@@ -22,12 +23,13 @@ def check_sizes(block: Block) -> None:
         for body in node.bodies:
             users.update(dict.fromkeys(body.outputs, node))
     given = {value: user for value, user in users.items() if value.array is not None}
-    held = sum(map(_held_bytes, given))
+    variables = {node.attrs["variable"] for node in nodes if node.op_type == READ}
+    held = sum(map(_held_bytes, given)) + sum(v.view().nbytes for v in variables if v.has_value)
     largest = MAX_TENSOR_BYTES + MAX_TENSOR_GROWTH * (held + sum(map(_claimed_bytes, block.inputs)))
     room = MAX_MADE_CONSTANT_BYTES
     for value, source in (*given.items(), *((value, node) for node in nodes for value in node.outputs)):
         size = _claimed_bytes(value)
-        if value.is_constant and size > MAX_CONSTANT_GROWTH * held:
+        if size > MAX_CONSTANT_GROWTH * held and (value.is_constant or _is_drawn(value)):
             room -= size
             if room < 0:
                 limit = f"the limit for all constants made from so little data is {MAX_MADE_CONSTANT_BYTES:,}"
@@ -40,6 +42,17 @@ def evaluate_within_limits(values: Sequence[Value]) -> None:
     if missing := [value for value in values if value.array is None]:
         check_sizes(Block([], producers(missing, lambda value: value.array is not None), missing))
         evaluate(missing)
+
+
+def _is_drawn(value: Value) -> bool:
+    """Random numbers of a fixed shape are no constant, but the file alone decides their size too."""
+    node = value.producer
+    return (
+        node is not None
+        and node.effect is Effect.READS
+        and node.op_type != READ
+        and all(v.is_constant for v in node.operands())
+    )
 
 
 def _claimed_bytes(value: Value) -> int:

@@ -12,20 +12,11 @@ from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops import ragged_export
 from tfthaw.ops.context import Context
 from tfthaw.ops.indices import dim_hint, shape_hint, size_hint
-from tfthaw.ops.keys import ranges, run_starts, splits_of
+from tfthaw.ops.keys import ranges, row_lengths, run_starts, splits_of
 from tfthaw.ops.registry import host_op
 from tfthaw.ops.sparse import fill_rows
 from tfthaw.ops.sparse_layout import Sparse
 from tfthaw.ops.strings.rows import check_size
-
-
-def row_lengths(splits: Array, total: int | None = None) -> Array:
-    """Checks that the splits rise from 0, and end at `total`."""
-    if splits.ndim == 1 and len(splits) and splits[0] == 0 and total in (None, splits[-1]):
-        lengths = splits[1:] - splits[:-1]
-        if lengths.min(initial=0) >= 0:
-            return lengths.astype(np.int64, copy=False)
-    raise ExecutionError(f"the row splits {splits} must rise from 0 to the number of values")
 
 
 def _nested_lengths(nested: Sequence[Array], values: Array) -> list[Array]:

@@ -40,7 +40,9 @@ def read_records(source: Source, wanted: Wanted) -> Iterator[Chunk]:
             if as_they_are:
                 columns[RECORDS] = pa.array(records, pa.binary())
             position = file.tell()
-            yield Chunk(source, row, pa.table(columns), list(kinds), position - done)
+            # Records without any wanted feature are rows too.
+            table = pa.table(columns) if columns else pa.table({"": pa.nulls(len(records))}).select([])
+            yield Chunk(source, row, table, list(kinds), position - done)
             row, done = row + len(records), position
 
 
