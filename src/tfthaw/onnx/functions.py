@@ -31,6 +31,13 @@ def has_sign_bit(x: Value) -> Value:
     return (x < 0) | (1 / x < 0)
 
 
+def round_half_away(x: Value) -> Value:
+    """Halves go away from zero, where ONNX's Round takes them to the even number."""
+    magnitude = absolute(x)
+    whole = ox.emit("Floor", magnitude)
+    return ox.emit("Sign", x) * (whole + ox.cast(magnitude - whole >= 0.5, x.dtype))
+
+
 def log1p(x: Value) -> Value:
     """Adds back what rounding takes from the sum. That matters near 0 only."""
     near_zero = ox.emit("Clip", x, -0.5, 1)

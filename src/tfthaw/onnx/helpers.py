@@ -70,9 +70,11 @@ def size_of(x: Value, axis: int) -> Value:
 
 def vector(*parts: Index | Sequence[int]) -> Value:
     """Numbers, scalars and vectors, joined into an int64 vector."""
+    if all(isinstance(part, int) for part in parts):
+        return constant(parts, dtypes.int64)
     values = [as_int64(part) if isinstance(part, Value) else constant(part, dtypes.int64) for part in parts]
     flat = [value if value.shape and len(value.shape) == 1 else reshape(value, [-1]) for value in values]
-    return emit("Concat", *flat, axis=0) if flat else constant([], dtypes.int64)
+    return emit("Concat", *flat, axis=0)
 
 
 def _as_vector(items: Value | Sequence[Index]) -> Value:

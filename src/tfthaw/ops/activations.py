@@ -6,6 +6,7 @@ from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.context import Context
+from tfthaw.ops.indices import arange
 from tfthaw.ops.operands import (
     along,
     channel_axis,
@@ -93,7 +94,7 @@ def sparse_softmax_cross_entropy(logits: Value, labels: Value) -> list[Value]:
         return f"the label {found[np.argmax((found < 0) | (found >= count))]} is outside [0, {count})"
 
     column = ox.unsqueeze(ox.checked(labels, (labels >= 0) & (labels < classes), explain, labels, classes), 1)
-    is_label = ox.equal(column, ox.emit("Range", 0, classes, 1))
+    is_label = ox.equal(column, arange(classes))
     log_probabilities = ox.emit("LogSoftmax", widened(logits), axis=-1)
     loss = reduced("ReduceSum", ox.where(is_label, -log_probabilities, 0), [1])
     gradients = ox.emit("Exp", log_probabilities) - ox.cast(is_label, loss.dtype)

@@ -12,7 +12,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.onnx.functions import has_sign_bit
 from tfthaw.onnx.helpers import has_only_sizes
-from tfthaw.ops.elementwise import Formula, log1p, onnx_op, register, rounded_once
+from tfthaw.ops.elementwise import Formula, conjugate, log1p, onnx_op, register, rounded_once
 from tfthaw.ops.operands import same_shaped
 from tfthaw.ops.registry import host_op, op
 
@@ -21,7 +21,7 @@ def truncate_divide(x: Value, y: Value) -> Value:
     quotient = x / y
     if x.dtype.is_integer:
         return quotient
-    return ox.where(quotient >= 0, ox.emit("Floor", quotient), ox.emit("Ceil", quotient))
+    return ox.where(quotient > 0, ox.emit("Floor", quotient), ox.emit("Ceil", quotient))
 
 
 def floor_divide(x: Value, y: Value) -> Value:
@@ -50,12 +50,6 @@ def power(x: Value, y: Value) -> Value:
     if y.dtype.kind == "int":
         y = ox.checked(y, y >= 0, "Integers to negative integer powers are not allowed")
     return ox.emit("Pow", x, y)
-
-
-def conjugate(x: Value) -> Value:
-    if not x.dtype.is_complex:
-        return x
-    return ox.host(lambda z: z.conj(), [x], [(x.dtype, x.shape)], name="Conj")[0]
 
 
 def squared_difference(x: Value, y: Value) -> Value:

@@ -7,13 +7,14 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.context import Context
 from tfthaw.ops.dilation import Batched, dilated
-from tfthaw.ops.indices import expect_rank, known, pick
+from tfthaw.ops.indices import known, pick
+from tfthaw.ops.operands import require_rank
 from tfthaw.ops.padding import pad_amounts, padded
 from tfthaw.ops.registry import op
 
 
 def _block_sizes(x: Value, block_shape: Value) -> list[int]:
-    block = ox.static_ints(expect_rank(block_shape, 1, "block_shape"))
+    block = ox.static_ints(require_rank(block_shape, "block_shape", 1))
     if len(block) >= x.rank or min(block, default=1) < 1:
         raise ExecutionError(f"the block shape {block} does not fit an input of rank {x.rank}")
     return block
@@ -76,7 +77,7 @@ def batch_to_space_nd(x: Value, block_shape: Value, crops: Value) -> Value:
 @op("SpaceToBatch", "BatchToSpace")
 def square_blocks(x: Value, amounts: Value, *, block_size: int, context: Context) -> Value:
     general = space_to_batch_nd if context.op == "SpaceToBatch" else batch_to_space_nd
-    return general(expect_rank(x, 4, "input"), ox.constant([block_size] * 2), amounts)
+    return general(require_rank(x, "input", 4), ox.constant([block_size] * 2), amounts)
 
 
 @op("SpaceToDepth", "DepthToSpace")
@@ -85,7 +86,7 @@ def space_and_depth(x: Value, *, block_size: int, data_format: str, context: Con
         raise UnsupportedError(f"its data format {data_format} is for GPUs only")
     if block_size < 1:
         raise ExecutionError(f"block_size cannot be {block_size}")
-    expect_rank(x, 4, "input")
+    require_rank(x, "input", 4)
     x = ox.transpose(x, [data_format.index(axis) for axis in "NCHW"])
     batch, channels, height, width = (ox.size_of(x, axis) for axis in range(4))
     if context.op == "SpaceToDepth":

@@ -11,7 +11,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.context import Context, resolve
 from tfthaw.ops.forests import Forest, read_forest
-from tfthaw.ops.indices import concat, expect_rank, pick
+from tfthaw.ops.indices import concat, pick
 from tfthaw.ops.operands import require_rank
 from tfthaw.ops.registry import op
 
@@ -53,7 +53,7 @@ def bucketize(features: list[Value], boundaries: list[Value]) -> list[Value]:
     """The first boundary that a value does not exceed, or else the last."""
 
     def buckets(x: Value, limits: Value) -> Value:
-        is_above = ox.unsqueeze(x, -1) > ox.slice_axis(expect_rank(limits, 1, "boundaries"), 0, 0, -1)
+        is_above = ox.unsqueeze(x, -1) > ox.slice_axis(require_rank(limits, "boundaries", 1), 0, 0, -1)
         return ox.cast(ox.emit("ReduceSum", ox.cast(is_above, x.dtype), [-1], keepdims=0), dtypes.int32)
 
     return list(map(buckets, features, boundaries))

@@ -9,12 +9,13 @@ from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.context import Context
+from tfthaw.ops.indices import elements
 from tfthaw.ops.operands import (
     Size,
     agreeing,
+    at_least_zero,
     channel_axis,
     dim_of,
-    known,
     matched,
     move_axis,
     product,
@@ -23,7 +24,7 @@ from tfthaw.ops.operands import (
     sizes,
 )
 from tfthaw.ops.registry import op
-from tfthaw.ops.windows import Slide, Window, at_least_zero, window
+from tfthaw.ops.windows import Slide, Window, window
 
 HINTS = ["use_cudnn_on_gpu"]
 Ints = Sequence[int]
@@ -186,7 +187,7 @@ def transposed_conv(
     if context.op in ("Conv2DBackpropInputV2", "Conv3DBackpropInput"):
         target = ox.shape_of(target)
     require_rank(target, "input_sizes", 1)
-    wanted = _items(target)
+    wanted = elements(target)
     depth = ox.static_size(filters, -2)
     channels: Size
     if len(wanted) == rank == 2:
@@ -209,14 +210,6 @@ def transposed_conv(
         first, zip(expected, found, strict=True), message, ox.shape_of(x), ox.shape_of(filters), target
     )
     return shape.from_first(_transposed(first, filters, shape.slides, groups, wanted))
-
-
-def _items(vector: Value) -> list[Size]:
-    if vector.is_constant:
-        return list(ox.static_ints(vector))
-    return [
-        known(ox.emit("Gather", ox.as_int64(vector), index)) for index in range(ox.static_size(vector, 0))
-    ]
 
 
 def _transposed(x: Value, filters: Value, slides: Sequence[Slide], groups: int, wanted: list[Size]) -> Value:

@@ -8,13 +8,26 @@ from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops.context import Context
-from tfthaw.ops.indices import arange, dim_hint, expect_rank, expect_shape, flat, pick, size_hint
-from tfthaw.ops.keys import row_of_each
-from tfthaw.ops.ragged import row_lengths
+from tfthaw.ops.indices import (
+    arange,
+    dim_hint,
+    element_count,
+    flat,
+    pick,
+    require_shape,
+    size_hint,
+)
+from tfthaw.ops.keys import row_lengths, row_of_each
+from tfthaw.ops.operands import require_rank
 from tfthaw.ops.ragged_export import rows_and_columns
 from tfthaw.ops.registry import host_op, op
 from tfthaw.ops.scatter import scatter_rows
 from tfthaw.ops.sparse_layout import Sparse, check_bounds, check_sparse
+
+
+def _check_weights(weights: Array, values: Array) -> None:
+    if weights.size and weights.shape != values.shape:
+        raise ExecutionError(f"weights of shape {list(weights.shape)} do not fit {list(values.shape)}")
 
 
 def _count(
@@ -47,7 +60,7 @@ def _count_in_onnx(
     values: Value, size: Value, weights: Value, is_binary: bool, rows: Value | int, shape: Value
 ) -> Value:
     bins, width = ox.as_int64(values), ox.as_int64(size)
-    total = ox.emit("ReduceProd", shape, keepdims=0)
+    total = element_count(shape)
     places = flat(ox.where(bins < width, rows * width + bins, total))
     amounts = ox.full(ox.shape_of(places), 1, weights.dtype)
     if not is_binary and 0 not in weights.dims:  # ones stand in for weights that turn out to be empty
@@ -84,6 +97,7 @@ def _dense_in_onnx(values: Value, size: Value, weights: Value, *, binary_output:
 def dense_bincount(values: Array, size: Array, weights: Array, *, binary_output: bool) -> Array:
     if values.ndim > 2:
         raise ExecutionError(f"its input must have rank 2 at most, not {values.ndim}")
+    _check_weights(weights, values)
     if values.ndim < 2:
         return _count(values, size, weights, binary_output).reshape(-1)
     rows = np.repeat(np.arange(len(values)), values.shape[1])
@@ -141,9 +155,9 @@ def ragged_bincount(
 
 @op("HistogramFixedWidth")
 def histogram(values: Value, value_range: Value, nbins: Value, *, dtype: DType) -> Value:
-    value_range = expect_shape(value_range, ox.constant([2]), "value_range")
+    value_range = require_shape(value_range, "value_range", 2)
     low, high = (ox.cast(pick(value_range, end), dtypes.float64) for end in (0, 1))
-    count = ox.cast(expect_rank(nbins, 0, "nbins"), dtypes.float64)
+    count = ox.cast(require_rank(nbins, "nbins", 0), dtypes.float64)
     x = ox.cast(flat(values), dtypes.float64)
     x = ox.checked(x, (low < high) & (count > 0), "it cannot cut {} into {} bins", value_range, nbins)
     x = ox.checked(x, ~ox.emit("IsNaN", x), "its values must not be NaN")
@@ -157,8 +171,7 @@ def _sparse_counts(
 ) -> Sparse:
     """An entry for each value that occurs in a row, also if its weights add up to zero."""
     least, most = context.attrs["minlength"], context.attrs["maxlength"]
-    if weights.size and weights.shape != values.shape:
-        raise ExecutionError(f"weights of shape {list(weights.shape)} do not fit {list(values.shape)}")
+    _check_weights(weights, values)
     if values.min(initial=0) < 0:
         raise ExecutionError(f"its input must not be negative, but holds {values.min()}")
     bins = values.reshape(-1).astype(np.int64)

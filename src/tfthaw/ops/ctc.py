@@ -14,8 +14,8 @@ from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
+from tfthaw.ops.indices import arange, require_shape
 from tfthaw.ops.registry import host_op, op
-from tfthaw.ops.rnn_cells import require_shape
 
 NEVER = -math.inf  # the logarithm of probability 0
 
@@ -46,7 +46,7 @@ def greedy(logits: Value, lengths: Value, *, merge_repeated: bool, blank_index: 
     ox.require((lengths <= steps) & (steps > 0), "the lengths {} do not fit {} steps", lengths, steps)
 
     best = ox.transpose(ox.emit("ArgMax", logits, axis=2, keepdims=0), [1, 0])
-    inside = ox.emit("Range", 0, steps, 1) < ox.unsqueeze(lengths, 1)
+    inside = arange(steps) < ox.unsqueeze(lengths, 1)
     kept = inside & ~ox.equal(best, blank)
     if merge_repeated:
         kept &= ~ox.equal(best, ox.slice_axis(ox.emit("Pad", best, [0, 1, 0, 0], -1), 1, 0, -1))

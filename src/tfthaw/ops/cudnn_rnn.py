@@ -14,8 +14,9 @@ from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.context import Context
+from tfthaw.ops.indices import require_shape
 from tfthaw.ops.registry import op
-from tfthaw.ops.rnn_cells import gates, require_shape, sigmoid, tanh
+from tfthaw.ops.rnn_cells import gates, sigmoid, tanh
 
 MAX_LAYERS = 1024
 _GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
@@ -169,7 +170,7 @@ def run(
         raise UnsupportedError("with time_major=False, the order of several layers' states is not defined")
     batch = ox.size_of(x, 1)
     initial = [h, flip(c)] if layout.mode == "lstm" else [h]
-    initial = [require_shape(s, "a state", layout.layers * directions, batch, layout.units) for s in initial]
+    initial = [require_shape(s, "state", layout.layers * directions, batch, layout.units) for s in initial]
     if lengths is not None:
         lengths = ox.as_int64(require_shape(lengths, "sequence_lengths", batch))
         fits = (lengths >= 0) & (lengths <= ox.size_of(x, 0))

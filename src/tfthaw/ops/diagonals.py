@@ -10,30 +10,25 @@ from tfthaw.onnx.ir import Fact
 from tfthaw.ops.indices import (
     arange,
     concat,
-    expect_rank,
-    expect_shape,
+    element_count,
     flat,
     merge_axes,
     pick,
-    product,
+    require_shape,
     with_spare,
 )
+from tfthaw.ops.operands import at_least_zero, require_min_rank, require_rank
 from tfthaw.ops.registry import op
 
 
 def _sides(x: Value) -> tuple[Value, Value]:
-    if x.rank < 2:
-        raise ExecutionError(f"its input must have rank 2 or more, not {x.rank}")
+    require_min_rank(x, "input", 2)
     return ox.size_of(x, -2), ox.size_of(x, -1)
 
 
 def _diagonal_numbers(rows: Value, columns: Value) -> Value:
     """For each element of a matrix, how far above the main diagonal it lies."""
     return arange(columns) - ox.unsqueeze(arange(rows), 1)
-
-
-def _at_least(x: Value, limit: Value | int) -> Value:
-    return ox.emit("Max", x, limit)
 
 
 @dataclass(frozen=True)
@@ -66,14 +61,14 @@ class Band:
 
     def span(self, k: Value, rows: Value, columns: Value, longest: Value) -> tuple[Value, Value]:
         """Where diagonal `k` starts in its row of storage, and its length."""
-        length = ox.emit("Min", rows - _at_least(-k, 0), columns - _at_least(k, 0))
+        length = ox.emit("Min", rows - at_least_zero(-k), columns - at_least_zero(k))
         above, below = (ox.constant(int(side == "RIGHT")) for side in self.align.split("_"))
         return (longest - length) * ox.where(k > 0, above, below), length
 
     def spread(self, diagonals: Value, rows: Value, columns: Value, padding: Value | None) -> Value:
         longest, k = ox.size_of(diagonals, -1), _diagonal_numbers(rows, columns)
         start, _ = self.span(k, rows, columns, longest)
-        places = (self.high - k) * longest + start + arange(columns) - _at_least(k, 0)
+        places = (self.high - k) * longest + start + arange(columns) - at_least_zero(k)
         stored = merge_axes(diagonals, diagonals.rank - 1 - len(self.count_axis), diagonals.rank)
         return pick(with_spare(stored, -1, padding), ox.where(self.holds(k), places, -1), -1)
 
@@ -108,11 +103,11 @@ def matrix_diag(
     if rows is None or columns is None or padding is None:
         return _square(diagonals)
     rows, columns = ox.as_int64(rows), ox.as_int64(columns)
-    expect_rank(padding, 0, "padding_value")
+    require_rank(padding, "padding_value", 0)
     if band.low == band.high == 0 and ox.contents(rows) == ox.contents(columns) == (-1,):
         return _square(diagonals, padding)
     batch, length = ox.shape_of(diagonals, 0, -1 - len(band.count_axis)), ox.size_of(diagonals, -1)
-    diagonals = expect_shape(diagonals, ox.vector(batch, band.count_axis, length), "diagonal")
+    diagonals = require_shape(diagonals, "diagonal", batch, band.count_axis, length)
     least = ox.vector(length - min(band.high, 0), length + max(band.low, 0))
     given = ox.vector(rows, columns)
     is_free = ox.equal(given, -1)
@@ -129,7 +124,7 @@ def matrix_diag(
 def matrix_set_diag(x: Value, diagonals: Value, k: Value | None = None, *, align: str = "LEFT_LEFT") -> Value:
     band, (rows, columns) = Band.of(k, align), _sides(x)
     wanted = ox.vector(ox.shape_of(x, 0, -2), band.count_axis, band.longest(rows, columns))
-    spread = band.spread(expect_shape(diagonals, wanted, "diagonal"), rows, columns, None)
+    spread = band.spread(require_shape(diagonals, "diagonal", wanted), rows, columns, None)
     return ox.with_shape(ox.where(band.holds(_diagonal_numbers(rows, columns)), spread, x), x.shape)
 
 
@@ -145,14 +140,14 @@ def matrix_diag_part(
     numbers = ox.unsqueeze(band.high - arange(*band.count_axis), 1)
     start, length = band.span(numbers, rows, columns, longest)
     steps = arange(longest) - start
-    places = (steps + _at_least(-numbers, 0)) * columns + steps + _at_least(numbers, 0)
+    places = (steps + at_least_zero(-numbers)) * columns + steps + at_least_zero(numbers)
     return pick(with_spare(elements, -1, padding), ox.where((steps >= 0) & (steps < length), places, -1), -1)
 
 
 @op("MatrixBandPart", "BatchMatrixBandPart")
 def matrix_band_part(x: Value, lower: Value, upper: Value) -> Value:
     rows, columns = _sides(x)
-    lower, upper = (ox.as_int64(expect_rank(bound, 0, "a bound of the band")) for bound in (lower, upper))
+    lower, upper = (ox.as_int64(require_rank(bound, "bound of the band", 0)) for bound in (lower, upper))
     for bound, size in ((lower, rows), (upper, columns)):
         if not bound.is_constant or ox.static_int(bound) > 0:
             x = ox.checked(x, bound <= size, "a band of {} exceeds the size {}", bound, size)
@@ -177,6 +172,6 @@ def diag_part(x: Value) -> Value:
     if not x.rank or x.rank % 2:
         raise ExecutionError(f"its input must have an even rank above 0, not {x.rank}")
     half = ox.shape_of(x, 0, x.rank // 2)
-    count = product(half)
-    elements = flat(expect_shape(x, concat([half, half]), "input"))
+    count = element_count(half)
+    elements = flat(require_shape(x, "input", concat([half, half])))
     return ox.reshape(pick(elements, arange(count) * (count + 1)), half)

@@ -49,6 +49,10 @@ def or_complex(formula: Formula, kernel: Callable[..., Any]) -> Formula:
     return compute
 
 
+def conjugate(x: Value) -> Value:
+    return ox.host(np.conjugate, [x], [(x.dtype, x.shape)], name="Conj")[0] if x.dtype.is_complex else x
+
+
 log1p = rounded_once(or_complex(functions.log1p, np.log1p))
 
 

@@ -14,21 +14,21 @@ from tfthaw.ops.indices import (
     as_index,
     concat,
     coordinates,
-    expect_rank,
-    expect_shape,
+    element_count,
     follows_host,
     ignores_bad_indices,
     merge_axes,
     not_negative,
     on_sizes,
     pick,
-    product,
+    require_shape,
     row_numbers_or_spare,
     size_hint,
     with_spare,
     within,
 )
 from tfthaw.ops.keys import unravel
+from tfthaw.ops.operands import require_rank
 from tfthaw.ops.registry import op
 from tfthaw.ops.variables import read
 
@@ -48,9 +48,7 @@ def _gather(params: Value, indices: Value, axis: int, batch_dims: int) -> Value:
     if not batch:
         return pick(params, indices, axis)
     inner = indices.rank - batch
-    indices = expect_shape(
-        indices, ox.vector(ox.shape_of(params, 0, batch), ox.shape_of(indices, batch)), "indices"
-    )
+    indices = require_shape(indices, "indices", ox.shape_of(params, 0, batch), ox.shape_of(indices, batch))
     moved = ox.transpose(params, [*range(batch), axis, *range(batch, axis), *range(axis + 1, params.rank)])
     found = ox.emit("GatherND", moved, ox.unsqueeze(ox.as_int64(indices), -1), batch_dims=batch)
     ox.with_shape(found, (*indices.dims, *moved.dims[batch + 1 :]))
@@ -93,7 +91,7 @@ def resource_gather_nd(handle: Value, indices: Value, *, context: Context) -> Va
 def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int) -> Value:
     """ONNX's own OneHot wraps negative indices, and is slower."""
     for value, name in ((depth, "depth"), (on, "on_value"), (off, "off_value")):
-        expect_rank(value, 0, name)
+        require_rank(value, name, 0)
     classes = arange(not_negative(ox.as_int64(depth), "depth"))
     ox.with_shape(classes, [size_hint(depth)])
     if axis != -1:
@@ -133,7 +131,7 @@ def where(condition: Value) -> Value:
 
 @op("DynamicPartition")
 def dynamic_partition(data: Value, partitions: Value, *, num_partitions: int) -> list[Value]:
-    partitions = expect_shape(partitions, ox.shape_of(data, 0, partitions.rank), "partitions")
+    partitions = require_shape(partitions, "partitions", ox.shape_of(data, 0, partitions.rank))
     rows = merge_axes(data, 0, partitions.rank)
     owners = within(merge_axes(partitions, 0, partitions.rank), ox.constant(num_partitions, dtypes.int32))
     parts = [ox.emit("Compress", rows, ox.equal(owners, part), axis=0) for part in range(num_partitions)]
@@ -142,10 +140,10 @@ def dynamic_partition(data: Value, partitions: Value, *, num_partitions: int) ->
 
 @op("UnravelIndex")
 def unravel_index(indices: Value, dims: Value) -> Value:
-    sizes = ox.as_int64(expect_rank(dims, 1, "dims"))
+    sizes = ox.as_int64(require_rank(dims, "dims", 1))
     if indices.rank > 1:
         raise ExecutionError(f"indices must be a scalar or a vector, but have rank {indices.rank}")
-    numbers = within(ox.as_int64(indices), product(not_negative(sizes, "dims")))
+    numbers = within(ox.as_int64(indices), element_count(not_negative(sizes, "dims")))
     return ox.cast(concat([ox.unsqueeze(item, 0) for item in coordinates(numbers, sizes)]), indices.dtype)
 
 
@@ -165,4 +163,4 @@ def data_format_vec_permute(x: Value, *, src_format: str, dst_format: str) -> Va
     if ox.static_size(x, 0) == len(src_format) - 2:  # the spatial axes alone
         src_format, dst_format = (text.replace("N", "").replace("C", "") for text in (src_format, dst_format))
     wanted = [len(src_format), 2][: max(x.rank, 1)]
-    return pick(expect_shape(x, ox.constant(wanted), "x"), _positions(dst_format, src_format))
+    return pick(require_shape(x, "x", *wanted), _positions(dst_format, src_format))

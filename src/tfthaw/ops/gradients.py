@@ -5,7 +5,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.activations import SELU_ALPHA, SELU_SCALE
 from tfthaw.ops.context import Context
-from tfthaw.ops.indices import arange, flat, shape_hint
+from tfthaw.ops.indices import arange, element_count, flat, shape_hint
 from tfthaw.ops.operands import along, channel_axis, reduced, require_rank, same_shaped, widened
 from tfthaw.ops.pooling import Ints, first_maxima, pooling_window
 from tfthaw.ops.registry import op
@@ -21,7 +21,8 @@ def leaky_relu_grad(gradients: Value, x: Value, *, alpha: float) -> Value:
 @op("EluGrad", "SeluGrad")
 def elu_grad(gradients: Value, y: Value, *, context: Context) -> Value:
     scale, alpha = (1, 1) if context.op == "EluGrad" else (SELU_SCALE, SELU_ALPHA)
-    return same_shaped(gradients, y) * ox.where(y < 0, y + scale * alpha, scale)
+    is_linear = ~(y < 0) if context.op == "EluGrad" else y >= 0  # they differ for NaN
+    return same_shaped(gradients, y) * ox.where(is_linear, scale, y + scale * alpha)
 
 
 @op("SoftplusGrad")
@@ -37,7 +38,7 @@ def softsign_grad(gradients: Value, x: Value) -> Value:
 
 def _numbered(shape: Value) -> Value:
     """Each element's position in row-major order."""
-    return ox.reshape(arange(ox.emit("ReduceProd", shape, keepdims=0)), shape)
+    return ox.reshape(arange(element_count(shape)), shape)
 
 
 def _summed_at(places: Value, amounts: Value, like: Value) -> Value:

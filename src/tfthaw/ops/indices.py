@@ -8,6 +8,7 @@ from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Dim, Effect, PartialShape, Value
 from tfthaw.onnx.ir import CHECK
+from tfthaw.ops.operands import Size, require_rank
 
 _NEARBY_STEPS = 4
 
@@ -21,6 +22,12 @@ def known(x: Value) -> Sequence[Dim | None]:
     if x.is_constant:
         return ox.static_ints(x)
     return ox.contents(x) or [None] * ox.static_size(x, 0)
+
+
+def elements(vector: Value) -> list[Size]:
+    """Numbers where they are known, and else int64 scalars."""
+    wide = ox.as_int64(vector)
+    return [item if isinstance(item, int) else pick(wide, i) for i, item in enumerate(known(vector))]
 
 
 def are_sizes(x: Value) -> bool:
@@ -49,8 +56,8 @@ def arange(limit: Value | int) -> Value:
     return ox.emit("Range", ox.constant(0), limit, 1)
 
 
-def product(sizes: Value) -> Value:
-    """Of a vector, as a scalar."""
+def element_count(sizes: Value) -> Value:
+    """Of a tensor that has this vector as its shape."""
     return ox.emit("ReduceProd", sizes, keepdims=0)
 
 
@@ -96,20 +103,16 @@ def within(indices: Value, limit: Value, what: str = "indices") -> Value:
     return ox.checked(indices, (indices >= 0) & (indices < limit), message, indices, limit)
 
 
-def expect_rank(x: Value, rank: int, what: str) -> Value:
-    if x.rank != rank:
-        raise ExecutionError(f"{what} must have rank {rank}, not {x.rank}")
-    return x
-
-
-def expect_shape(x: Value, shape: Value, what: str) -> Value:
-    """`x`, checked to have the sizes in the int64 vector `shape`."""
+def require_shape(x: Value, name: str, *sizes: Size | Sequence[int]) -> Value:
+    """`x`, checked to have these sizes. A vector stands for several."""
+    shape = ox.vector(*sizes)
     wanted = tuple(known(shape))
-    expect_rank(x, len(wanted), what)
-    if x.dims == wanted:
+    if require_rank(x, name, len(wanted)).dims == wanted:
         return x
     found = ox.shape_of(x)
-    result = ox.checked(x, ox.equal(found, shape), what + " must have shape {1}, not {0}", found, shape)
+    result = ox.checked(
+        x, ox.equal(found, shape), f"its {name} must have shape {{1}}, not {{0}}", found, shape
+    )
     return ox.with_shape(result, [size if isinstance(size, int) else None for size in wanted])
 
 
@@ -119,7 +122,7 @@ def merge_axes(x: Value, start: int, end: int) -> Value:
         return x
     if start == end:
         return ox.unsqueeze(x, start)
-    merged = product(ox.shape_of(x, start, end))
+    merged = element_count(ox.shape_of(x, start, end))
     return ox.reshape(x, ox.vector(ox.shape_of(x, 0, start), merged, ox.shape_of(x, end)))
 
 
@@ -142,7 +145,7 @@ def row_numbers(indices: Value, sizes: Value) -> Value:
 def row_numbers_or_spare(indices: Value, sizes: Value) -> Value:
     """Like `row_numbers`, with the position after the last for coordinates that are out of range."""
     faults = ox.emit("ReduceSum", ox.as_int64((indices < 0) | (indices >= sizes)), [-1], keepdims=0)
-    return ox.where(faults > 0, product(sizes), row_numbers(indices, sizes))
+    return ox.where(faults > 0, element_count(sizes), row_numbers(indices, sizes))
 
 
 def coordinates(numbers: Value, sizes: Value) -> list[Value]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfthaw.dtypes import Array
+from tfthaw.errors import ExecutionError
 
 _SPARE_SLOTS = 4096  # integers are looked up in a table if it is not much longer than they are many
 
@@ -86,6 +87,15 @@ def splits_of(lengths: Array) -> Array:
     splits = np.zeros(len(lengths) + 1, np.int64)
     lengths.cumsum(out=splits[1:])
     return splits
+
+
+def row_lengths(splits: Array, total: int | None = None) -> Array:
+    """Checks that the splits rise from 0, and end at `total`."""
+    if splits.ndim == 1 and len(splits) and splits[0] == 0 and total in (None, splits[-1]):
+        lengths = splits[1:] - splits[:-1]
+        if lengths.min(initial=0) >= 0:
+            return lengths.astype(np.int64, copy=False)
+    raise ExecutionError(f"the row splits {splits} must rise from 0 to the number of values")
 
 
 def row_of_each(lengths: Array) -> Array:

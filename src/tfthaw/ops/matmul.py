@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from tfthaw import dtypes
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.context import Context
+from tfthaw.ops.elementwise import conjugate
+from tfthaw.ops.indices import arange
 from tfthaw.ops.operands import (
     Size,
     matched,
@@ -40,9 +40,7 @@ def sparse_matmul(a: Value, b: Value, *, transpose_a: bool, transpose_b: bool) -
 
 
 def adjoint(x: Value) -> Value:
-    if x.dtype.is_complex:
-        (x,) = ox.host(np.conjugate, [x], [(x.dtype, x.shape)], name="Conj")
-    return swap_last(x)
+    return swap_last(conjugate(x))
 
 
 @op("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", ignore=["grad_x", "grad_y"])
@@ -109,13 +107,9 @@ def _without_repeats(term: Term) -> Term:
         length = size(x, pair[0])
         square = ox.transpose(matched(x, x, (pair[0], pair[1])), [*rest, *pair])
         flat = _regrouped(square, len(rest), [length * length])
-        x = ox.emit("Gather", flat, _count_to(length) * (length + 1), axis=-1)
+        x = ox.emit("Gather", flat, arange(length) * (length + 1), axis=-1)
         labels = [*(labels[axis] for axis in rest), label]
     return Term(x, labels)
-
-
-def _count_to(length: Size) -> Value:
-    return ox.emit("Range", ox.constant(0), length, 1)
 
 
 def _on_diagonals(x: Value, distinct: list[Label], wanted: list[Label]) -> Value:
@@ -123,7 +117,7 @@ def _on_diagonals(x: Value, distinct: list[Label], wanted: list[Label]) -> Value
     for axis, label in enumerate(wanted if wanted != distinct else ()):
         first = wanted.index(label)
         if first < axis:
-            index = _count_to(size(x, first))
+            index = arange(size(x, first))
             x = ox.unsqueeze(x, axis)
             places = (ox.unsqueeze(index, *range(1, x.rank - at)) for at in (first, axis))
             x = ox.where(ox.equal(*places), x, 0)

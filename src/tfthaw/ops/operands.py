@@ -1,4 +1,4 @@
-"""Checks and layouts that the neural-network and linear-algebra ops share."""
+"""What many ops share: sizes, checks on ranks and sizes, and layouts."""
 
 import operator
 from collections.abc import Iterable, Sequence
@@ -12,9 +12,10 @@ from tfthaw.onnx.emitter import Dim, Value
 Size = int | Value
 
 
-def require_rank(x: Value, name: str, *ranks: int) -> None:
+def require_rank(x: Value, name: str, *ranks: int) -> Value:
     if x.rank not in ranks:
         raise ExecutionError(f"its {name} must have rank {' or '.join(map(str, ranks))}, not {x.rank}")
+    return x
 
 
 def require_min_rank(x: Value, name: str, rank: int) -> None:
@@ -38,8 +39,8 @@ def sizes(x: Value) -> list[Size]:
     return [size(x, axis) for axis in range(x.rank)]
 
 
-def known(length: Value) -> Size:
-    return ox.static_int(length) if length.is_constant else length
+def at_least_zero(length: Size) -> Size:
+    return max(length, 0) if isinstance(length, int) else ox.emit("Max", length, 0)
 
 
 def product(lengths: Sequence[Size]) -> Size:

@@ -3,10 +3,12 @@
 from tfthaw.graph.variables import Variable
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
+from tfthaw.onnx.functions import sqrt
 from tfthaw.ops.context import Context, resolve
+from tfthaw.ops.indices import require_shape
 from tfthaw.ops.operands import require_rank
 from tfthaw.ops.registry import op
-from tfthaw.ops.variables import LOCKING, read, shaped_like, write
+from tfthaw.ops.variables import LOCKING, read, write
 
 
 def _both(name: str) -> tuple[str, str]:
@@ -20,16 +22,12 @@ def _begin(context: Context, handles: list[Value], gradient: Value, *scalars: Va
     for handle in handles:
         context.scope.note_use(resolve(handle, Variable), writes=True)
     weights, *others = (read(handle, context) for handle in handles)
-    return [weights, *(shaped_like(other, weights) for other in (*others, gradient))]
+    return [weights, *(require_shape(other, "update", ox.shape_of(weights)) for other in (*others, gradient))]
 
 
 def _finish(context: Context, handles: list[Value], *values: Value) -> Value | None:
     results = [write(handle, value, context) for handle, value in zip(handles, values, strict=True)]
     return results[0]
-
-
-def _sqrt(x: Value) -> Value:
-    return ox.emit("Sqrt", x)
 
 
 @op(*_both("GradientDescent"), ignore=LOCKING)
@@ -81,7 +79,7 @@ def adam(
     mean = mean + (gradient - mean) * (1 - beta1)
     square = square + (gradient * gradient - square) * (1 - beta2)
     direction = gradient * (1 - beta1) + beta1 * mean if use_nesterov else mean
-    step = direction * (rate * _sqrt(1 - beta2_power) / (1 - beta1_power)) / (_sqrt(square) + epsilon)
+    step = direction * (rate * sqrt(1 - beta2_power) / (1 - beta1_power)) / (sqrt(square) + epsilon)
     return _finish(context, handles, weights - step, mean, square)
 
 
@@ -93,7 +91,7 @@ def adagrad(
     weights, total, gradient = _begin(context, [variable, slot], gradient, rate, *epsilon)
     if update_slots:
         total = total + gradient * gradient
-    step = gradient * rate / sum(epsilon, _sqrt(total))
+    step = gradient * rate / sum(epsilon, sqrt(total))
     return _finish(context, [variable, slot], weights - step, total)
 
 
@@ -113,5 +111,5 @@ def rms_prop(
     handles = [variable, square_slot, velocity_slot]
     weights, square, velocity, gradient = _begin(context, handles, gradient, rate, rho, decay, epsilon)
     square = square + (gradient * gradient - square) * (1 - rho)
-    velocity = velocity * decay + gradient * rate / _sqrt(square + epsilon)
+    velocity = velocity * decay + gradient * rate / sqrt(square + epsilon)
     return _finish(context, handles, weights - velocity, square, velocity)

@@ -10,8 +10,15 @@ from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops.context import Context
-from tfthaw.ops.indices import expect_rank, expect_shape, not_negative, pick, size_hint, with_spare
+from tfthaw.ops.indices import (
+    not_negative,
+    pick,
+    require_shape,
+    size_hint,
+    with_spare,
+)
 from tfthaw.ops.keys import first_seen, row_keys
+from tfthaw.ops.operands import require_rank
 from tfthaw.ops.registry import host_op, op
 
 
@@ -30,7 +37,7 @@ def top(x: Value, k: Value, *, largest: bool = True, axis: int = -1) -> tuple[Va
 
 @op("TopK", "TopKV2", ignore=["sorted"])  # without `sorted`, any order will do
 def top_k(x: Value, count: Value | None = None, *, k: int = 0, context: Context) -> tuple[Value, Value]:
-    values, indices = top(x, ox.constant(k) if count is None else expect_rank(count, 0, "k"))
+    values, indices = top(x, ox.constant(k) if count is None else require_rank(count, "k", 0))
     return values, ox.cast(indices, context.output_dtypes[1])
 
 
@@ -47,14 +54,14 @@ def approx_top_k(
 
 @op("NthElement")
 def nth_element(x: Value, n: Value, *, reverse: bool) -> Value:
-    values, _ = top(x, not_negative(expect_rank(n, 0, "n"), "n") + 1, largest=reverse)
+    values, _ = top(x, not_negative(require_rank(n, "n", 0), "n") + 1, largest=reverse)
     return pick(values, -1, -1)
 
 
 @op("InTopK", "InTopKV2")
 def in_top_k(predictions: Value, targets: Value, count: Value | None = None, *, k: int = 0) -> Value:
-    classes = ox.size_of(expect_rank(predictions, 2, "predictions"), 1)
-    targets = ox.as_int64(expect_shape(targets, ox.shape_of(predictions, 0, 1), "targets"))
+    classes = ox.size_of(require_rank(predictions, "predictions", 2), 1)
+    targets = ox.as_int64(require_shape(targets, "targets", ox.shape_of(predictions, 0, 1)))
     is_class = (targets >= 0) & (targets < classes)
     places = ox.unsqueeze(ox.where(is_class, targets, classes), 1)
     own = ox.emit("GatherElements", with_spare(predictions, 1), places, axis=1)
@@ -63,7 +70,7 @@ def in_top_k(predictions: Value, targets: Value, count: Value | None = None, *, 
         return ox.emit("ReduceSum", ox.as_int64(flags), [1], keepdims=0)
 
     is_finite = ox.equal(per_row(ox.emit("IsNaN", predictions) | ox.emit("IsInf", predictions)), 0)
-    limit = k if count is None else ox.as_int64(expect_rank(count, 0, "k"))
+    limit = k if count is None else ox.as_int64(require_rank(count, "k", 0))
     return is_class & is_finite & (per_row(predictions > own) < limit)
 
 

@@ -6,7 +6,16 @@ from tfthaw import dtypes
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import END, Value
-from tfthaw.ops.indices import concat, expect_rank, expect_shape, flat, known, not_negative, on_sizes, pick
+from tfthaw.ops.indices import (
+    concat,
+    flat,
+    known,
+    not_negative,
+    on_sizes,
+    pick,
+    require_shape,
+)
+from tfthaw.ops.operands import require_rank
 from tfthaw.ops.registry import op
 
 
@@ -26,7 +35,7 @@ def _rows(matrix: Value) -> list[Value]:
 
 def pad_amounts(paddings: Value, count: int) -> Value:
     """TensorFlow's matrix of `count` pairs as ONNX's vector: all befores, then all afters."""
-    paddings = expect_shape(paddings, ox.constant([count, 2]), "paddings")
+    paddings = require_shape(paddings, "paddings", count, 2)
     if paddings.is_constant:
         return not_negative(ox.constant(ox.static(paddings).T.reshape(-1), dtypes.int64), "paddings")
     pairs = concat([ox.as_int64(row) for row in _rows(paddings)])
@@ -46,7 +55,7 @@ def padded(x: Value, amounts: Value, item: Value | None = None, mode: str | None
 @op("Pad", "PadV2")
 def pad(x: Value, paddings: Value, item: Value | None = None) -> Value:
     if item is not None:
-        expect_rank(item, 0, "constant_values")
+        require_rank(item, "constant_values", 0)
     return padded(x, pad_amounts(paddings, x.rank), item) if x.rank else x
 
 
@@ -93,7 +102,7 @@ def reverse(x: Value, axis: Value) -> Value:
 def reverse_by_flags(x: Value, flags: Value) -> Value:
     if not x.rank:
         return x
-    chosen = ox.static_ints(expect_shape(flags, ox.constant([x.rank]), "dims"))
+    chosen = ox.static_ints(require_shape(flags, "dims", x.rank))
     return _flip(x, [axis for axis, is_chosen in enumerate(chosen) if is_chosen])
 
 
@@ -110,7 +119,7 @@ def reverse_sequence(x: Value, lengths: Value, *, seq_dim: int, batch_dim: int) 
 
 @op("Roll")
 def roll(x: Value, shift: Value, axis: Value) -> Value:
-    shifts = flat(ox.as_int64(expect_shape(shift, ox.shape_of(axis), "shift")))
+    shifts = flat(ox.as_int64(require_shape(shift, "shift", ox.shape_of(axis))))
     shape = x.dims
     for position, item in enumerate(ox.static_ints(axis)):
         along = ox.normalize_axis(item, x.rank)

@@ -13,7 +13,9 @@ from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.onnx.ir import Fact
+from tfthaw.ops.indices import arange
 from tfthaw.ops.operands import (
+    at_least_zero,
     is_channels_first,
     matched,
     product,
@@ -24,7 +26,7 @@ from tfthaw.ops.operands import (
     widened,
 )
 from tfthaw.ops.registry import op
-from tfthaw.ops.windows import Window, at_least_zero, spatial, window
+from tfthaw.ops.windows import Window, spatial, window
 
 Ints = Sequence[int]
 MAX_UNTRIMMED_TAPS = 2**16
@@ -130,7 +132,7 @@ def max_pool_with_argmax(
     shape = _trimmed(pooling_window(x, ksize, strides, padding), x)
     counted = sizes(x) if include_batch_in_index else [1, *sizes(x)[1:]]
     total = product(counted)
-    best = first_maxima(x, ox.reshape(ox.emit("Range", ox.constant(0), total, 1), counted), shape)
+    best = first_maxima(x, ox.reshape(arange(total), counted), shape)
     rows = [1 if include_batch_in_index else size(x, 0)]
     indices = ox.reshape(best, [*rows, product(sizes(best)[0 if include_batch_in_index else 1 :])])
     values = ox.emit("GatherElements", ox.reshape(x, [*rows, total]), indices, axis=1)

@@ -7,6 +7,7 @@ from tfthaw.dtypes import DType
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
+from tfthaw.onnx.functions import round_half_away
 from tfthaw.ops.context import Context
 from tfthaw.ops.operands import along, reduced
 from tfthaw.ops.registry import op
@@ -19,10 +20,7 @@ def _floor(x: Value) -> Value:
 def _round(x: Value, mode: str = "HALF_AWAY_FROM_ZERO") -> Value:
     if mode == "HALF_UP":
         return _floor(x + 0.5)
-    nearest = ox.emit("Round", x)
-    if mode == "HALF_TO_EVEN":
-        return nearest
-    return ox.where(ox.equal(ox.emit("Abs", x - nearest), 0.5), x + ox.emit("Sign", x) * 0.5, nearest)
+    return ox.emit("Round", x) if mode == "HALF_TO_EVEN" else round_half_away(x)
 
 
 def _clamp(x: Value, low: Value | float, high: Value | float) -> Value:

@@ -4,7 +4,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops import sparse_export
 from tfthaw.ops.context import Context
-from tfthaw.ops.indices import arange, concat, flat, pick, product
+from tfthaw.ops.indices import arange, concat, element_count, flat, pick
 from tfthaw.ops.scatter import occurrences, scatter_rows
 
 
@@ -43,7 +43,7 @@ def ragged_range(starts: Value, limits: Value, deltas: Value, *, context: Contex
 def gather(nested: list[Value], values: Value, indices: Value) -> list[Value]:
     sizes = ox.shape_of(indices)
     found = [
-        arange(product(ox.shape_of(indices, 0, axis)) + 1) * pick(sizes, axis)
+        arange(element_count(ox.shape_of(indices, 0, axis)) + 1) * pick(sizes, axis)
         for axis in range(1, indices.rank)
     ]
     chosen = flat(ox.as_int64(indices))
@@ -58,7 +58,7 @@ def to_sparse(nested: list[Value], values: Value) -> list[Value]:
     indices = ox.unsqueeze(arange(ox.size_of(nested[0], 0) - 1), 1)
     sizes = [ox.size_of(indices, 0)]
     uniform = [
-        arange(product(ox.shape_of(values, 0, axis)) + 1) * ox.size_of(values, axis)
+        arange(element_count(ox.shape_of(values, 0, axis)) + 1) * ox.size_of(values, axis)
         for axis in range(1, values.rank)
     ]
     for splits in [*map(ox.as_int64, nested), *uniform]:
@@ -92,7 +92,7 @@ def to_tensor(
             pick(places, rows) * sizes[-1] + columns,
             pick(is_kept, rows) & (columns < sizes[-1]),
         )
-    total, inner = product(ox.vector(*sizes)), ox.shape_of(values, 1)
+    total, inner = element_count(ox.vector(*sizes)), ox.shape_of(values, 1)
     dense = scatter_rows(
         ox.expand(default, ox.vector(total + 1, inner)), ox.where(is_kept, places, total), values
     )

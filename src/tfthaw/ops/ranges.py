@@ -2,6 +2,8 @@
 
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
+from tfthaw.ops.indices import arange
+from tfthaw.ops.operands import dim_of
 from tfthaw.ops.registry import op
 
 
@@ -10,8 +12,7 @@ def _scalar(x: Value) -> Value:
 
 
 def _counts_up_to_a_size(start: Value, limit: Value, delta: Value) -> bool:
-    (size,) = ox.contents(limit) or (None,)
-    return isinstance(size, str) and ox.contents(start) == (0,) and ox.contents(delta) == (1,)
+    return isinstance(dim_of(limit), str) and ox.contents(start) == (0,) and ox.contents(delta) == (1,)
 
 
 @op("Range")
@@ -28,7 +29,7 @@ def range_(start: Value, limit: Value, delta: Value) -> Value:
 def lin_space(start: Value, stop: Value, count: Value) -> Value:
     start, stop, count = _scalar(start), _scalar(stop), ox.as_int64(_scalar(count))
     count = ox.checked(count, count > 0, "it needs at least one point, not {}", count)
-    positions = ox.emit("Range", 0, count, 1)
+    positions = arange(count)
     step = (stop - start) / ox.cast(count - 1, start.dtype)
     points = ox.where(ox.equal(positions, count - 1), stop, start + step * ox.cast(positions, start.dtype))
     return ox.where(ox.equal(positions, 0), start, points)

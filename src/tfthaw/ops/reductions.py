@@ -6,9 +6,8 @@ from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.onnx.matching import made_by
-from tfthaw.ops.arithmetic import conjugate
 from tfthaw.ops.context import Context
-from tfthaw.ops.elementwise import rounded_once
+from tfthaw.ops.elementwise import conjugate, rounded_once
 from tfthaw.ops.indices import pick
 from tfthaw.ops.registry import op
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from functools import partial
 
-from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.context import Context
+from tfthaw.ops.indices import require_shape
 from tfthaw.ops.registry import op
 
 
@@ -20,18 +20,6 @@ def tanh(x: Value) -> Value:
 
 def gates(x: Value, count: int) -> list[Value]:
     return ox.emit_many("Split", count, x, axis=1, num_outputs=count)
-
-
-def require_shape(x: Value, name: str, *sizes: Value | int) -> Value:
-    """The arithmetic would broadcast what TensorFlow rejects."""
-    if x.rank != len(sizes):
-        raise ExecutionError(f"{name} has rank {x.rank}, not {len(sizes)}")
-    wanted = ox.vector(*sizes)
-    if ox.contents(wanted) == x.dims:
-        return x
-    message = f"{name} has shape {{}}, not {{}}"
-    checked = ox.checked(x, ox.equal(ox.shape_of(x), wanted), message, ox.shape_of(x), wanted)
-    return checked if checked is x else ox.with_shape(checked, ox.contents(wanted))
 
 
 def _affine(x: Value, h: Value, weights: Value, bias: Value) -> Value:

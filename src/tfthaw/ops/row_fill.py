@@ -3,7 +3,7 @@
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.onnx.matching import made_by
-from tfthaw.ops.indices import expect_shape
+from tfthaw.ops.indices import require_shape
 
 
 def filled_rows(condition: Value, if_true: Value, if_false: Value) -> Value | None:
@@ -15,6 +15,6 @@ def filled_rows(condition: Value, if_true: Value, if_false: Value) -> Value | No
     if item.shape != () or ox.contents(tiled.inputs[1]) != (1, width) or flags.dims[1:] != (1,):
         return None
 
-    rows = ox.emit("NonZero", expect_shape(ox.squeeze(flags, 1), ox.shape_of(if_false, 0, 1), "condition"))
+    rows = ox.emit("NonZero", require_shape(ox.squeeze(flags, 1), "condition", ox.shape_of(if_false, 0, 1)))
     updates = ox.expand(item, [ox.size_of(rows, 1), ox.size_of(if_false, 1)])
     return ox.emit("ScatterND", if_false, ox.reshape(rows, [-1, 1]), updates)

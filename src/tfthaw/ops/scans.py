@@ -11,13 +11,13 @@ from tfthaw.onnx.functions import absolute, exp, log1p
 from tfthaw.onnx.legalize.on_host import scan
 from tfthaw.ops.context import Context
 from tfthaw.ops.elementwise import Formula, onnx_op, rounded_once
-from tfthaw.ops.indices import expect_rank
+from tfthaw.ops.operands import require_rank
 from tfthaw.ops.registry import op
 
 
 @op("Cumsum")
 def cumsum(x: Value, axis: Value, *, exclusive: bool, reverse: bool) -> Value:
-    axis = ox.as_int64(expect_rank(axis, 0, "its axis"))
+    axis = ox.as_int64(require_rank(axis, "axis", 0))
     return ox.emit("CumSum", x, axis, exclusive=int(exclusive) or None, reverse=int(reverse) or None)
 
 
@@ -52,11 +52,11 @@ def _by_doubling(name: str, exclusive: bool, reverse: bool, x: Value, given_axis
 
 @op(*_SCANS)
 def cumulative(x: Value, axis: Value, *, exclusive: bool, reverse: bool, context: Context) -> Value:
-    name, axis = context.op, expect_rank(axis, 0, "its axis")
+    name, axis = context.op, require_rank(axis, "axis", 0)
     kernel = partial(scan, _SCANS[name][0], exclusive=exclusive, reverse=reverse)
     export = partial(_by_doubling, name, exclusive, reverse)
 
     def accumulate(x: Value) -> Value:
         return ox.host(kernel, [x, axis], [(x.dtype, x.shape)], name=name, export=export)[0]
 
-    return rounded_once(accumulate)(x)
+    return accumulate(x) if name == "Cumprod" else rounded_once(accumulate)(x)

@@ -14,19 +14,19 @@ from tfthaw.ops.context import Context
 from tfthaw.ops.indices import (
     arange,
     concat,
-    expect_rank,
-    expect_shape,
+    element_count,
     flat,
     ignores_bad_indices,
     merge_axes,
     not_negative,
     pick,
-    product,
+    require_shape,
     row_numbers,
     row_numbers_or_spare,
     with_spare,
     within,
 )
+from tfthaw.ops.operands import require_rank
 from tfthaw.ops.registry import op
 from tfthaw.ops.shapes import broadcast_to, empty
 from tfthaw.ops.slicing import MASKS, strided_slice
@@ -80,7 +80,7 @@ def scatter_in_order(x: Value, rows: Value, updates: Value, kind: str) -> Value:
     if kind == "Update":  # settle where each row comes from, and then move it whole
         origins = scatter_in_order(arange(height), rows, arange(ox.size_of(rows, 0)) + height, kind)
         return ox.with_shape(pick(concat([x, updates]), origins), x.shape)
-    width = product(ox.shape_of(x, 1))
+    width = element_count(ox.shape_of(x, 1))
     places = ox.unsqueeze(ox.emit("Min", rows, height) * width, 1) + arange(width)  # Min stops an overflow
     return ox.reshape(scatter_in_order(flat(x), flat(places), flat(updates), kind), ox.shape_of(x))
 
@@ -94,7 +94,7 @@ def occurrences(numbers: Value, limit: Value) -> Value:
 def _scatter_slices(x: Value, indices: Value, updates: Value, kind: str) -> Value:
     """`indices` has any shape, and counts along the first axis."""
     shape = ox.vector(ox.shape_of(indices), ox.shape_of(x, 1))
-    updates = expect_shape(updates, shape, "updates") if updates.rank else ox.expand(updates, shape)
+    updates = require_shape(updates, "updates", shape) if updates.rank else ox.expand(updates, shape)
     rows = not_negative(flat(ox.as_int64(indices)), "indices")
     return scatter_rows(x, rows, merge_axes(updates, 0, indices.rank), kind)
 
@@ -107,7 +107,7 @@ def scatter_nd(x: Value, indices: Value, updates: Value, kind: str, bad_indices_
     if depth > x.rank or not x.rank:
         raise ExecutionError(f"indices of length {depth} do not fit an input of rank {x.rank}")
     shape = ox.vector(ox.shape_of(indices, 0, outer), ox.shape_of(x, depth))
-    updates = merge_axes(expect_shape(updates, shape, "updates"), 0, outer)
+    updates = merge_axes(require_shape(updates, "updates", shape), 0, outer)
     indices, sizes, table = merge_axes(indices, 0, outer), ox.shape_of(x, 0, depth), merge_axes(x, 0, depth)
     if ignores_bad_indices(bad_indices_policy):
         table = scatter_rows(with_spare(table, 0), row_numbers_or_spare(indices, sizes), updates, kind)
@@ -119,7 +119,7 @@ def scatter_nd(x: Value, indices: Value, updates: Value, kind: str, bad_indices_
 
 @op("ScatterNd")
 def scatter_into_zeros(indices: Value, updates: Value, sizes: Value, *, bad_indices_policy: str) -> Value:
-    zeros = empty(expect_rank(sizes, 1, "shape"), dtype=updates.dtype)
+    zeros = empty(require_rank(sizes, "shape", 1), dtype=updates.dtype)
     return scatter_nd(zeros, indices, updates, "Add", bad_indices_policy)
 
 
@@ -145,8 +145,8 @@ def variable_scatter(handle: Value, indices: Value, updates: Value, *, context: 
 
 @op("InplaceUpdate", "InplaceAdd", "InplaceSub")
 def inplace(x: Value, rows: Value, updates: Value, *, context: Context) -> Value:
-    wrapped = ox.emit("Mod", ox.as_int64(expect_rank(rows, 1, "i")), ox.emit("Max", ox.size_of(x, 0), 1))
-    return _scatter_slices(x, wrapped, expect_rank(updates, x.rank, "v"), _kind(context))
+    wrapped = ox.emit("Mod", ox.as_int64(require_rank(rows, "i", 1)), ox.emit("Max", ox.size_of(x, 0), 1))
+    return _scatter_slices(x, wrapped, require_rank(updates, "v", x.rank), _kind(context))
 
 
 @op("TensorStridedSliceUpdate", ignore=MASKS)
@@ -176,7 +176,7 @@ def strided_slice_grad(sizes: Value, *arguments: Value, context: Context) -> Val
 def dynamic_stitch(indices: list[Value], data: list[Value]) -> Value:
     inner = ox.shape_of(data[0], indices[0].rank)
     parts = [
-        merge_axes(expect_shape(part, ox.vector(ox.shape_of(places), inner), "data"), 0, places.rank)
+        merge_axes(require_shape(part, "data", ox.shape_of(places), inner), 0, places.rank)
         for places, part in zip(indices, data, strict=True)
     ]
     rows = not_negative(concat([flat(ox.as_int64(places)) for places in indices]), "indices")
@@ -186,6 +186,6 @@ def dynamic_stitch(indices: list[Value], data: list[Value]) -> Value:
 
 @op("InvertPermutation")
 def invert_permutation(x: Value) -> Value:
-    places = not_negative(ox.as_int64(expect_rank(x, 1, "x")), "x")
+    places = not_negative(ox.as_int64(require_rank(x, "x", 1)), "x")
     inverse = scatter_rows(ox.full(ox.shape_of(x), -1, dtypes.int64), places, arange(ox.size_of(x, 0)))
     return ox.cast(ox.checked(inverse, inverse >= 0, "{} is not a permutation", x), x.dtype)

@@ -11,8 +11,8 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.context import Context
 from tfthaw.ops.elementwise import rounded_once
-from tfthaw.ops.indices import expect_rank, merge_axes, not_negative, within
-from tfthaw.ops.operands import matched, require_min_rank
+from tfthaw.ops.indices import merge_axes, not_negative, within
+from tfthaw.ops.operands import dim_of, matched, require_min_rank, require_rank
 from tfthaw.ops.registry import op
 from tfthaw.ops.row_sums import row_sums
 from tfthaw.ops.scatter import scatter_in_order
@@ -59,7 +59,7 @@ def _given_count(num_segments: Value) -> Value:
 
 def _sorted_ids(segment_ids: Value, rows: Value) -> tuple[Value, Value]:
     """The ids, checked against the rows and for their order, and the number of segments that they name."""
-    ids = matched(ox.as_int64(expect_rank(segment_ids, 1, "segment_ids")), rows, (0, 0))
+    ids = matched(ox.as_int64(require_rank(segment_ids, "segment_ids", 1)), rows, (0, 0))
     earlier = ox.slice_axis(ox.emit("Concat", [0], ids, axis=0), 0, 0, -1)
     ids = ox.checked(ids, ids >= earlier, "its segment ids are not increasing from 0: {}", ids)
     return ids, ox.emit("Max", ox.emit("ReduceMax", ids, keepdims=0), -1) + 1
@@ -91,12 +91,11 @@ def unsorted_segment_reduction(
     ids = ox.checked(ids, ids < count, "its segment ids {} must be less than {}", ids, count)
     # Rows with a negative id go to a spare last segment, which is dropped.
     result = _scattered(_kind(context), data, ox.emit("Max", ids, -1), count + 1, is_finite=True)
-    (length,) = ox.contents(count) or (None,)
-    return ox.with_shape(ox.slice_axis(result, 0, 0, -1), [length, *data.dims[ids.rank :]])
+    return ox.with_shape(ox.slice_axis(result, 0, 0, -1), [dim_of(count), *data.dims[ids.rank :]])
 
 
 def _row_numbers(indices: Value, limit: Value, what: str = "indices") -> Value:
-    return within(ox.as_int64(expect_rank(indices, 1, what)), limit, what)
+    return within(ox.as_int64(require_rank(indices, what, 1)), limit, what)
 
 
 @op(

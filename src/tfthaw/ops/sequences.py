@@ -6,7 +6,7 @@ from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
-from tfthaw.ops.indices import arange, dim_hint, expect_rank, pick, within
+from tfthaw.ops.indices import arange, dim_hint, pick, within
 from tfthaw.ops.operands import matched, require_rank, same_shaped
 from tfthaw.ops.registry import host_op, op
 from tfthaw.ops.sparse_layout import check_order, check_sparse, checked_positions
@@ -16,9 +16,9 @@ from tfthaw.ops.sparse_layout import check_order, check_sparse, checked_position
 def gather_tree(tokens: Value, parents: Value, lengths: Value, end_token: Value) -> Value:
     """Of tf.contrib and Addons: whole beams, [time, batch, beam], from each step's token and parent."""
     require_rank(tokens, "step_ids", 3)
-    expect_rank(end_token, 0, "end_token")
+    require_rank(end_token, "end_token", 0)
     parents = same_shaped(parents, tokens)
-    lengths = matched(expect_rank(lengths, 1, "max_sequence_lengths"), tokens, (0, 1))
+    lengths = matched(require_rank(lengths, "max_sequence_lengths", 1), tokens, (0, 1))
     steps, width = ox.size_of(tokens, 0), ox.size_of(tokens, 2)
     ends = ox.unsqueeze(ox.as_int64(lengths), 1)
 

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from tfthaw import dtypes
 from tfthaw.dtypes import DType
 from tfthaw.errors import ExecutionError, UnsupportedError
@@ -11,17 +9,18 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Dim, Value
 from tfthaw.onnx.list_steps import ListNote
 from tfthaw.onnx.shape_values import integers
+from tfthaw.ops.elementwise import conjugate
 from tfthaw.ops.indices import (
     are_sizes,
     concat,
-    expect_rank,
-    expect_shape,
     flat,
     known,
     not_negative,
     on_sizes,
     pick,
+    require_shape,
 )
+from tfthaw.ops.operands import require_rank
 from tfthaw.ops.registry import op
 
 
@@ -96,9 +95,7 @@ def transpose(x: Value, perm: Value) -> Value:
 
 @op("ConjugateTranspose")
 def conjugate_transpose(x: Value, perm: Value) -> Value:
-    if x.dtype.is_complex:
-        (x,) = ox.host(np.conj, [x], [(x.dtype, x.shape)], name="Conj")
-    return transpose(x, perm)
+    return transpose(conjugate(x), perm)
 
 
 @op("Pack")
@@ -171,7 +168,7 @@ def split(axis: Value, x: Value, *, num_split: int) -> list[Value]:
 @op("SplitV")
 def split_v(x: Value, sizes: Value, axis: Value, *, num_split: int) -> list[Value]:
     along = ox.normalize_axis(ox.static_int(axis), x.rank)
-    sizes = expect_shape(ox.as_int64(sizes), ox.constant([num_split]), "size_splits")
+    sizes = require_shape(ox.as_int64(sizes), "size_splits", num_split)
     total = ox.size_of(x, along)
     if sizes.is_constant and (lengths := ox.static_ints(sizes)).count(-1) == 1:
         rest = total - (sum(lengths) + 1)
@@ -219,7 +216,7 @@ def _times(a: Dim, b: Dim | None) -> Dim | None:
 
 @op("Tile")
 def tile(x: Value, multiples: Value) -> Value:
-    multiples = expect_shape(ox.as_int64(multiples), ox.constant([x.rank]), "multiples")
+    multiples = require_shape(ox.as_int64(multiples), "multiples", x.rank)
     counts = known(multiples)
     if all(count == 1 for count in counts):
         return x
@@ -233,7 +230,7 @@ def tile(x: Value, multiples: Value) -> Value:
 def broadcast_to(x: Value, sizes: Value) -> Value:
     sizes = not_negative(_sizes(sizes), "sizes")
     result, wanted = ox.expand(x, sizes), known(sizes)
-    expect_rank(result, len(wanted), "the result")
+    require_rank(result, "result", len(wanted))
     if all(have in (1, want) for have, want in zip(x.dims[::-1], wanted[::-1], strict=False)):
         return result
     # ONNX also broadcasts the other way.
@@ -243,7 +240,7 @@ def broadcast_to(x: Value, sizes: Value) -> Value:
 
 @op("BroadcastArgs")
 def broadcast_args(first: Value, second: Value) -> Value:
-    lengths = [ox.size_of(expect_rank(sizes, 1, "a shape"), 0) for sizes in (first, second)]
+    lengths = [ox.size_of(require_rank(sizes, "shape", 1), 0) for sizes in (first, second)]
     a, b = (
         concat([ox.full([ox.emit("Max", other - own, 0)], 1, sizes.dtype), sizes])
         for sizes, own, other in zip((first, second), lengths, lengths[::-1], strict=True)

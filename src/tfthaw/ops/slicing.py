@@ -6,29 +6,20 @@ from dataclasses import dataclass, field
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import END, Value
+from tfthaw.onnx.helpers import Index
 from tfthaw.ops.context import Context
-from tfthaw.ops.indices import expect_rank, known, on_sizes, pick
+from tfthaw.ops.indices import elements, known, on_sizes, pick
+from tfthaw.ops.operands import dim_of, require_rank
 from tfthaw.ops.registry import op
 
-Index = int | Value
 MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")  # read together
 _BEFORE_START = -END  # as the end of a slice that runs backwards
 _LONGEST = 2**31 - 2  # ONNX Runtime reads the next number as "to the end", in either direction
 
 
-def _elements(vector: Value) -> list[Index]:
-    """Numbers where they are known, and else int64 scalars."""
-    wide = ox.as_int64(vector)
-    return [item if isinstance(item, int) else pick(wide, i) for i, item in enumerate(known(vector))]
-
-
-def _vector(items: Sequence[Index]) -> Value:
-    return ox.vector(*items) if any(isinstance(item, Value) for item in items) else ox.constant(items)
-
-
 @op("Slice")
 def slice_(x: Value, begin: Value, size: Value) -> Value:
-    starts, sizes = known(expect_rank(begin, 1, "begin")), known(expect_rank(size, 1, "size"))
+    starts, sizes = known(require_rank(begin, "begin", 1)), known(require_rank(size, "size", 1))
     if not len(starts) == len(sizes) == x.rank:
         raise ExecutionError(f"begin and size must have one element for each of the {x.rank} axes")
     axes = [axis for axis, dim in enumerate(x.dims) if starts[axis] != 0 or sizes[axis] not in (-1, dim)]
@@ -58,7 +49,7 @@ class Subscript:
 
     @classmethod
     def parse(cls, rank: int, bounds: Sequence[Value], masks: Sequence[int]) -> "Subscript":
-        begins, ends, steps = (_elements(expect_rank(vector, 1, "a bound")) for vector in bounds)
+        begins, ends, steps = (elements(require_rank(vector, "bound", 1)) for vector in bounds)
         if not len(begins) == len(ends) == len(steps):
             raise ExecutionError("begin, end and strides differ in length")
         no_begin, no_end, ellipsis, new, shrunk = (
@@ -95,16 +86,15 @@ class Subscript:
             x = pick(x, self.picks[axis], axis)  # it wraps and fails as TensorFlow does
         if ranges:
             starts, ends, steps = zip(*ranges.values(), strict=True)
-            strided = [_vector(steps)] if any(step != 1 for step in steps) else []
+            strided = [ox.vector(*steps)] if any(step != 1 for step in steps) else []
             sizes = {axis: x.dims[axis] for axis, r in ranges.items() if r == (-1, _BEFORE_START, -1)}
-            x = ox.emit("Slice", x, _vector(starts), _vector(ends), list(ranges), *strided)
+            x = ox.emit("Slice", x, ox.vector(*starts), ox.vector(*ends), list(ranges), *strided)
             ox.with_shape(x, [sizes.get(axis) for axis in range(x.rank)])
         return ox.unsqueeze(x, *self.new_axes)
 
 
 def _is_whole(x: Value, axis: int, begin: Index | None, end: Index | None, step: Index) -> bool:
-    last = (ox.contents(end) or (None,))[0] if isinstance(end, Value) else end
-    return begin in (None, 0) and step == 1 and last == x.dims[axis]
+    return begin in (None, 0) and step == 1 and end is not None and dim_of(end) == x.dims[axis]
 
 
 def _onnx_range(

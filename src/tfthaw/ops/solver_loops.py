@@ -7,6 +7,7 @@ from tfthaw.dtypes import DType
 from tfthaw.errors import UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
+from tfthaw.ops.indices import arange
 from tfthaw.ops.operands import reduced, swap_last, widened
 
 JACOBI_SWEEPS = 16  # convergence is quadratic: matrices of a thousand columns need about twelve
@@ -27,7 +28,7 @@ def _real(x: Value) -> Value:
 
 def _places(x: Value) -> tuple[Value, Value]:
     """The numbers of the rows and of the columns of square matrices, shaped to broadcast."""
-    columns = ox.emit("Range", 0, ox.size_of(x, -1), 1)
+    columns = arange(ox.size_of(x, -1))
     return ox.unsqueeze(columns, 1), columns
 
 

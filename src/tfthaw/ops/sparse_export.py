@@ -2,7 +2,7 @@
 
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
-from tfthaw.ops.indices import arange, concat, coordinates, flat, pick, product, row_numbers
+from tfthaw.ops.indices import arange, concat, coordinates, element_count, flat, pick, row_numbers
 from tfthaw.ops.ordering import top
 from tfthaw.ops.scatter import occurrences, scatter_rows
 
@@ -21,11 +21,11 @@ def to_dense(indices: Value, shape: Value, values: Value, default: Value) -> Val
     places = row_numbers(indices, sizes) if indices.rank == 2 else flat(indices)
     if not values.rank:
         values = ox.expand(values, ox.shape_of(places))
-    return ox.reshape(scatter_rows(ox.expand(default, [product(sizes)]), places, values), sizes)
+    return ox.reshape(scatter_rows(ox.expand(default, [element_count(sizes)]), places, values), sizes)
 
 
 def reshape(indices: Value, old: Value, wanted: Value) -> tuple[Value, Value]:
-    rest = product(old) / ox.emit("Max", -product(wanted), 1)
+    rest = element_count(old) / ox.emit("Max", -element_count(wanted), 1)
     sizes = ox.where(wanted < 0, rest, wanted)
     return _columns(coordinates(row_numbers(indices, old), sizes)), sizes
 

@@ -2,14 +2,22 @@
 
 import numpy as np
 
-from tfthaw import dtypes
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops.context import Context
-from tfthaw.ops.indices import dim_hint, expect_rank, expect_shape, flat, pick, row_numbers, within
+from tfthaw.ops.elementwise import conjugate
+from tfthaw.ops.indices import (
+    dim_hint,
+    flat,
+    pick,
+    require_shape,
+    row_numbers,
+    within,
+)
 from tfthaw.ops.keys import row_keys, run_starts
+from tfthaw.ops.operands import require_rank, widened
 from tfthaw.ops.registry import host_op, op
 from tfthaw.ops.row_sums import row_sums
 from tfthaw.ops.scatter import scatter_nd
@@ -19,35 +27,32 @@ from tfthaw.ops.sparse_layout import Sparse, check_bounds, check_sparse, in_orde
 
 def _entries(indices: Value, values: Value, shape: Value) -> tuple[Value, Value]:
     """The indices and the dense shape as int64, checked against each other and the values."""
-    sizes = ox.as_int64(expect_rank(shape, 1, "the dense shape"))
-    wanted = ox.vector(ox.shape_of(expect_rank(values, 1, "values")), ox.shape_of(sizes))
-    return within(ox.as_int64(expect_shape(indices, wanted, "indices")), sizes), sizes
+    sizes = ox.as_int64(require_rank(shape, "dense shape", 1))
+    wanted = ox.vector(ox.shape_of(require_rank(values, "values", 1)), ox.shape_of(sizes))
+    return within(ox.as_int64(require_shape(indices, "indices", wanted)), sizes), sizes
 
 
 @op("SparseTensorDenseAdd")
 def add_to_dense(indices: Value, values: Value, shape: Value, dense: Value) -> Value:
-    sizes = expect_shape(ox.as_int64(shape), ox.constant([dense.rank]), "a_shape")
-    indices = expect_shape(indices, ox.vector(ox.size_of(values, 0), dense.rank), "indices")
+    sizes = require_shape(ox.as_int64(shape), "a_shape", dense.rank)
+    indices = require_shape(indices, "indices", ox.size_of(values, 0), dense.rank)
 
-    return scatter_nd(expect_shape(dense, sizes, "b"), indices, values, "Add")
+    return scatter_nd(require_shape(dense, "b", sizes), indices, values, "Add")
 
 
 @op("SparseTensorDenseMatMul")
 def matmul(
     indices: Value, values: Value, shape: Value, b: Value, *, adjoint_a: bool, adjoint_b: bool
 ) -> Value:
-    indices, sizes = _entries(indices, values, expect_shape(shape, ox.constant([2]), "a_shape"))
+    indices, sizes = _entries(indices, values, require_shape(shape, "a_shape", 2))
     outer, inner = (1, 0) if adjoint_a else (0, 1)
     if adjoint_a:
-        values = conjugate_transpose(values, ox.constant([0]))
+        values = conjugate(values)
     if adjoint_b:
         b = conjugate_transpose(b, ox.constant([1, 0]))
-    b = expect_shape(b, ox.vector(pick(sizes, inner), ox.size_of(b, 1)), "b")
-    wide = dtypes.float32 if b.dtype.is_float and b.dtype.itemsize < 4 else b.dtype
+    b = require_shape(b, "b", pick(sizes, inner), ox.size_of(b, 1))
     picks, owners = pick(indices, inner, 1), pick(indices, outer, 1)
-    return ox.cast(
-        row_sums(ox.cast(b, wide), picks, owners, pick(sizes, outer), ox.cast(values, wide)), b.dtype
-    )
+    return ox.cast(row_sums(widened(b), picks, owners, pick(sizes, outer), widened(values)), b.dtype)
 
 
 @op("SparseDenseCwiseAdd", "SparseDenseCwiseMul", "SparseDenseCwiseDiv")

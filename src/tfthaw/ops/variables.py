@@ -11,6 +11,7 @@ from tfthaw.graph.variables import Variable, fits
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Effect, Value
 from tfthaw.ops.context import Context, resolve, stored_as
+from tfthaw.ops.indices import require_shape
 from tfthaw.ops.registry import op
 
 READ, ASSIGN = "ReadVariable", "AssignVariable"  # the host steps; attrs["variable"] is the variable
@@ -98,16 +99,11 @@ def assign(handle: Value, value: Value, *, context: Context) -> Value | None:
 @op("AssignAdd", "AssignAddVariableOp", "AssignSub", "AssignSubVariableOp", ignore=LOCKING)
 def assign_add_or_subtract(handle: Value, value: Value, *, context: Context) -> Value | None:
     op_type = "Add" if "Add" in context.op else "Sub"
-    return update(handle, lambda current: ox.emit(op_type, current, shaped_like(value, current)), context)
 
+    def change(current: Value) -> Value:
+        return ox.emit(op_type, current, require_shape(value, "update", ox.shape_of(current)))
 
-def shaped_like(value: Value, current: Value) -> Value:
-    """Updates do not broadcast."""
-    message = "the update has shape {}, but the variable has shape {}"
-    shapes = ox.shape_of(value), ox.shape_of(current)
-    if value.rank != current.rank:
-        return ox.checked(current, ox.constant(False), message, *shapes)
-    return value if value.dims == current.dims else ox.checked(value, ox.equal(*shapes), message, *shapes)
+    return update(handle, change, context)
 
 
 @op("CountUpTo", "ResourceCountUpTo")

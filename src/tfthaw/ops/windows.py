@@ -9,11 +9,7 @@ import numpy as np
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
-from tfthaw.ops.operands import Size, is_channels_first, move_axis, size
-
-
-def at_least_zero(length: Size) -> Size:
-    return max(length, 0) if isinstance(length, int) else ox.emit("Max", length, 0)
+from tfthaw.ops.operands import Size, at_least_zero, is_channels_first, move_axis, size
 
 
 def _truncated(length: Size, divisor: int) -> Size:

@@ -2,14 +2,14 @@
 
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
-from tfthaw.ops.indices import arange, concat, expect_shape, pick, shape_hint
+from tfthaw.ops.indices import arange, concat, pick, require_shape, shape_hint
 from tfthaw.ops.matmul import einsum
 from tfthaw.ops.operands import require_rank
 from tfthaw.ops.registry import op
 
 
 def _per_axis(numbers: Value, x: Value, what: str) -> Value:
-    return expect_shape(ox.as_int64(numbers), ox.constant([x.rank]), what)
+    return require_shape(ox.as_int64(numbers), what, x.rank)
 
 
 def _clamped_starts(x: Value, starts: Value, sizes: Value) -> Value:

@@ -6,6 +6,7 @@ from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.images.geometry import clamped, columns, last_axis_of, real, source_size
+from tfthaw.ops.indices import arange
 from tfthaw.ops.operands import length, matched, require_min_rank, require_rank, widened
 from tfthaw.ops.registry import op
 
@@ -129,8 +130,8 @@ def draw_bounding_boxes(images: Value, boxes: Value, colours: Value | None = Non
     images = ox.checked(matched(images, boxes, (0, 0)), has_colours, "images need 1, 3 or 4 channels")
     palette = ox.cast(_palette(colours, depth), images.dtype)
     row, column = (
-        ox.unsqueeze(ox.emit("Range", 0, height, 1), 1, 2),
-        ox.unsqueeze(ox.emit("Range", 0, width, 1), 1),
+        ox.unsqueeze(arange(height), 1, 2),
+        ox.unsqueeze(arange(width), 1),
     )
     sides = zip(columns(boxes, 4, "boxes"), (height, width) * 2, strict=True)
     edges = [ox.cast(side * real(size - 1), dtypes.int64) for side, size in sides]

@@ -44,12 +44,5 @@ def with_size(result: Value, batch: Value, target: tuple[Value, Value], images: 
     return ox.with_shape(result, [batch.dims[0], *sizes, images.dims[3]])
 
 
-def rounded(x: Value) -> Value:
-    """Halves go away from zero, where ONNX would take them to the even number."""
-    magnitude = ox.emit("Abs", x)
-    whole = ox.emit("Floor", magnitude)
-    return ox.emit("Sign", x) * (whole + real(magnitude - whole >= 0.5))
-
-
 def clamped(x: Value, low: Value | float, high: Value | float) -> Value:
     return ox.emit("Min", ox.emit("Max", x, low), high)

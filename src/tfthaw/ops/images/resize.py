@@ -10,6 +10,7 @@ from tfthaw import dtypes
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
+from tfthaw.onnx.functions import round_half_away
 from tfthaw.ops import convolution
 from tfthaw.ops.fused import pad_and_conv
 from tfthaw.ops.images.geometry import (
@@ -17,7 +18,6 @@ from tfthaw.ops.images.geometry import (
     columns,
     counting,
     real,
-    rounded,
     source_size,
     target_size,
     with_size,
@@ -102,7 +102,7 @@ def nearest(images: Value, size: Value, *, align_corners: bool, half_pixel_cente
     for old, new in zip(source, target, strict=True):
         centres = counting(new) + 0.5 if half_pixel_centers else counting(new)
         spots = centres * _step(old, new, align_corners, half_pixel_centers)
-        picks.append(ox.emit("Min", ox.as_int64(rounded(spots) if align_corners else spots), old - 1))
+        picks.append(ox.emit("Min", ox.as_int64(round_half_away(spots) if align_corners else spots), old - 1))
     factors = _whole_factors(source, target) if images.dtype is dtypes.float32 else None
     if factors and all(
         np.array_equal(indices := ox.static(pick), np.arange(len(indices)) // factor)

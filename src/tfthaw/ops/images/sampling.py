@@ -7,17 +7,18 @@ from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Effect, PartialShape, Value
+from tfthaw.onnx.functions import round_half_away
 from tfthaw.ops.context import Context
 from tfthaw.ops.images.geometry import (
     clamped,
     columns,
     counting,
     real,
-    rounded,
     source_size,
     target_size,
     with_size,
 )
+from tfthaw.ops.indices import arange
 from tfthaw.ops.operands import length, matched, require_min_rank, require_rank
 from tfthaw.ops.registry import host_op, op
 
@@ -77,7 +78,7 @@ def _neighbours(
     """The offsets of the pixels around each spot along one axis, with their shares."""
     inside = _is_within(spots, size)
     spots = ox.where(inside, spots, 0)
-    low = rounded(spots) if method == "nearest" else ox.emit("Floor", spots)
+    low = round_half_away(spots) if method == "nearest" else ox.emit("Floor", spots)
     pairs = [(low, 1 - (spots - low)), (ox.emit("Ceil", spots), spots - low)]
     return [(ox.where(inside, ox.as_int64(whole) * stride, outside), share) for whole, share in pairs]
 
@@ -118,7 +119,7 @@ def resample(images: Value, warp: Value) -> Value:
     x, y = (real(ox.squeeze(part, -1)) for part in columns(matched(warp, images, (0, 0)), 2, "warp"))
     framed = ox.emit("Pad", images, [0, 1, 1, 0] * 2)
     pixels = ox.reshape(framed, [length(images, 0) * (height + 2) * (width + 2), length(images, 3)])
-    which = ox.unsqueeze(ox.emit("Range", 0, length(images, 0), 1), *range(1, warp.rank - 1))
+    which = ox.unsqueeze(arange(length(images, 0)), *range(1, warp.rank - 1))
     inside = (x > -1) & (y > -1) & (x < real(width)) & (y < real(height))
     left, top = (ox.emit("Floor", ox.where(inside, spots, 0)) for spots in (x, y))
     corner = (which * (height + 2) + ox.as_int64(top) + 1) * (width + 2) + ox.as_int64(left) + 1
@@ -157,7 +158,7 @@ def projective_transform(
     projection = t[6] * column + t[7] * row + 1
     x = _folded((t[0] * column + t[1] * row + t[2]) / projection, width, fill_mode)
     y = _folded((t[3] * column + t[4] * row + t[5]) / projection, height, fill_mode)
-    which = ox.unsqueeze(ox.emit("Range", 0, length(images, 0), 1), 1, 2)
+    which = ox.unsqueeze(arange(length(images, 0)), 1, 2)
     flat = ox.reshape(images, [length(images, 0) * height * width, length(images, 3)])
     fill = ox.zero(images.dtype) if fill_value is None else ox.cast(fill_value, images.dtype)
 
@@ -173,7 +174,7 @@ def projective_transform(
         return (whole + 1 - spots) * real(near) + (spots - whole) * real(far)
 
     if interpolation == "NEAREST":
-        result = read(rounded(y), rounded(x))
+        result = read(round_half_away(y), round_half_away(x))
     else:
         top, left = ox.emit("Floor", y), ox.emit("Floor", x)
         upper, lower = (blend(read(rows, left), read(rows, left + 1), x) for rows in (top, top + 1))

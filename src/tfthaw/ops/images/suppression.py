@@ -9,6 +9,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.context import Context
 from tfthaw.ops.images.geometry import clamped, last_axis_of, real
+from tfthaw.ops.indices import arange
 from tfthaw.ops.operands import length, matched, require_rank
 from tfthaw.ops.registry import op
 
@@ -53,7 +54,7 @@ def _one_by_one(
     """The picks and their scores, for all that ONNX's own op cannot do."""
     is_soft = sigma > 0
     decay = ox.where(is_soft, -0.5 / sigma, 0)
-    positions = ox.emit("Range", 0, length(scores, 0), 1)
+    positions = arange(length(scores, 0))
 
     def goes_on(alive: Value, current: Value, picks: Value, kept: Value) -> Value:
         return (ox.size_of(picks, 0) < count) & (ox.emit("ReduceSum", ox.cast(alive, dtypes.int32)) > 0)

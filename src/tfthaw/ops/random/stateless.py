@@ -13,6 +13,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops import variables
 from tfthaw.ops.context import Context
+from tfthaw.ops.indices import element_count
 from tfthaw.ops.random import philox
 from tfthaw.ops.random.draws import sampled_shape, shape_from, to_shape
 from tfthaw.ops.random.philox import Philox
@@ -138,6 +139,6 @@ def _fill_from_state(
 def from_variable(
     handle: Value, algorithm: Value, shape: Value, *bounds: Value, dtype: DType, context: Context
 ) -> list[Value]:
-    state = _advance(handle, algorithm, ox.emit("ReduceProd", ox.as_int64(shape), keepdims=0), context)
+    state = _advance(handle, algorithm, element_count(ox.as_int64(shape)), context)
     kernel = partial(_fill_from_state, _FROM_VARIABLE[context.op], dtype)
     return ox.host(kernel, [state, algorithm, shape, *bounds], [(dtype, shape_from(shape))], name=context.op)

@@ -9,7 +9,7 @@ import numpy as np
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx.emitter import PartialShape, Value
-from tfthaw.ops.keys import ranges, splits_of
+from tfthaw.ops.keys import ranges, row_lengths, splits_of
 from tfthaw.ops.registry import host_op, same_shape
 from tfthaw.ops.strings import rows
 from tfthaw.ops.strings.numbers import decimal_strings
@@ -204,7 +204,7 @@ def ragged_cross(
     indices, values, shapes, dense = others
     ragged = zip(ragged_values, ragged_splits, strict=True)
     waiting = {
-        "R": [(flat, rows.row_lengths(splits, flat.size)) for flat, splits in ragged],
+        "R": [(flat, row_lengths(splits, flat.size)) for flat, splits in ragged],
         "S": _columns(indices, values, shapes, []),
         "D": [*map(_dense_column, dense)],
     }

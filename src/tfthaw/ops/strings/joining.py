@@ -14,7 +14,7 @@ from tfthaw.errors import ExecutionError
 from tfthaw.formats.strings import object_array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
-from tfthaw.ops.keys import ranges, splits_of
+from tfthaw.ops.keys import ranges, row_lengths, splits_of
 from tfthaw.ops.registry import host_op
 from tfthaw.ops.strings import rows
 
@@ -137,7 +137,7 @@ def ngrams(
 ) -> tuple[Array, Array]:
     if min(ngram_widths, default=1) <= 0:
         raise ExecutionError("ngram_widths must contain positive values")
-    lengths = rows.row_lengths(splits, data.size) if splits.size else splits
+    lengths = row_lengths(splits, data.size) if splits.size else splits
     if not data.size or not splits.size:
         return np.full(data.shape, np.array(b"", object)), np.zeros_like(splits)
     tokens = np.concatenate([data.ravel(), object_array([left_pad, right_pad])])

@@ -52,13 +52,6 @@ def flattened(rows: Iterable[list[bytes]]) -> tuple[Array, Array]:
     return np.fromiter(values, object, len(values)), splits[1:] - splits[:-1]
 
 
-def row_lengths(splits: Array, count: int) -> Array:
-    lengths = np.diff(splits.ravel().astype(np.int64))
-    if splits.ndim != 1 or splits[:1].tolist() != [0] or splits[-1] != count or (lengths < 0).any():
-        raise ExecutionError(f"its row splits must be a vector that rises from 0 to {count}")
-    return lengths
-
-
 def sparse_layout(lengths: Array) -> tuple[Array, Array]:
     """The indices and dense shape of a sparse matrix whose rows are filled from the left."""
     if len(lengths) == 1:

@@ -12,6 +12,7 @@ from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.formats.strings import object_array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
+from tfthaw.ops.indices import arange
 from tfthaw.ops.keys import splits_of
 from tfthaw.ops.registry import host_op, same_shape
 from tfthaw.ops.strings import rows
@@ -45,7 +46,7 @@ def _export_pieces(
     if skip_empty:
         is_piece = ~ox.equal(padded, ox.constant(b""))
     else:
-        is_piece = ox.emit("Range", 0, ox.size_of(padded, 1), 1) < ox.unsqueeze(counts, 1)
+        is_piece = arange(ox.size_of(padded, 1)) < ox.unsqueeze(counts, 1)
     places = ox.transpose(ox.emit("NonZero", is_piece), [1, 0])
     columns = ox.emit("GatherND", ox.emit("CumSum", ox.as_int64(is_piece), 1, exclusive=1), places)
     indices = ox.emit("Concat", ox.slice_axis(places, 1, 0, 1), ox.unsqueeze(columns, 1), axis=1)

@@ -14,7 +14,7 @@ from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.formats.strings import object_array
 from tfthaw.onnx.ir import PartialShape, Value, new_dim
 from tfthaw.ops.context import Context
-from tfthaw.ops.keys import splits_of
+from tfthaw.ops.keys import row_lengths, splits_of
 from tfthaw.ops.registry import host_op, same_shape
 from tfthaw.ops.strings import rows
 
@@ -111,7 +111,7 @@ def decode(
 
 @host_op("UnicodeEncode", shapes=lambda codes, splits: [(None,)])
 def encode(codes: Array, splits: Array, *, errors: str, output_encoding: str, replacement_char: int) -> Array:
-    rows.row_lengths(splits, codes.size)
+    row_lengths(splits, codes.size)
     is_bad = _is_surrogate(codes) | (codes < 0) | (codes > LAST_CODE_POINT)
     if errors == "ignore":
         return _encode(codes[~is_bad], splits_of(~is_bad)[splits], _codec(output_encoding))
