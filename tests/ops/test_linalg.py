@@ -186,3 +186,16 @@ def test_the_names_of_the_first_releases():
             node.op = "Batch" + node.op
 
     check_edited(build, definite("float64", 2, 3, 3), sample("float64", 2, 3, 2), edit=rename)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("item", [np.nan, np.inf])
+def test_determinants_of_what_is_not_finite(item, dtype):
+    stack = [
+        [[item, 1], [1, 1]],
+        [[1, item], [1, 2]],
+        [[1, 2], [item, 1]],
+        [[0, item], [0, 1]],
+        [[1, 2], [2, 4]],
+    ]
+    check(lambda x: [tf.linalg.det(x), *tf.linalg.slogdet(x)], np.array(stack, dtype))

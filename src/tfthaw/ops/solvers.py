@@ -127,21 +127,24 @@ def least_squares(matrix: Array, rhs: Array, regularizer: Array, *, fast: bool) 
     return result.astype(matrix.dtype)
 
 
+def _is_undefined(x: Array, is_singular: Array) -> Array:
+    """LAPACK gives a determinant of 0 at a pivot that is 0 or NaN, whatever else the matrix holds."""
+    return np.asarray(np.isnan(x).any((-2, -1)) | (is_singular & np.isinf(x).any((-2, -1))))
+
+
 @host_op(
     "MatrixDeterminant", "BatchMatrixDeterminant", shapes=lambda x: [batch_shape(x)], export=loops.determinant
 )
 def determinant(x: Array) -> Array:
-    return np.asarray(np.linalg.det(squares(x)), x.dtype)
+    result = np.linalg.det(squares(x))
+    return np.where(_is_undefined(x, result == 0), np.nan, result).astype(x.dtype)
 
 
 @host_op("LogMatrixDeterminant", shapes=lambda x: [batch_shape(x)] * 2, export=loops.log_determinant)
 def log_determinant(x: Array) -> list[Array]:
     sign, logarithm = np.linalg.slogdet(squares(x))
-    is_finite = np.isfinite(logarithm)
-    limit = np.where(logarithm > 0, np.inf, -np.inf)
-    return [
-        np.where(is_finite, part, other).astype(x.dtype) for part, other in ((sign, 0), (logarithm, limit))
-    ]
+    is_undefined = _is_undefined(x, sign == 0)
+    return [np.where(is_undefined, np.nan, part).astype(x.dtype) for part in (sign, logarithm)]
 
 
 @host_op("Lu", shapes=lambda x: [x.shape, x.shape and x.shape[:-1]], export=loops.lu)

@@ -6,24 +6,27 @@ from functools import partial
 from tfthaw import dtypes
 from tfthaw.onnx.builder import building, current
 from tfthaw.onnx.ir import Block, Node, Value
-from tfthaw.onnx.legalize import deviations, on_host, strings, substitutes, widening
+from tfthaw.onnx.legalize import deviations, joins, on_host, signed_zeros, strings, substitutes, widening
 from tfthaw.onnx.legalize.kernels import has_kernel, main_dtype
 from tfthaw.onnx.legalize.saturation import bounded_tanh, delicate_values, exact_sigmoid
 from tfthaw.onnx.passes import rewrite
 
 Form = Callable[[Node], Value | Sequence[Value] | None]
 
-_SPECIAL_OPS = frozenset({"Cast", "Sigmoid", "Tanh", *substitutes.ALWAYS, *deviations.MENDS})
+_SPECIAL_OPS = frozenset(
+    {"Cast", "Concat", "Where", "Sigmoid", "Tanh", *substitutes.ALWAYS, *deviations.MENDS}
+)
 
 
 def legalize(block: Block, exporting: bool = False) -> None:
     """Leave only nodes that give TensorFlow's answer. In an exported file, strings are ONNX's own."""
-    rewrite(block, _Legalizer(exporting, delicate_values(block, exporting)))
+    rewrite(block, _Legalizer(block, exporting))
 
 
 class _Legalizer:
-    def __init__(self, exporting: bool, delicate: set[Value]) -> None:
-        self._exporting, self._delicate = exporting, delicate
+    def __init__(self, block: Block, exporting: bool) -> None:
+        self._exporting, self._delicate = exporting, delicate_values(block, exporting)
+        self._signed, self._positive = signed_zeros.signed_values(block), joins.positive_dims(block)
 
     def __call__(self, node: Node) -> Sequence[Value] | None:
         if node.kernel or node.bodies or all(value.array is not None for value in node.outputs):
@@ -35,6 +38,13 @@ class _Legalizer:
             return self._replace(node, partial(on_host.cast, exporting=self._exporting))
         if self._exporting and dtype is dtypes.string and op_type in ("Gather", "Pad"):
             return self._replace(node, strings.by_position, is_final=True)
+        if op_type == "Concat" and not self._exporting:
+            return self._replace(node, partial(joins.checked_join, positive=self._positive), is_final=True)
+        is_signed = op_type == "Where" and node.outputs[0] in self._signed
+        if is_signed and (results := self._replace(node, signed_zeros.exact_choice)):
+            return results
+        if not self._exporting and on_host.accumulates_halves(node):
+            return self._replace(node, on_host.computed)
         if op_type == "Sigmoid" and (node.outputs[0] in self._delicate or dtype is dtypes.float64):
             return self._replace(node, exact_sigmoid)
         if op_type == "Tanh" and dtype is dtypes.float32 and node.outputs[0] in self._delicate:

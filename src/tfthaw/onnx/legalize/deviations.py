@@ -140,15 +140,6 @@ def _mean(node: Node) -> Value | None:
     return _float_sum(node, reduction) / ox.cast(reduction.count(), reduction.x.dtype)
 
 
-def _range(node: Node) -> Value | None:
-    """Adding the step again and again would let rounding errors pile up."""
-    start, limit, delta = node.operands()
-    if not start.dtype.is_float:
-        return None
-    count = ox.as_int64(ox.emit("Ceil", (limit - start) / delta))
-    return start + ox.cast(ox.emit("Range", 0, count, 1), start.dtype) * delta
-
-
 def _log_softmax(node: Node) -> Value | None:
     """The float64 kernel hides a NaN from the rest of its row."""
     (x,) = node.operands()
@@ -163,7 +154,6 @@ MENDS: dict[str, Callable[[Node], Value | None]] = {
     "Div": _divide,
     "Mod": _by_constant_zero,
     "Clip": _clip,
-    "Range": _range,
     "LogSoftmax": _log_softmax,
     "ReduceSum": _sum,
     "ReduceProd": _product,

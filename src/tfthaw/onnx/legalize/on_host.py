@@ -60,7 +60,7 @@ def _gemm(
     return alpha * ((a.T if transA else a) @ (b.T if transB else b)) + beta * c
 
 
-_COMPLEX: dict[str, Callable[..., Any]] = {
+_NUMERIC: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name.lower()) for name in ("Add", "Equal", "MatMul", "Sqrt", "Exp", "Log")},
     **{name: getattr(np, name.lower()) for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
     **{f"A{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
@@ -89,9 +89,16 @@ def _unsupported(node: Node, what: object) -> UnsupportedError:
     return UnsupportedError(f"{node.source} needs ONNX's {node.op_type} for {what}, which has no kernel")
 
 
+def accumulates_halves(node: Node) -> bool:
+    """TensorFlow rounds such a running sum at each step, so that a wider dtype would give another result."""
+    is_running = node.op_type == "CumSum" or node.attrs.get("reduction") in _COMBINERS
+    return is_running and main_dtype(node) in (dtypes.float16, dtypes.bfloat16)
+
+
 def computed(node: Node) -> list[Value]:
     dtype = main_dtype(node)
-    kernel = (_COMPLEX if dtype.is_complex else _STRING if dtype is dtypes.string else {}).get(node.op_type)
+    is_numeric = dtype.is_complex or accumulates_halves(node)
+    kernel = (_NUMERIC if is_numeric else _STRING if dtype is dtypes.string else {}).get(node.op_type)
     if kernel is None:
         raise _unsupported(node, dtype)
     export = partial(ox.emit, "StringConcat") if dtype is dtypes.string and kernel is np.add else None

@@ -161,10 +161,20 @@ def _sum_of_squares(node: Node) -> Value | None:
     return None if x.dtype.is_float else again(node, x * x, op_type="ReduceSum")
 
 
+def _range(node: Node) -> Value | None:
+    """Adding the step again and again would let rounding errors pile up. Halves round at each op."""
+    start, limit, delta = node.operands()
+    if not start.dtype.is_float:
+        return None
+    count = ox.as_int64(ox.emit("Ceil", (limit - start) / delta))
+    return start + ox.cast(ox.emit("Range", 0, count, 1), start.dtype) * delta
+
+
 # These come before the question whether there is a kernel.
 ALWAYS: dict[str, Callable[[Node], Value | None]] = {
     ERFC: _erfc,
     "Pow": _integer_power,
+    "Range": _range,
     "ReduceMean": _integer_mean,
     "ReduceSumSquare": _sum_of_squares,
 }

@@ -1,0 +1,39 @@
+"""ONNX Runtime's Concat does not look at the shape of an empty input, and leaves its place uninitialised."""
+
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.ir import Block, Dim, Node, Value, walk
+from tfthaw.onnx.legalize.reduction import again
+
+_JOINING = frozenset({"Concat", "ConcatV2", "Pack", "ParallelConcat"})  # others join what they know to fit
+_SLIDING = frozenset({"Conv", "ConvTranspose", "MaxPool", "AveragePool", "Resize"})
+
+
+def positive_dims(block: Block) -> set[Dim]:
+    """The names of sizes that are never 0: those of images, and of inputs, as empty ones get a variant."""
+    images = [node.outputs[0] for node in walk(block.nodes) if node.op_type in _SLIDING and not node.kernel]
+    shapes = [*(value.shape or () for value in block.inputs), *((image.shape or ())[2:] for image in images)]
+    return {dim for shape in shapes for dim in shape if isinstance(dim, str)}
+
+
+def checked_join(node: Node, positive: set[Dim]) -> Value | None:
+    def has_elements(part: Value) -> bool:
+        return part.shape is not None and all(
+            dim in positive or (isinstance(dim, int) and dim) for dim in part.shape
+        )
+
+    if node.source.op not in _JOINING or all(map(has_elements, node.operands())):
+        return None
+    axis = node.attrs["axis"]
+
+    def other_dims(part: Value) -> object:
+        return part if part.shape is None else (part.shape[:axis], part.shape[axis:][1:])
+
+    def other_sizes(part: Value) -> list[Value]:
+        is_last = axis == -1 or (part.shape is not None and axis == part.rank - 1)
+        return [ox.shape_of(part, 0, axis), *([] if is_last else [ox.shape_of(part, axis + 1)])]
+
+    first, *others = map(other_sizes, {other_dims(part): part for part in node.operands()}.values())
+    if not others:
+        return None
+    fits = ox.equal(ox.vector(*first * len(others)), ox.vector(*(size for sizes in others for size in sizes)))
+    return ox.checked(again(node), fits, "the shapes of its inputs do not fit")
