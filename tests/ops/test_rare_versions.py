@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from support.oracle import Case, assert_same, check, check_rejects, sample
+from support.oracle import Case, assert_same, check, check_refuses, check_rejects, sample
+from tensorflow.python.framework.function import Defun
 
 import tfthaw
 
@@ -72,7 +73,7 @@ def test_a_case_with_state(index):
 
 
 def test_a_fake_parameter_has_its_dtype():
-    check(lambda x: [tf.zeros_like(raw.FakeParam(dtype=tf.int64, shape=[2, 3])), x], X)
+    check(lambda x: [raw.ZerosLike(x=raw.FakeParam(dtype=tf.int64, shape=[2, 3])), x], X)
 
 
 @pytest.mark.parametrize("op", [raw.AssignAdd, raw.AssignSub])
@@ -135,3 +136,16 @@ def test_the_first_version_of_poisson():
 def test_gradients_of_exponential_units(op, dtype):
     inputs = sample(dtype, 20), sample(dtype, 20, seed=1, extremes=True)
     check(lambda gradients, y: op(gradients=gradients, outputs=y), *inputs, export=True)
+
+
+def test_a_function_that_is_called_by_its_name():
+    check(lambda x: Defun(tf.float32, func_name="pair")(lambda y: (y * y, -y))(x), X, export=True)
+
+
+@pytest.mark.parametrize(("switch", "merge"), [(raw.Switch, raw.Merge), (raw.RefSwitch, raw.RefMerge)])
+def test_a_merge_of_unrelated_branches_is_refused(switch, merge):
+    def build(x, first, second):
+        ref = raw.Assign(ref=raw.VariableV2(shape=[2, 3], dtype=x.dtype), value=x)
+        return merge(inputs=[switch(data=ref, pred=predicate)[1] for predicate in (first, second)])
+
+    check_refuses(build, X, True, False, match="not the branches of one predicate")
