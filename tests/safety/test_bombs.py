@@ -10,6 +10,7 @@ from support.hostile_models import ONE, claimed, filled, summed
 
 from fuzz.graph_seeds import FLOAT, INT, TEXT, const, ints, meta_graph, node
 from fuzz.graphs import write_model
+from tfthaw.proto import SavedModel
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it measures forked processes")
 
@@ -77,6 +78,7 @@ BOMBS = {
     "2**40 calls": (hostile.nested_calls(40, width=2), TOO_MANY),
     "2**17 calls": (hostile.nested_calls(17, width=2), TOO_MANY),
     "deep and wide choices": (hostile.nested_cases(48, 200), "nested more than"),
+    "many init ops": (hostile.many_init_ops(20), TOO_MANY),
     "growing loops": (hostile.nested_loops(30, growing=True), "compiled more than"),
     "loops in conditions": (hostile.loops_in_conditions(30), "compiled more than"),
     "cycle": (meta_graph(node("a", "Neg", "y", T=FLOAT), node("y", "AddV2", "x", "a", T=FLOAT)), "cycle"),
@@ -131,6 +133,12 @@ def test_a_size_that_only_the_op_finds_is_refused(command, tmp_path, meta, reaso
 
 @pytest.mark.parametrize(("doubling", "reason"), [(False, "takes more than 3 s"), (True, "MiB of memory")])
 def test_show_outlasts_an_init_op_that_never_ends(command, tmp_path, doubling, reason):
-    outcome = command("show", write_model(tmp_path / "model", hostile.looping_init_op(doubling=doubling)))
+    model = write_model(tmp_path / "model", hostile.looping_init_op(doubling=doubling))
+    saved = SavedModel.FromString((model / "saved_model.pb").read_bytes())
+    for tag in "abc":  # they share the time
+        saved.meta_graphs.append(saved.meta_graphs[0])
+        saved.meta_graphs[-1].meta_info_def.tags[:] = [tag]
+    (model / "saved_model.pb").write_bytes(saved.SerializeToString())
+    outcome = command("show", model, "--all")
     assert (outcome.status, reason in outcome.output) == (0, True), outcome
-    assert outcome.megabytes < 400
+    assert (outcome.seconds < 5, outcome.megabytes < 400) == (True, True), outcome

@@ -224,3 +224,12 @@ def nested_cases(depth, width):
     last = function(f"f{depth - 2}", {"a": FLOAT}, [("n:y:0", FLOAT)], node("n", "Neg", "a", T=FLOAT))
     functions = [*map(level, range(depth - 2)), last, function("keep", {"a": FLOAT}, [("a", FLOAT)])]
     return meta_graph(call("y", "f0", "x"), functions=functions)
+
+
+def many_init_ops(count):
+    """Each of them runs all of a graph that is just within the limits."""
+    meta = nested_calls(12, width=2)
+    meta.graph_def.node[0].CopyFrom(node("x", "PlaceholderWithDefault", "one", dtype=FLOAT, shape=(None, 2)))
+    meta.graph_def.node.extend([ONE, *(node(f"init{n}", "NoOp", "^y") for n in range(count))])
+    meta.collection_def["table_initializer"].node_list.value.extend(f"init{n}" for n in range(count))
+    return meta

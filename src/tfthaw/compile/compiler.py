@@ -19,6 +19,7 @@ from tfthaw.compile.sizes import check_sizes, evaluate_within_limits
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import FormatError, TfthawError
 from tfthaw.graph.bound_model import BoundModel
+from tfthaw.graph.calls import FREE_INLINED_NODES, check_growth
 from tfthaw.graph.importer import Importer
 from tfthaw.graph.saved_functions import SavedFunction, saved_functions
 from tfthaw.graph.variables import Variable
@@ -165,8 +166,15 @@ class Compiler:
                     raise FormatError(f"the restore op fills '{node}' as a table, which it is not")
                 self._stored_tables[keys] = table
                 table.restore(*(model.checkpoint[key] for key in keys))
+        lowered_count = 0
         for name in model.init_ops:
+            if lowered_count > FREE_INLINED_NODES:  # each of many init ops may need the same large graph
+                functions = self.importer.function_defs.values()
+                check_growth(
+                    len(self.importer.node_defs) + sum(len(f.node_def) for f in functions), lowered_count
+                )
             lowered = self._lower(graph_emitter(model, self.importer, [], [], [name]), [], Settings(), set())
+            lowered_count += lowered.lowering.node_count
             try:
                 raise_obstacles(lowered.block, f"{model.path}: the init op '{name}'")
                 check_sizes(lowered.block)

@@ -7,7 +7,7 @@ from tfthaw.compile.compiler import Compiler
 from tfthaw.compile.entry import Entry, Request
 from tfthaw.compile.ranks import only_rank
 from tfthaw.dtypes import DType
-from tfthaw.errors import InputError, TfthawError
+from tfthaw.errors import InputError, LimitError, TfthawError
 from tfthaw.onnx.ir import DEFERRED, NotStaticError, PartialShape
 from tfthaw.runtime.sessions import Settings
 
@@ -70,6 +70,8 @@ def _only_rank(
         trial[position] = trial[position][0], [None] * rank
         try:
             block = compiler.lower(entry, trial, Settings(), set()).block
+        except LimitError:
+            raise  # no rank would do better, and each takes long to fail
         except TfthawError:
             return False
         return all(isinstance(n.attrs["cause"], NotStaticError) for n in block.nodes if n.op_type == DEFERRED)

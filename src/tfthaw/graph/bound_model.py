@@ -112,10 +112,10 @@ class BoundModel:
         meta_graph = self.meta_graph
         if INIT_OP_SIGNATURE in meta_graph.signature_def:
             outputs = meta_graph.signature_def[INIT_OP_SIGNATURE].outputs
-            return [node_name(info.name) for info in outputs.values()]
+            return list(dict.fromkeys(node_name(info.name) for info in outputs.values()))
         for key in _INIT_OP_COLLECTIONS:
             if names := collection_names(meta_graph, key):
-                return [node_name(name) for name in names]
+                return list(dict.fromkeys(map(node_name, names)))
         # What a training session or Hub runs after restoring.
         names = [item.initializer_name for item in variable_defs(meta_graph, "local_variables")]
         names += collection_names(meta_graph, "table_initializer")

@@ -15,6 +15,7 @@ from tfthaw.graph.nodes import ARGUMENT, CALL, CALLS, Graph, Node, Port, in_orde
 from tfthaw.graph.op_signatures import OpSignature, standard_signature
 from tfthaw.proto import FunctionDef, MetaGraphDef, NodeDef
 
+MAX_CALL_NAME = 4096  # characters, for a call whose inner tensors are fed or fetched
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 
 
@@ -138,7 +139,8 @@ class Importer:
         return node_defs[name]
 
     def _call_around(self, name: str, node_defs: Mapping[str, NodeDef]) -> Node | None:
-        prefixes = (name[:position] for position, character in enumerate(name) if character == "/")
+        head = name[:MAX_CALL_NAME]  # trying every prefix of a vast name would take quadratic time
+        prefixes = (head[:position] for position, character in enumerate(head) if character == "/")
         nodes = (self.decode(node_defs[prefix]) for prefix in prefixes if prefix in node_defs)
         calls = (node for node in nodes if node.op in CALLS and isinstance(node.attrs.get("f"), FunctionRef))
         return next((call for call in calls if call.attrs["f"].name in self.function_defs), None)

@@ -28,9 +28,22 @@ class Allowance(NamedTuple):
     memory: int  # bytes beyond those that the process starts with
 
 
-def contained(work: Callable[[], T], allowance: Allowance) -> T:
-    """What `work` returns or raises. LimitError if it goes past the allowance or ends its process."""
-    start = _usage(os.getpid()).memory
+def _of_children(times: os.times_result) -> float:
+    return times.children_user + times.children_system
+
+
+def contained(work: Callable[[], T], allowance: Allowance, start: os.times_result) -> T:
+    """What `work` returns or raises. LimitError if it goes past the allowance or ends its process.
+
+    The time of the children that have ended since `start` counts too.
+    """
+    seconds, memory = (
+        allowance.seconds - (_of_children(os.times()) - _of_children(start)),
+        allowance.memory + _usage(os.getpid()).memory,
+    )
+    too_slow = LimitError(f"preparing it takes more than {allowance.seconds:.0f} s")
+    if seconds <= 0:
+        raise too_slow
     reading, writing = os.pipe()
     with open(reading, "rb") as reader, open(writing, "wb") as writer:
         with warnings.catch_warnings(action="ignore"):  # of other threads, which the child does not need
@@ -44,9 +57,9 @@ def contained(work: Callable[[], T], allowance: Allowance) -> T:
             poll.register(reader)
             while not poll.poll(1000 * _POLL_SECONDS):
                 used = _usage(child)
-                if used.seconds > allowance.seconds or time.monotonic() > deadline:
-                    raise LimitError(f"preparing it takes more than {allowance.seconds:.0f} s")
-                if used.memory - start > allowance.memory:
+                if used.seconds > seconds or time.monotonic() > deadline:
+                    raise too_slow
+                if used.memory > memory:
                     raise LimitError(f"preparing it takes more than {allowance.memory >> 20:,} MiB of memory")
             reply = reader.read()
         finally:

@@ -108,7 +108,9 @@ def _callables(
     if not names:
         return {}
     summaries = {}
-    for name, obstacles in zip(names, find_obstacles(model, [{"signature": n} for n in names]), strict=True):
+    for name, obstacles in zip(
+        names, find_obstacles(model, [{"signature": n} for n in names], request.start), strict=True
+    ):
         item = callables[name]
         summaries[name] = SignatureSummary(
             method=item.method_name if isinstance(item, Signature) else "",
@@ -126,7 +128,9 @@ def _add_likely_endpoints(summary: MetaGraphSummary, model: BoundModel, request:
     summary["likely_outputs"] = outputs = [item for item in outputs if request.matches(item["tensor"])]
     if outputs:
         feeds, fetches = ([item["tensor"] for item in group] for group in (inputs, outputs))
-        (summary["obstacles"],) = find_obstacles(model, [{"inputs": feeds, "outputs": fetches}])
+        (summary["obstacles"],) = find_obstacles(
+            model, [{"inputs": feeds, "outputs": fetches}], request.start
+        )
 
 
 def _spec(spec: TensorSpec) -> SpecSummary:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -61,6 +62,7 @@ class Request:
     matches: Callable[[str], object]
     values: bool
     problems: list[str] = field(default_factory=list)
+    start: os.times_result = field(default_factory=os.times)
 
     @contextmanager
     def noting_problems(self) -> Iterator[None]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from os import times_result
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,13 @@ FREE_MEMORY = 160 * 2**20
 MEMORY_PER_BYTE = 100  # of the graph and the assets; weights get a tenth of that
 
 
-def find_obstacles(model: BoundModel, requests: Sequence[Mapping[str, Any]]) -> list[list[str]]:
-    """Why each request cannot run. A request holds the arguments of `Compiler.obstacles`."""
+def find_obstacles(
+    model: BoundModel, requests: Sequence[Mapping[str, Any]], start: times_result
+) -> list[list[str]]:
+    """Why each request cannot run. A request holds the arguments of `Compiler.obstacles`.
+
+    The meta graphs of one file share the time, which counts from `start`.
+    """
     from tfthaw.compile.compiler import Compiler  # it loads ONNX, which no other section needs
 
     def work() -> list[list[str]]:
@@ -30,7 +36,7 @@ def find_obstacles(model: BoundModel, requests: Sequence[Mapping[str, Any]]) -> 
     if not (CAN_CONTAIN and storage.is_local(model.path)):  # fsspec's drivers do not survive a fork
         return work()
     try:
-        return contained(work, _allowance(model))
+        return contained(work, _allowance(model), start)
     except LimitError as error:
         reason = f"{error}, which is out of proportion to its files. Run it only if you trust it."
         return [[reason] for _ in requests]
