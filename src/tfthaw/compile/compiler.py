@@ -24,9 +24,9 @@ from tfthaw.graph.importer import Importer
 from tfthaw.graph.saved_functions import SavedFunction, saved_functions
 from tfthaw.graph.variables import Variable
 from tfthaw.onnx.builder import building, parameter
-from tfthaw.onnx.finite_inputs import assume_finite_inputs
 from tfthaw.onnx.ir import Block, PartialShape
 from tfthaw.onnx.optimize import optimize
+from tfthaw.onnx.optimize.finite_inputs import assume_finite_inputs
 from tfthaw.onnx.passes import remove_unused
 from tfthaw.runtime.plan import evaluate, prepare
 from tfthaw.runtime.resources import Resources, StoredTable

@@ -13,7 +13,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx import list_steps as steps
 from tfthaw.onnx.emitter import Value
 from tfthaw.onnx.list_steps import ListNote, Sizes, note_of, rows_that_fit, take_rows
-from tfthaw.onnx.loop_counts import known_size
+from tfthaw.onnx.optimize.loop_counts import known_size
 from tfthaw.ops.context import stored_as
 from tfthaw.ops.list_values import TensorList, sizes_from
 

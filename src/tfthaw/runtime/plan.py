@@ -15,8 +15,8 @@ from tfthaw.onnx.builder import building
 from tfthaw.onnx.folding import fold_constants
 from tfthaw.onnx.ir import CHECK, DEFERRED, Block, Node, Value, producers, walk
 from tfthaw.onnx.legalize import legalize
+from tfthaw.onnx.optimize.slow_kernels import avoid_slow_kernels
 from tfthaw.onnx.passes import copy_nodes, remove_unused
-from tfthaw.onnx.slow_kernels import avoid_slow_kernels
 from tfthaw.runtime.schedule import constant_nodes, runs_on_host, schedule, segment_block
 from tfthaw.runtime.segment import Segment
 from tfthaw.runtime.sessions import Settings

@@ -6,8 +6,8 @@ it meets the next Unsqueeze, so that biases and activations join the convolution
 
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import Block, Node, Value, walk
-from tfthaw.onnx.layout import ELEMENTWISE, REDUCTIONS
 from tfthaw.onnx.matching import constant_ints, made_by
+from tfthaw.onnx.optimize.layout import ELEMENTWISE, REDUCTIONS
 from tfthaw.onnx.passes import rewrite
 
 _ROW_AXIS = ([1], [-3])  # of [batch, 1, steps, channels]

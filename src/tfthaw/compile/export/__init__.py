@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from tfthaw.compile.collection import collection_paused
 from tfthaw.compile.compiler import Compiler
 from tfthaw.compile.entry import Request
-from tfthaw.compile.export_features import features_as_inputs
-from tfthaw.compile.export_forms import raise_host_steps, to_plain_onnx
-from tfthaw.compile.export_shapes import ShapeOverrides, input_shapes
-from tfthaw.compile.export_state import refuse_state, thread_state
+from tfthaw.compile.export.features import features_as_inputs
+from tfthaw.compile.export.forms import raise_host_steps, to_plain_onnx
+from tfthaw.compile.export.shapes import ShapeOverrides, input_shapes
+from tfthaw.compile.export.state import refuse_state, thread_state
 from tfthaw.errors import UnsupportedError
 from tfthaw.formats.storage import PathLike
 from tfthaw.graph.signatures import TensorSpec

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfthaw.dtypes import Array
 from tfthaw.onnx.ir import Value
-from tfthaw.onnx.loop_gates import (
+from tfthaw.onnx.optimize.loop_gates import (
     Activation,
     Gate,
     Linear,

@@ -9,10 +9,10 @@ from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import add_node, building, current
 from tfthaw.onnx.ir import Block, Effect, Node, Value
-from tfthaw.onnx.loop_cells import Cell, find_cell
-from tfthaw.onnx.loop_counts import Loop, has_loops, is_counted, known_size, made_by
-from tfthaw.onnx.loop_gates import NoMatchError, expect, operands
-from tfthaw.onnx.loop_masks import Choice, Mask, choice, first_steps
+from tfthaw.onnx.optimize.loop_cells import Cell, find_cell
+from tfthaw.onnx.optimize.loop_counts import Loop, has_loops, is_counted, known_size, made_by
+from tfthaw.onnx.optimize.loop_gates import NoMatchError, expect, operands
+from tfthaw.onnx.optimize.loop_masks import Choice, Mask, choice, first_steps
 from tfthaw.onnx.passes import rewrite
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from tfthaw.dtypes import Array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import CHECK, Effect, Node, Value, producers
-from tfthaw.onnx.loop_counts import made_by
+from tfthaw.onnx.optimize.loop_counts import made_by
 
 MAX_DEPTH = 24  # no cell nests its sums and slices deeper
 
