@@ -125,13 +125,14 @@ def models(tmp_path):
 
 
 LEAKS = """
-import gc, os, sys
+import ctypes, gc, os, sys
 import numpy as np, tfthaw
 from tfthaw.onnx import inference
 
 def held():
     inference._infer.cache_clear()  # it is bounded, but takes longer than this to fill
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # freed memory that the allocator keeps is no leak
     pages = int(open("/proc/self/statm").read().split()[1])
     mapped = open("/proc/self/maps").read().count("variables.data")
     counts = [len(os.listdir(f"/proc/self/{name}")) for name in ("fd", "task")]
