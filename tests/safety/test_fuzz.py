@@ -9,6 +9,7 @@ import tfthaw
 from fuzz.graph_seeds import FLOAT, INT, TEXT, const, ints, meta_graph, node, seed_graphs
 from fuzz.graphs import write_model
 from fuzz.targets import SEPARATOR, TARGETS
+from tfthaw.proto import Example
 
 
 @pytest.mark.parametrize("name", TARGETS)
@@ -98,3 +99,11 @@ def test_malformed_ops_that_fuzzing_found_are_not_exported(tmp_path, nodes):
 
 def test_records_without_any_wanted_feature_are_rows_too(tmp_path):
     assert TARGETS["tfrecord"].accepts(SEPARATOR.join([b"", b"", b""]), tmp_path)
+
+
+def test_a_feature_is_found_after_one_that_is_spelled_alike(tmp_path):
+    def record(*names):
+        features = {name: {"int64_list": {"value": [1]}} for name in names}
+        return Example(features={"feature": features}).SerializeToString()
+
+    assert TARGETS["tfrecord"].accepts(SEPARATOR.join([record(*"Fis"), record("f"), b""]), tmp_path)

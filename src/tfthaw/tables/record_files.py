@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError, FormatError, LimitError
 from tfthaw.formats.strings import object_array
-from tfthaw.formats.wire import crc32c, masked
+from tfthaw.formats.wire import crc32c, masked, pack_varint
 from tfthaw.ops.strings.columns import LIST_FIELDS, FeatureSpec
 from tfthaw.ops.strings.example_parser import ExampleParser
 from tfthaw.proto import Example
@@ -89,11 +89,19 @@ def _kinds(record: bytes, row: int) -> dict[str, DType]:
     return {name: _DTYPES[kind] for name in sorted(features) if (kind := features[name].WhichOneof("kind"))}
 
 
+def _as_key(name: str) -> bytes:
+    """How a record spells the name of a feature."""
+    text = name.encode(errors="replace")
+    return b"\n" + pack_varint(len(text)) + text
+
+
 def _discover(records: list[bytes], wanted: Wanted, kinds: dict[str, DType]) -> None:
-    """Look at records until the kind of each wanted feature is known."""
+    """Look at records until the kind of each wanted feature is known. An exact spelling may come late."""
     missing = wanted.keys.difference(map(loose, kinds))
+    joined = b"" if wanted.names <= kinds.keys() else b"".join(records)
+    unseen = {name for name in wanted.names - kinds.keys() if _as_key(name) in joined}
     for row, record in enumerate(records):
-        if not missing:
+        if not missing and unseen <= kinds.keys():
             return
         new = {name: kind for name, kind in _kinds(record, row).items() if name not in kinds}
         kinds.update(new)
