@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
+
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError, UnsupportedError
@@ -39,6 +41,8 @@ class CustomOp(registry.Op):
         return ox.host(kernel, registry.flatten(inputs), outputs, name=f"custom {context.op}", effect=effect)
 
     def _attrs_for(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(self.function, np.ufunc):  # its keywords, such as `dtype`, are not attributes
+            return {}
         parameters = inspect.signature(self.function).parameters.values()
         if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             return attrs

@@ -1,7 +1,10 @@
 """ONNX Runtime's Concat does not look at the shape of an empty input, and leaves its place uninitialised."""
 
+import numpy as np
+
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import Block, Dim, Node, Value, walk
+from tfthaw.onnx.legalize.kernels import POOLED
 from tfthaw.onnx.legalize.reduction import again
 
 _JOINING = frozenset({"Concat", "ConcatV2", "Pack", "ParallelConcat"})  # others join what they know to fit
@@ -35,5 +38,9 @@ def checked_join(node: Node, positive: set[Dim]) -> Value | None:
     first, *others = map(other_sizes, {other_dims(part): part for part in node.operands()}.values())
     if not others:
         return None
+    if (joined := node.outputs[0]).dtype in POOLED:  # they are on the host anyway, where NumPy checks them
+        return ox.host(
+            lambda *parts: np.concatenate(parts, axis), node.inputs, [(joined.dtype, joined.shape)]
+        )[0]
     fits = ox.equal(ox.vector(*first * len(others)), ox.vector(*(size for sizes in others for size in sizes)))
     return ox.checked(again(node), fits, "the shapes of its inputs do not fit")
