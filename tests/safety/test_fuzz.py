@@ -9,6 +9,7 @@ import tfthaw
 from fuzz.graph_seeds import FLOAT, INT, TEXT, const, ints, meta_graph, node, seed_graphs
 from fuzz.graphs import write_model
 from fuzz.targets import SEPARATOR, TARGETS
+from tfthaw.formats.attrs import AttrPlaceholder
 from tfthaw.proto import Example
 
 
@@ -48,6 +49,7 @@ def without_components():
         (meta_graph(node("y", "Squeeze", "x", squeeze_dims=[b"0"], T=FLOAT)), r"kind list\(int\)"),
         (meta_graph(ints("axis", 0), node("y", "ConcatV2", "axis", N=0, T=FLOAT)), "ConcatV2 node 'y'"),
         (meta_graph(const("z", np.complex64(1)), node("y", "Imag", "z", Tout=TEXT)), "cannot be string"),
+        (meta_graph(node("y", "Cast", "x", SrcT=FLOAT, DstT=AttrPlaceholder("T"))), "DstT"),
         (restoring_into("names"), "as a table, which it is not"),
         (restoring_into("w"), "as a table, which it is not"),
         (without_components(), "extension type"),

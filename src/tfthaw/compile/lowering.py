@@ -13,6 +13,7 @@ from tfthaw.compile.deferred import defer
 from tfthaw.compile.ranks import with_required_rank
 from tfthaw.compile.refusals import refuse, why_missing
 from tfthaw.errors import ExecutionError, FormatError, InputError, LimitError, TfthawError, UnsupportedError
+from tfthaw.formats.attrs import AttrPlaceholder
 from tfthaw.graph.calls import MAX_INLINED_NODES
 from tfthaw.graph.importer import Importer
 from tfthaw.graph.nodes import CALLS, FORWARD, LOOP, Graph, Node, Port
@@ -261,6 +262,9 @@ def _unhandled_attr(node: Node, op: Op) -> str | None:
     signature = node.signature
     if signature is None or node.op.startswith("tfthaw.") or isinstance(op, CustomOp):
         return None
+    for name in op.keywords:
+        if isinstance(node.attrs.get(name), AttrPlaceholder):  # of a function's own attribute
+            return name
     for name in node.attrs.keys() - signature.structural_attrs - op.attrs:
         if name not in signature.defaults or not np.array_equal(node.attrs[name], signature.defaults[name]):
             return name
