@@ -37,7 +37,9 @@ def test_application(family, generation, tmp_path):
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = 0.0
-    images = 128 + 30 * sample("float32", 4, SIZE, SIZE, 3)
+    # Inception would end in one pixel, and statistics of four numbers magnify rounding in TensorFlow too.
+    side = 299 if family.startswith("Inception") else SIZE
+    images = 128 + 30 * sample("float32", 4, side, side, 3)
     model(images, training=True)
     features = np.asarray(model(images))
     assert np.ptp(features, axis=0).max() > 1e-3 * np.abs(features).max()
