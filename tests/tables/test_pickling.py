@@ -109,6 +109,6 @@ def test_in_a_pool_with_a_registered_op(folder, tmp_path):
     finally:
         tfthaw.unregister_op("Shifted")
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        assert pool.apply(shift, [[[1, 2]]])["y:0"].tolist() == [[6, 7]]
-        results = pool.map(tfthaw.load(folder).compile(), [[word] for word in WORDS], chunksize=1)
+        assert pool.apply_async(shift, [[[1, 2]]]).get(120)["y:0"].tolist() == [[6, 7]]
+        results = pool.map_async(tfthaw.load(folder).compile(), [[word] for word in WORDS], 1).get(120)
     assert [result["y"].item() for result in results] == [10, 20, -10]

@@ -188,6 +188,12 @@ def map_file(path: Path) -> mmap.mmap | None:
         return None
 
 
+def release_mapped_pages() -> None:
+    """Stop holding what has been read of mapped files. A page that is used again comes from the cache."""
+    for mapping in list(_mapped.values()) if hasattr(mmap, "MADV_DONTNEED") else ():
+        mapping.madvise(mmap.MADV_DONTNEED)
+
+
 def is_lfs_pointer(data: bytes) -> bool:
     """Whether a file that starts with `data` is the note that Git LFS leaves in place of the content."""
     return _LFS_POINTER.match(data) is not None

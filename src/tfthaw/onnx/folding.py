@@ -13,8 +13,8 @@ LARGE_FILL = 4096  # elements; a larger tensor that is made from a few numbers s
 _FILLING_OPS = ("ConstantOfShape", "Expand", "Tile", "Range")
 
 
-def fold_constants(block: Block) -> None:
-    """Store the results of all that does not depend on the inputs."""
+def fold_constants(block: Block) -> int:
+    """Store the results of all that does not depend on the inputs. Returns their size in bytes."""
     kept: set[Value | None] = set()
     foldable = []
     for node in filter(is_precomputed, walk(block.nodes)):
@@ -26,6 +26,7 @@ def fold_constants(block: Block) -> None:
         else:
             foldable.append(node)
     fold(block, foldable)
+    return sum(value.array.nbytes for node in foldable for value in node.outputs if value.array is not None)
 
 
 def fold(block: Block, nodes: list[Node]) -> None:

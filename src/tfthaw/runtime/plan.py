@@ -11,6 +11,7 @@ import numpy as np
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError, TfthawError
+from tfthaw.formats.storage import release_mapped_pages
 from tfthaw.onnx.builder import building
 from tfthaw.onnx.folding import fold_constants
 from tfthaw.onnx.ir import CHECK, DEFERRED, Block, Node, Value, producers, walk
@@ -25,13 +26,16 @@ Run = Callable[..., Sequence[Array]]
 
 # What NumPy and its kin raise for arguments that TensorFlow's kernel would reject.
 BAD_ARGUMENTS = (ValueError, IndexError, KeyError, TypeError, ArithmeticError, AttributeError, MemoryError)
+MANY_FOLDED_BYTES = 2**24  # past this, the stored weights that they replace are worth letting go of
 _TRUE = np.array(True)
 
 
 def prepare(block: Block, settings: Settings) -> Run:
     """The block as a function from input arrays to output arrays that the caller owns."""
     with building(Block([]), evaluate):
-        fold_constants(block)  # ONNX Runtime would, but with every intermediate copy of the weights alive
+        # ONNX Runtime would fold too, but with every intermediate copy of the weights alive.
+        if fold_constants(block) > MANY_FOLDED_BYTES:
+            release_mapped_pages()
         avoid_slow_kernels(block)
         legalize(block)
     remove_unused(block)

@@ -76,6 +76,7 @@ class BundleReader:
             raise damage.within(self._index) from None
         # Entries stay encoded until they are asked for.
         self._entries: dict[str, bytes] = {}
+        self._decoded: dict[str, Entry] = {}
         self._slice_entries: dict[bytes, bytes] = {}
         for key, value in stored.items():
             if key.startswith(slices.SLICE_KEY_START):
@@ -107,7 +108,7 @@ class BundleReader:
         return [self._index, *(shard_path(self._index, number, count) for number in range(count))]
 
     def info(self, key: str) -> StoredTensor:
-        entry = self._entry(key, self._entries[key])
+        entry = self._named(key)
         if not entry.slices:
             return StoredTensor(entry.dtype.name, entry.shape, entry.size)
         pieces = self._pieces(key, entry)
@@ -115,7 +116,7 @@ class BundleReader:
         return StoredTensor(entry.dtype.name, entry.shape, size, tuple(extents for extents, _ in pieces))
 
     def read(self, key: str, verify: bool) -> Array:
-        entry = self._entry(key, self._entries[key])
+        entry = self._named(key)
         try:
             if entry.slices:
                 return self._shards.assemble(key, entry, self._pieces(key, entry), verify)
@@ -127,19 +128,19 @@ class BundleReader:
             raise
 
     def view(self, key: str, verify: bool) -> Array:
-        array = self._shards.map(self._entry(key, self._entries[key]))
+        array = self._shards.map(self._named(key))
         if array is None:
             array = self.read(key, verify)
             array.flags.writeable = False
         return array
 
     def check(self, key: str) -> None:
-        if not self._shards.is_sound(self._entry(key, self._entries[key])):
+        if not self._shards.is_sound(self._named(key)):
             self.read(key, True)
 
     def single_string(self, key: str) -> bytes | None:
         """A scalar string, read without NumPy. None if it needs `read`, be it to say what is wrong."""
-        entry = self._entry(key, self._entries[key])
+        entry = self._named(key)
         path = shard_path(self._index, entry.shard, self._header.num_shards)
         with suppress(TfthawError, OverflowError):
             if 0 <= entry.offset <= entry.offset + entry.size <= storage.file_size(path):
@@ -162,6 +163,11 @@ class BundleReader:
     def _variants(self) -> list[Entry]:
         entries = (self._entry(key, data) for key, data in self._entries.items())
         return [entry for entry in entries if entry.dtype is dtypes.variant]
+
+    def _named(self, key: str) -> Entry:
+        if (entry := self._decoded.get(key)) is None:
+            entry = self._decoded[key] = self._entry(key, self._entries[key])
+        return entry
 
     def _entry(self, key: str, data: bytes) -> Entry:
         try:

@@ -26,6 +26,7 @@ from tfthaw.proto import BundleHeaderProto
 # Entries may share bytes, so the slices of a small file could add up to a huge tensor.
 MAX_SHARED_BYTES = 2**22
 
+_SMALL_SIZE, _WINDOW_SIZE, _KEPT_WINDOWS = 2**13, 2**16, 16
 _HUGE_PAGE_SIZE = 2**21
 _BYTES_PER_THREAD = 2**21
 _MAX_THREADS = min(4, os.cpu_count() or 1)
@@ -40,11 +41,12 @@ class Shards:
         self._variants = variants
         self._files: dict[int, tuple[Path, int]] = {}
         self._mappings: WeakValueDictionary[int, mmap] = WeakValueDictionary()
+        self._windows: dict[tuple[int, int], bytes] = {}
         self._miscounts: list[tuple[Entry, int]] | None = None
         self._shifted: dict[str, int] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_mappings": None}
+        return {**vars(self), "_mappings": None, "_windows": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _mappings=WeakValueDictionary())
@@ -165,7 +167,10 @@ class Shards:
             if size != dtype.itemsize * prod(shape):
                 raise Damage(f"{dtype}{list(shape)} cannot take {size:,} bytes")
             array = _allocate(shape, dtype, size) if into is None else into
-            crc = _fill(path, offset, raw_bytes(array))
+            if 0 < size <= _SMALL_SIZE and (data := self._near(shard, offset, size)):
+                raw_bytes(array)[:], crc = data, crc32c(data)
+            else:
+                crc = _fill(path, offset, raw_bytes(array))
             if self._big_endian:
                 array.reshape(-1).view(f"u{dtype.itemsize // (1 + dtype.is_complex)}").byteswap(inplace=True)
         elif dtype is dtypes.string:
@@ -180,6 +185,20 @@ class Shards:
             storage.refuse_lfs_pointer(path)
             raise Damage("its bytes fail their checksum")
         return array if dtype.itemsize else array.reshape(shape)
+
+    def _near(self, shard: int, offset: int, size: int) -> bytes | None:
+        """A small tensor's bytes, from a local read that takes in its neighbours. Opening costs the most."""
+        place = shard, offset // _WINDOW_SIZE
+        if (window := self._windows.get(place)) is None:
+            path = self._files[shard][0]
+            if not storage.is_local(path):
+                return None
+            if len(self._windows) >= _KEPT_WINDOWS:
+                self._windows.clear()
+            window = storage.read_range(path, place[1] * _WINDOW_SIZE, _WINDOW_SIZE + _SMALL_SIZE)
+            self._windows[place] = window
+        start = offset % _WINDOW_SIZE
+        return window[start : start + size] if start + size <= len(window) else None
 
     def _read_variants(self, entry: Entry) -> tuple[Array, int, int]:
         if self._big_endian:
