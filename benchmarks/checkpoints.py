@@ -27,8 +27,11 @@ OPEN = {
     "TensorFlow": "import tensorflow as tf; load = tf.train.load_checkpoint",
 }
 LIST = "print(len(load(prefix).get_variable_to_shape_map()))"
+# A virtual machine gives idle memory back to its host, and fetching it again takes longer than either
+# library's work. So both touch and free 1.5 GiB just before the clock starts.
 READ = """
 import numpy, time
+numpy.ones(3 << 29, numpy.uint8)
 start = time.perf_counter()
 reader = load(prefix)
 tensors = {key: reader.get_tensor(key) for key in reader.get_variable_to_shape_map()}
