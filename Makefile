@@ -34,13 +34,12 @@ benchmark: $(DEV)/.installed
 # Scores the base install, which has no TensorFlow, against files that are not part of the project.
 CHECK := $(BASE)/bin/python $(SHARED)/check_corpus.py
 corpus: $(BASE)/.installed
+	$(BASE)/bin/python -m compileall -q src
 	$(CHECK) read $(SHARED)/corpus
-	$(CHECK) run $(SHARED)/corpus/real --min 95
-	$(CHECK) run $(SHARED)/corpus/history $(SHARED)/corpus/reports
-	$(CHECK) run $(SHARED)/corpus/nd4j --min 98
-	$(CHECK) export $(SHARED)/corpus/real --min 55
-	$(CHECK) export $(SHARED)/corpus/reports --min 90
-	$(CHECK) export $(SHARED)/corpus/nd4j --min 90
+	$(CHECK) run $(SHARED)/corpus
+	$(CHECK) export $(SHARED)/corpus/real --min 62
+	$(CHECK) export $(SHARED)/corpus/reports --min 92
+	$(CHECK) export $(SHARED)/corpus/nd4j --min 99
 
 $(BASE)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(BASE)
