@@ -16,7 +16,7 @@ def feature(values):
 def example(**features):
     return tf.train.Example(
         features={"feature": {k: feature(v) for k, v in features.items()}}
-    ).SerializeToString()
+    ).SerializeToString(deterministic=True)
 
 
 def sequence_example(context, **lists):
@@ -25,7 +25,7 @@ def sequence_example(context, **lists):
         feature_lists={
             "feature_list": {k: {"feature": [*map(feature, steps)]} for k, steps in lists.items()}
         },
-    ).SerializeToString()
+    ).SerializeToString(deterministic=True)
 
 
 def records(items):
