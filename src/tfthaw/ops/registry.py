@@ -5,7 +5,6 @@ the attributes that it needs as keyword-only parameters; one annotated `str` is 
 `context`. It returns its outputs in order, singly or in lists.
 """
 
-import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -173,8 +172,7 @@ def _register(names: Sequence[str], make: Callable[[Any], Op]) -> Callable[[F], 
     def decorate(function: F) -> F:
         for name in names:
             if name in _OPS:
-                warnings.warn(f"the op {name} has two functions", stacklevel=2)
-                continue
+                raise ValueError(f"the op {name} has two functions")
             _OPS[name] = make(function)
         return function
 
