@@ -13,7 +13,7 @@ import atheris
 from fuzz.targets import TARGETS
 
 MAX_ADDRESS_SPACE = 4 * 2**30
-PARSERS = ("tfthaw.formats.", "tfthaw.tables.", "tfthaw.ops.strings.")
+PARSERS = ("tfthaw.formats.", "tfthaw.tables.", "tfthaw.ops.parsing.", "tfthaw.ops.strings.")
 IMPORTER = (*PARSERS, "tfthaw.graph.", "tfthaw.compile.", "tfthaw.ops.", "tfthaw.inspect.")
 
 

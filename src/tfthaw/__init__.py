@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from tfthaw.api.convert import convert
     from tfthaw.api.model import Model, load, save_model
     from tfthaw.api.predict import predict
-    from tfthaw.compile.composite import RaggedTensor, SparseTensor
+    from tfthaw.compile.calling.composite import RaggedTensor, SparseTensor
+    from tfthaw.compile.calling.function import Function
     from tfthaw.compile.custom_ops import register_op, unregister_op
-    from tfthaw.compile.function import Function
     from tfthaw.edit.average import average
     from tfthaw.edit.editing import edit_copy
     from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
@@ -39,9 +39,9 @@ _HOMES: dict[str, str] = {
     "convert": "tfthaw.api.convert",
     "predict": "tfthaw.api.predict",
     "save_model": "tfthaw.api.model",
-    "Function": "tfthaw.compile.function",
-    "RaggedTensor": "tfthaw.compile.composite",
-    "SparseTensor": "tfthaw.compile.composite",
+    "Function": "tfthaw.compile.calling.function",
+    "RaggedTensor": "tfthaw.compile.calling.composite",
+    "SparseTensor": "tfthaw.compile.calling.composite",
     "register_op": "tfthaw.compile.custom_ops",
     "unregister_op": "tfthaw.compile.custom_ops",
     "diff": "tfthaw.inspect.difference",

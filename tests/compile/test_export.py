@@ -12,7 +12,7 @@ from support.oracle import assert_same, sample
 from support.saved import floats, save
 
 import tfthaw
-from tfthaw.onnx import files
+from tfthaw.onnx.export import files
 
 IMAGES = sample("float32", 2, 12, 12, 3)
 

@@ -11,7 +11,7 @@ import tfthaw
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import building, parameter
-from tfthaw.onnx.inference import TYPE_NUMBERS, schema
+from tfthaw.onnx.infer.inference import TYPE_NUMBERS, schema
 from tfthaw.onnx.ir import OPSET, Block
 from tfthaw.onnx.legalize import legalize
 from tfthaw.onnx.legalize.kernels import KERNELS

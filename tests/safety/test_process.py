@@ -127,7 +127,7 @@ def models(tmp_path):
 LEAKS = """
 import ctypes, gc, os, sys
 import numpy as np, tfthaw
-from tfthaw.onnx import inference
+from tfthaw.onnx.infer import inference
 
 def held():
     inference._infer.cache_clear()  # it is bounded, but takes longer than this to fill

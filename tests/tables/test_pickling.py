@@ -10,7 +10,7 @@ from support.tiny_models import const, node, placeholder, write_graph
 
 import tfthaw
 from tfthaw import dtypes
-from tfthaw.compile import pickling
+from tfthaw.compile.calling import pickling
 
 WORDS = ["green", "blue", "pink"]
 

@@ -65,7 +65,7 @@ def test_ray_and_one_machine_write_the_same_file(address, model, tables, tmp_pat
 def test_no_row_is_lost_or_doubled_when_a_worker_is_killed(address, tables, tmp_path):
     @tfthaw.register_op("Fragile", outputs={"y": "float32"})
     def fragile(x):
-        from tfthaw.compile import pickling
+        from tfthaw.compile.calling import pickling
 
         (function,) = pickling._copies[os.getpid()].values()
         (tmp_path / f"worker-{os.getpid()}-{id(function)}-{function.origin.settings.threads}").touch()

@@ -17,9 +17,9 @@ from tfthaw.graph.variables import Variables
 from tfthaw.proto import MetaGraphDef, SavedModel
 
 if TYPE_CHECKING:
+    from tfthaw.compile.calling.function import Function
     from tfthaw.compile.compiler import Compiler
     from tfthaw.compile.export import Exported
-    from tfthaw.compile.function import Function
     from tfthaw.formats.checkpoint import Checkpoint
     from tfthaw.graph.saved_functions import SavedFunction
 

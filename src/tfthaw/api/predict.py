@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from tfthaw.api.model import Model, load
-from tfthaw.compile.function import Function
+from tfthaw.compile.calling.function import Function
 from tfthaw.errors import InputError, MissingExtraError
 from tfthaw.formats.model_files import Tags
 from tfthaw.formats.storage import PathLike

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-from tfthaw.compile.collection import collection_paused
+from tfthaw.compile.calling.function import Function
 from tfthaw.compile.custom_ops import CustomOp, custom_signature, registered
 from tfthaw.compile.entry import Emit, Entry, Request, graph_emitter, graph_entry
-from tfthaw.compile.free_signs import use_any_signs_that_cancel
-from tfthaw.compile.function import Function
 from tfthaw.compile.function_entry import function_entry
-from tfthaw.compile.idle_seeds import drop_idle_seeds
+from tfthaw.compile.garbage_collection import collection_paused
 from tfthaw.compile.lowering import Lowering, Scope
 from tfthaw.compile.refusals import obstacles, raise_obstacles
+from tfthaw.compile.rewrites.free_signs import use_any_signs_that_cancel
+from tfthaw.compile.rewrites.idle_seeds import drop_idle_seeds
 from tfthaw.compile.sizes import check_sizes, evaluate_within_limits
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import FormatError, TfthawError

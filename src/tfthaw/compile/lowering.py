@@ -23,7 +23,7 @@ from tfthaw.onnx.builder import current
 from tfthaw.onnx.ir import UNSUPPORTED, NotStaticError, Source, Value
 from tfthaw.ops.context import Context, stored_as
 from tfthaw.ops.registry import Op
-from tfthaw.ops.variables import read_during_run
+from tfthaw.ops.state.variables import read_during_run
 from tfthaw.runtime.plan import BAD_ARGUMENTS
 from tfthaw.runtime.resources import Resources
 from tfthaw.runtime.sessions import Settings
@@ -175,7 +175,7 @@ class Scope:
 
     def _lower(self, node: Node) -> list[Value]:
         if node.op == "Select" and len(node.inputs) == 3 and not self.lowering.inner_feeds:
-            from tfthaw.compile.embedding_bags import fused_bag
+            from tfthaw.compile.rewrites.embedding_bags import fused_bag
 
             if fused := fused_bag(node, lambda port: self._tensor(self._value(port))):
                 return fused

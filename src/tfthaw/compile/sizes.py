@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tfthaw.errors import LimitError
 from tfthaw.formats.tensors import OBJECT_BYTES
 from tfthaw.onnx.ir import Block, Effect, Node, Value, producers, walk
-from tfthaw.ops.variables import READ
+from tfthaw.ops.state.variables import READ
 from tfthaw.runtime.plan import evaluate
 
 # Each limit is on what comes on top of a multiple of the bytes that the model holds and is given.

@@ -9,11 +9,11 @@ import numpy as np
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
-from tfthaw.edit.keys import KeyEdits, KeyPlan, plan_keys
 from tfthaw.edit.model_keys import follow_keys
 from tfthaw.edit.report import Report
 from tfthaw.edit.save import asset_bytes, asset_path, changed_tensors, write_model
 from tfthaw.edit.tensor_files import GRAPH_LEFT_OUT, tensor_target, write_tensors
+from tfthaw.edit.tensor_selection import KeyEdits, KeyPlan, plan_keys
 from tfthaw.edit.tensors import CHUNK_ELEMENTS, describe, read_through, total_size
 from tfthaw.errors import InputError, NotFoundError, UnsupportedError
 from tfthaw.formats import storage

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from tfthaw import dtypes
 from tfthaw.edit.graph_nodes import dependents, function_names, remove_nodes, with_leftovers
-from tfthaw.edit.keys import KeyPlan
 from tfthaw.edit.saved_objects import keep_only, move_edge, remove_saved_objects
 from tfthaw.edit.saver import add_saver
+from tfthaw.edit.tensor_selection import KeyPlan
 from tfthaw.errors import UnsupportedError
 from tfthaw.formats.ckpt.reader import Tensors
 from tfthaw.formats.meta_graphs import node_name, variable_defs

@@ -11,7 +11,7 @@ import numpy as np
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError
-from tfthaw.onnx import inference, shape_values
+from tfthaw.onnx.infer import inference, shape_values
 from tfthaw.onnx.ir import (
     CHECK,
     Block,

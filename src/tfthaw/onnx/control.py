@@ -8,8 +8,8 @@ from tfthaw import dtypes
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx.builder import add_node, building, constant, current, parameter, static
 from tfthaw.onnx.helpers import reshape
+from tfthaw.onnx.infer.shape_values import contents
 from tfthaw.onnx.ir import Block, Node, PartialShape, Shape, Value, common_shape, strongest_effect
-from tfthaw.onnx.shape_values import contents
 
 Body = Callable[..., Sequence[Value]]
 

@@ -26,8 +26,8 @@ from tfthaw.onnx.helpers import (
     with_shape,
     zero,
 )
+from tfthaw.onnx.infer.shape_values import contents
 from tfthaw.onnx.ir import Dim, Effect, PartialShape, Value
-from tfthaw.onnx.shape_values import contents
 
 __all__ = [
     "END",

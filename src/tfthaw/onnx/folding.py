@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx.builder import current
+from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import Block, Node, Value, is_precomputed, walk
 from tfthaw.onnx.passes import remove_unused
-from tfthaw.onnx.shape_values import integers
 
 LARGE_FILL = 4096  # elements; a larger tensor that is made from a few numbers stays a formula
 _FILLING_OPS = ("ConstantOfShape", "Expand", "Tile", "Range")

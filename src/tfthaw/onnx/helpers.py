@@ -7,8 +7,8 @@ from tfthaw import dtypes
 from tfthaw.dtypes import DType
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx.builder import constant, emit, static
+from tfthaw.onnx.infer.shape_values import contents, integers
 from tfthaw.onnx.ir import Dim, NotStaticError, PartialShape, Value, named_shape
-from tfthaw.onnx.shape_values import contents, integers
 
 Index = int | Value
 END = 2**63 - 1  # as a bound of a slice

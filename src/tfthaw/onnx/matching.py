@@ -3,8 +3,8 @@
 import math
 
 from tfthaw.onnx.builder import static
+from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import Node, Value
-from tfthaw.onnx.shape_values import integers
 
 
 def made_by(value: Value | None, *op_types: str) -> Node | None:

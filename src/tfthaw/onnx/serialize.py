@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from tfthaw.dtypes import Array, DType
-from tfthaw.onnx.inference import SHAPING_INPUTS, attribute, domain
+from tfthaw.onnx.infer.inference import SHAPING_INPUTS, attribute, domain
 from tfthaw.onnx.ir import Block, Node, Source, Value
 
 IR_VERSION = 10

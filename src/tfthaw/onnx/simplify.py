@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tfthaw import dtypes
+from tfthaw.onnx.infer.shape_values import MAX_LENGTH, contents, integers, quotient
 from tfthaw.onnx.ir import Node, Value
-from tfthaw.onnx.shape_values import MAX_LENGTH, contents, integers, quotient
 
 # Most checks are of constant sizes. Deciding them here spares a session for each.
 _TESTS: dict[str, np.ufunc] = {

@@ -15,10 +15,10 @@ import onnx
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError, UnsupportedError
+from tfthaw.onnx.infer.shape_values import contents, integers
 from tfthaw.onnx.ir import CHECK, Block, Node, Source, Value, walk
 from tfthaw.onnx.legalize.kernels import POOLED
 from tfthaw.onnx.serialize import Serializer
-from tfthaw.onnx.shape_values import contents, integers
 from tfthaw.runtime import sessions
 
 FEW_ITERATIONS = 10_000

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
-from tfthaw.ops.keys import splits_of
+from tfthaw.ops.common.grouping import splits_of
 from tfthaw.runtime.repeats import repeated
 from tfthaw.tables.chunks import Cells, RowError
 from tfthaw.tables.results import as_rows

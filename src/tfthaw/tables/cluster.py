@@ -11,8 +11,8 @@ from unittest.mock import patch
 
 import pyarrow as pa
 
-from tfthaw.compile.function import Function
-from tfthaw.compile.pickling import with_threads
+from tfthaw.compile.calling.function import Function
+from tfthaw.compile.calling.pickling import with_threads
 from tfthaw.errors import ExecutionError, InputError, TfthawError
 from tfthaw.formats import storage
 from tfthaw.tables.chunks import Chunk, Scored

@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from tfthaw import dtypes
-from tfthaw.compile.composite import RaggedTensor, SparseTensor
-from tfthaw.compile.feeds import describe
-from tfthaw.compile.function import Function
+from tfthaw.compile.calling.composite import RaggedTensor, SparseTensor
+from tfthaw.compile.calling.feeds import describe
+from tfthaw.compile.calling.function import Function
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import InputError, UnsupportedError
 from tfthaw.graph.signatures import TensorSpec
-from tfthaw.ops.keys import splits_of
-from tfthaw.ops.strings.columns import ABSENT, Column, ExampleColumns, FeatureSpec
+from tfthaw.ops.common.grouping import splits_of
+from tfthaw.ops.parsing.columns import ABSENT, Column, ExampleColumns, FeatureSpec
 from tfthaw.ops.strings.rows import sparse_layout
 from tfthaw.tables.cells import Converter, Flat, is_bytes, is_text, plain
 from tfthaw.tables.chunks import RECORDS, Chunk, RowError

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tfthaw.compile.function import Function
+from tfthaw.compile.calling.function import Function
 from tfthaw.errors import InputError
 from tfthaw.formats import storage
 from tfthaw.tables.chunks import RowError, Scored

@@ -12,8 +12,8 @@ from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError, FormatError, LimitError
 from tfthaw.formats.strings import object_array
 from tfthaw.formats.wire import crc32c, masked, pack_varint
-from tfthaw.ops.strings.columns import LIST_FIELDS, FeatureSpec
-from tfthaw.ops.strings.example_parser import ExampleParser
+from tfthaw.ops.parsing.columns import LIST_FIELDS, FeatureSpec
+from tfthaw.ops.parsing.example_parser import ExampleParser
 from tfthaw.proto import Example
 from tfthaw.tables.chunks import CHUNK_BYTES, MAX_ROW_BYTES, RECORDS, Cells, Chunk, RowError
 from tfthaw.tables.names import Wanted, loose

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfthaw.compile.composite import RaggedTensor, SparseTensor
+from tfthaw.compile.calling.composite import RaggedTensor, SparseTensor
 from tfthaw.dtypes import Array
 from tfthaw.formats.shapes import Shape
-from tfthaw.ops.keys import splits_of
+from tfthaw.ops.common.grouping import splits_of
 from tfthaw.tables.chunks import Cells
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfthaw.compile.function import Function
+from tfthaw.compile.calling.function import Function
 from tfthaw.errors import ExecutionError, InputError, UnsupportedError
 from tfthaw.onnx.ir import walk
 from tfthaw.tables.cells import Converter

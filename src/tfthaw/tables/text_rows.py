@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tfthaw.errors import InputError
-from tfthaw.ops.keys import splits_of
+from tfthaw.ops.common.grouping import splits_of
 from tfthaw.tables.cells import is_bytes, is_list, is_text, plain
 from tfthaw.tables.results import as_lists
 

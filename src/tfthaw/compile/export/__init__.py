@@ -3,21 +3,21 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tfthaw.compile.collection import collection_paused
 from tfthaw.compile.compiler import Compiler
 from tfthaw.compile.entry import Request
 from tfthaw.compile.export.features import features_as_inputs
 from tfthaw.compile.export.forms import raise_host_steps, to_plain_onnx
 from tfthaw.compile.export.shapes import ShapeOverrides, input_shapes
 from tfthaw.compile.export.state import refuse_state, thread_state
+from tfthaw.compile.garbage_collection import collection_paused
 from tfthaw.errors import UnsupportedError
 from tfthaw.formats.storage import PathLike
 from tfthaw.graph.signatures import TensorSpec
 from tfthaw.onnx.builder import building
-from tfthaw.onnx.files import write_model
+from tfthaw.onnx.export.files import write_model
+from tfthaw.onnx.export.older_opsets import spell_out_newer_ops
 from tfthaw.onnx.folding import fold_constants
 from tfthaw.onnx.ir import OPSET, Block, NotStaticError, Value
-from tfthaw.onnx.older_opsets import spell_out_newer_ops
 from tfthaw.runtime.plan import BAD_ARGUMENTS, evaluate
 from tfthaw.runtime.sessions import Settings
 

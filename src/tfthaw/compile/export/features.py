@@ -1,12 +1,12 @@
 """Exports a model that parses examples, with the parsed features as its inputs."""
 
-from tfthaw.compile.examples import MEASURING, Route, trace
+from tfthaw.compile.calling.examples import MEASURING, Route, trace
 from tfthaw.errors import InputError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import parameter
 from tfthaw.onnx.ir import Block, Node, Value, walk
 from tfthaw.onnx.passes import remove_unused, rewrite, use_counts
-from tfthaw.ops.strings.columns import FeatureSpec
+from tfthaw.ops.parsing.columns import FeatureSpec
 
 # Parts are named as those of a signature's sparse and ragged tensors are.
 _SUFFIXES = {

@@ -7,8 +7,10 @@ from tfthaw.compile.entry import Entry
 from tfthaw.compile.refusals import list_by_op
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx.builder import add_node, current
-from tfthaw.onnx.complex_parts import without_complex
+from tfthaw.onnx.export.complex_parts import without_complex
+from tfthaw.onnx.export.list_tensors import lists_to_tensors
 from tfthaw.onnx.folding import fold
+from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import (
     CHECK,
     DEFERRED,
@@ -21,9 +23,7 @@ from tfthaw.onnx.ir import (
     walk,
 )
 from tfthaw.onnx.legalize import legalize
-from tfthaw.onnx.list_tensors import lists_to_tensors
 from tfthaw.onnx.passes import remove_unused, rewrite
-from tfthaw.onnx.shape_values import integers
 from tfthaw.runtime.plan import BAD_ARGUMENTS
 
 MAX_ROUNDS = 4  # an ONNX form may itself need mending, and a mend may need an ONNX form

@@ -8,7 +8,7 @@ from tfthaw.onnx.builder import parameter
 from tfthaw.onnx.ir import CHECK, Block, Effect, Node, Value, walk
 from tfthaw.onnx.passes import remove_unused
 from tfthaw.ops.context import stored_as
-from tfthaw.ops.variables import ASSIGN, READ
+from tfthaw.ops.state.variables import ASSIGN, READ
 
 
 def refuse_state(block: Block, subject: str) -> None:

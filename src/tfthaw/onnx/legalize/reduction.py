@@ -4,8 +4,8 @@ import math
 
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import Node, Value
-from tfthaw.onnx.shape_values import integers
 
 
 def again(node: Node, first: Value | None = None, op_type: str = "") -> Value:

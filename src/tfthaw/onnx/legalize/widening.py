@@ -7,7 +7,7 @@ import numpy as np
 from tfthaw import dtypes
 from tfthaw.dtypes import DType, float32, float64, int16, int32, int64, uint8, uint64
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.inference import schema
+from tfthaw.onnx.infer.inference import schema
 from tfthaw.onnx.ir import Node, Value
 from tfthaw.onnx.legalize.kernels import has_kernel, main_dtype, only_moves
 

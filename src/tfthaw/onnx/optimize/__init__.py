@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tfthaw.onnx.ir import Block
-from tfthaw.onnx.optimize.detours import skip_detours
+from tfthaw.onnx.optimize.conv1d_as_2d import sink_squeezes
 from tfthaw.onnx.optimize.duplicates import merge_duplicates
 from tfthaw.onnx.optimize.fold_affine import fold_into_convolutions
 from tfthaw.onnx.optimize.fold_reshapes import fold_dense_reshapes
@@ -14,7 +14,7 @@ from tfthaw.onnx.optimize.layout import sink_transposes
 from tfthaw.onnx.optimize.list_scans import scan_lists
 from tfthaw.onnx.optimize.loop_counts import count_loops
 from tfthaw.onnx.optimize.loop_fusion import fuse_recurrent_loops
-from tfthaw.onnx.optimize.sequences import sink_squeezes
+from tfthaw.onnx.optimize.python_idioms import skip_detours
 from tfthaw.onnx.passes import remove_unused
 
 PASSES: tuple[Callable[[Block], None], ...] = (

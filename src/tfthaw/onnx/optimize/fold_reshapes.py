@@ -5,10 +5,10 @@ from collections import Counter
 from functools import partial
 
 from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import Block, Node, Value, walk
 from tfthaw.onnx.matching import made_by, with_constant
 from tfthaw.onnx.passes import rewrite, use_counts
-from tfthaw.onnx.shape_values import integers
 
 
 def fold_dense_reshapes(block: Block) -> None:

@@ -6,11 +6,11 @@ from functools import partial, reduce
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx import list_steps as steps
 from tfthaw.onnx.builder import parameter
+from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import Block, Node, Value, common_shape
 from tfthaw.onnx.list_steps import may_fit, note_of, rows_that_fit, take_rows
 from tfthaw.onnx.optimize.loop_counts import Loop, has_loops, is_counted, known_size, made_by
 from tfthaw.onnx.passes import rewrite
-from tfthaw.onnx.shape_values import integers
 
 
 @dataclass

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import add_node, building, current
+from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import CHECK, Block, Dim, Effect, Node, Value, producers, walk
 from tfthaw.onnx.passes import rewrite
-from tfthaw.onnx.shape_values import integers
 
 _COUNTER_DTYPES = (dtypes.int32, dtypes.int64)
 # These cannot fail, so they may run even if the loop does not.

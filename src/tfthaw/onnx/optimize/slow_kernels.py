@@ -10,10 +10,10 @@ from functools import partial
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.functions import absolute, exp, log
+from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import Block, Node, Value, walk
 from tfthaw.onnx.matching import constant_ints, made_by
 from tfthaw.onnx.passes import rewrite
-from tfthaw.onnx.shape_values import integers
 
 FEW_ELEMENTS = 512  # for these, more nodes cost more than a slow kernel
 _TANH_IS_ONE = 20.0

@@ -5,9 +5,9 @@ import numpy as np
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
+from tfthaw.ops.common.indices import arange
+from tfthaw.ops.common.operands import length, matched, require_min_rank, require_rank, widened
 from tfthaw.ops.images.geometry import clamped, columns, last_axis_of, real, source_size
-from tfthaw.ops.indices import arange
-from tfthaw.ops.operands import length, matched, require_min_rank, require_rank, widened
 from tfthaw.ops.registry import op
 
 # Yellow, blue, red, lime, purple, olive, maroon, navy, aqua and fuchsia, in halves of full intensity.

@@ -3,7 +3,7 @@
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
-from tfthaw.ops.operands import agreeing, dim_of, length, require_rank, size
+from tfthaw.ops.common.operands import agreeing, dim_of, length, require_rank, size
 
 
 def real(x: Value) -> Value:

@@ -11,8 +11,6 @@ from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.onnx.functions import round_half_away
-from tfthaw.ops import convolution
-from tfthaw.ops.fused import pad_and_conv
 from tfthaw.ops.images.geometry import (
     clamped,
     columns,
@@ -22,6 +20,8 @@ from tfthaw.ops.images.geometry import (
     target_size,
     with_size,
 )
+from tfthaw.ops.nn import convolution
+from tfthaw.ops.nn.fused import pad_and_conv
 from tfthaw.ops.registry import op
 
 Taps = tuple[Value, Value]  # for each output row, the rows that it reads and their weights

@@ -8,6 +8,8 @@ from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Effect, PartialShape, Value
 from tfthaw.onnx.functions import round_half_away
+from tfthaw.ops.common.indices import arange
+from tfthaw.ops.common.operands import length, matched, require_min_rank, require_rank
 from tfthaw.ops.context import Context
 from tfthaw.ops.images.geometry import (
     clamped,
@@ -18,8 +20,6 @@ from tfthaw.ops.images.geometry import (
     target_size,
     with_size,
 )
-from tfthaw.ops.indices import arange
-from tfthaw.ops.operands import length, matched, require_min_rank, require_rank
 from tfthaw.ops.registry import host_op, op
 
 

@@ -7,10 +7,10 @@ import numpy as np
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
+from tfthaw.ops.common.indices import arange
+from tfthaw.ops.common.operands import length, matched, require_rank
 from tfthaw.ops.context import Context
 from tfthaw.ops.images.geometry import clamped, last_axis_of, real
-from tfthaw.ops.indices import arange
-from tfthaw.ops.operands import length, matched, require_rank
 from tfthaw.ops.registry import op
 
 

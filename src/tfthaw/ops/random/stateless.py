@@ -11,13 +11,13 @@ from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
-from tfthaw.ops import variables
+from tfthaw.ops.common.indices import element_count
 from tfthaw.ops.context import Context
-from tfthaw.ops.indices import element_count
 from tfthaw.ops.random import philox
 from tfthaw.ops.random.draws import sampled_shape, shape_from, to_shape
 from tfthaw.ops.random.philox import Philox
 from tfthaw.ops.registry import host_op, op, same_shape
+from tfthaw.ops.state import variables
 
 PHILOX, AUTOMATIC = 1, 3  # the algorithms that TensorFlow has on a CPU
 STATE_SIZE = 3  # of a generator's variable: the counter's two words, then the key

@@ -10,7 +10,7 @@ from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
-from tfthaw.ops.operands import require_rank
+from tfthaw.ops.common.operands import require_rank
 from tfthaw.ops.registry import host_op, op
 from tfthaw.ops.signal.fourier import transformed
 from tfthaw.ops.strings.rows import check_size

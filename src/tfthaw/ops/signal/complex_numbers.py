@@ -7,11 +7,11 @@ import numpy as np
 
 from tfthaw.dtypes import Array
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.complex_parts import Parts, joined, magnitude, parts
 from tfthaw.onnx.emitter import Value
-from tfthaw.ops.arithmetic import atan2
+from tfthaw.onnx.export.complex_parts import Parts, joined, magnitude, parts
+from tfthaw.ops.common.elementwise import conjugate
 from tfthaw.ops.context import Context
-from tfthaw.ops.elementwise import conjugate
+from tfthaw.ops.math.arithmetic import atan2
 from tfthaw.ops.registry import op
 
 _MEASURES: dict[str, tuple[Callable[[Array], Array], Callable[[Parts], Value]]] = {

@@ -9,10 +9,10 @@ from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.complex_parts import Parts, joined, parts
 from tfthaw.onnx.emitter import Dim, Value
+from tfthaw.onnx.export.complex_parts import Parts, joined, parts
+from tfthaw.ops.common.operands import length, move_axis, require_min_rank
 from tfthaw.ops.context import Context
-from tfthaw.ops.operands import length, move_axis, require_min_rank
 from tfthaw.ops.registry import op
 
 MAX_BASIS_LENGTH = 1024  # up to here, a product with a constant is faster than ONNX Runtime's DFT

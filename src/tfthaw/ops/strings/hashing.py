@@ -9,7 +9,7 @@ import numpy as np
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx.emitter import PartialShape, Value
-from tfthaw.ops.keys import ranges, row_lengths, splits_of
+from tfthaw.ops.common.grouping import ranges, row_lengths, splits_of
 from tfthaw.ops.registry import host_op, same_shape
 from tfthaw.ops.strings import rows
 from tfthaw.ops.strings.numbers import decimal_strings

@@ -14,7 +14,7 @@ from tfthaw.errors import ExecutionError
 from tfthaw.formats.strings import object_array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
-from tfthaw.ops.keys import ranges, row_lengths, splits_of
+from tfthaw.ops.common.grouping import ranges, row_lengths, splits_of
 from tfthaw.ops.registry import host_op
 from tfthaw.ops.strings import rows
 

@@ -8,7 +8,7 @@ import numpy as np
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError, LimitError
 from tfthaw.onnx.ir import PartialShape, Value, new_dim
-from tfthaw.ops.keys import ranges, row_of_each
+from tfthaw.ops.common.grouping import ranges, row_of_each
 
 # Of one result whose size an attribute or a number decides, rather than the size of the input.
 MAX_MADE_BYTES = 2**31

@@ -12,8 +12,8 @@ from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.formats.strings import object_array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
-from tfthaw.ops.indices import arange
-from tfthaw.ops.keys import splits_of
+from tfthaw.ops.common.grouping import splits_of
+from tfthaw.ops.common.indices import arange
 from tfthaw.ops.registry import host_op, same_shape
 from tfthaw.ops.strings import rows
 

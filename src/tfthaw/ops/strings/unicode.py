@@ -13,8 +13,8 @@ from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.formats.strings import object_array
 from tfthaw.onnx.ir import PartialShape, Value, new_dim
+from tfthaw.ops.common.grouping import row_lengths, splits_of
 from tfthaw.ops.context import Context
-from tfthaw.ops.keys import row_lengths, splits_of
 from tfthaw.ops.registry import host_op, same_shape
 from tfthaw.ops.strings import rows
 

@@ -1,0 +1,1 @@
+"""A compiled function, and the values that pass in and out of it."""

@@ -1,0 +1,262 @@
+"""Sends a compiled function to another process.
+
+The copy does not load the model again. It gets the graph, and the variables and tables as they are now, so
+no init op runs twice. Only what is large and still as it was stored is left in its files, with a checksum.
+"""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import io
+import os
+import pickle
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from tfthaw.compile.calling.function import Function
+from tfthaw.compile.compiler import Compiler
+from tfthaw.compile.custom_ops import CustomOp
+from tfthaw.compile.entry import Request
+from tfthaw.compile.garbage_collection import collection_paused
+from tfthaw.errors import FormatError, TfthawError, UnsupportedError
+from tfthaw.formats import storage
+from tfthaw.formats.checkpoint import load_checkpoint
+from tfthaw.formats.model_files import ModelFile, read_model_file
+from tfthaw.formats.tensors import raw_bytes
+from tfthaw.formats.wire import crc32c
+from tfthaw.graph.bound_model import BoundModel
+from tfthaw.graph.signatures import Signature
+from tfthaw.graph.variables import Revision, SavedValues, Variable
+from tfthaw.proto import MetaGraphDef, SavedModel
+from tfthaw.runtime.locks import new_lock
+from tfthaw.runtime.lookup_tables import Table
+from tfthaw.runtime.sessions import Settings
+
+MAX_CARRIED_BYTES = 2**25  # of stored weights, and of a stored graph
+KEPT_COPIES = 8  # in each process, so that a pool's worker compiles a function once
+
+_LOCKS = type(threading.Lock()), type(threading.RLock())
+
+
+@dataclass(frozen=True)
+class _StoredGraph:
+    position: int
+    checksum: int  # of the file
+
+
+@dataclass(frozen=True)
+class _Parcel:
+    """What stays the same until a variable is assigned."""
+
+    file: ModelFile  # with one meta graph, or with none if that is stored
+    stored_graph: _StoredGraph | None
+    signatures: Mapping[str, Signature]
+    request: Request
+    by_node: dict[str, Variable]
+    by_object: dict[int, Variable]
+    volatile: set[Variable]
+    checkpoint: Path | None
+    checksums: dict[Variable, int]  # of the values that are left in the checkpoint
+    final_tables: dict[Hashable, Any]
+    assets: dict[str, bytes | None]
+
+
+class _CarriedModel(BoundModel):
+    """A model that is already restored and initialized."""
+
+    def __init__(self, parcel: _Parcel) -> None:
+        file = parcel.file
+        if parcel.stored_graph:
+            if crc32c(storage.read_file(file.path)) != parcel.stored_graph.checksum:
+                raise FormatError(f"{file.path} has changed.")
+            meta_graph = read_model_file(file.path).saved_model.meta_graphs[parcel.stored_graph.position]
+            file = replace(file, saved_model=SavedModel(meta_graphs=[meta_graph]))
+        super().__init__(file)
+        self.signatures, self.new_assets, self.init_ops = parcel.signatures, parcel.assets, []
+        self._parcel = parcel
+        self.saved = SavedValues(parcel.checkpoint)
+        self.saved.checkpoint = load_checkpoint(parcel.checkpoint) if parcel.checkpoint else None
+        for variable, checksum in parcel.checksums.items():
+            variable.saved = self.saved
+            if _checksum(variable) != checksum:
+                raise FormatError(f"{parcel.checkpoint} has changed: {variable.name!r} has another value.")
+
+    @property
+    def variable_by_node(self) -> Mapping[str, Variable]:
+        return self._parcel.by_node
+
+    @property
+    def variable_by_object(self) -> Mapping[int, Variable]:
+        return self._parcel.by_object
+
+    @property
+    def restored_tables(self) -> Mapping[str, tuple[str, str]]:
+        return {}
+
+
+class _Unusable(Function):
+    """Fails when it is used. A process pool would hang on an error in unpickling a task."""
+
+    def __init__(self, error: TfthawError) -> None:
+        self._error = error
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise type(self._error)(*self._error.args)
+
+    def __repr__(self) -> str:
+        return f"<Function that cannot run: {self._error}>"
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, _LOCKS):
+            return new_lock, ()
+        if isinstance(value, Table):
+            return object.__new__, (type(value),), {**vars(value), "_index": None}
+        return NotImplemented
+
+
+def _dumps(value: object) -> bytes:
+    file = io.BytesIO()
+    _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
+    return file.getvalue()
+
+
+def _checksum(variable: Variable) -> int:
+    return crc32c(raw_bytes(variable.view()))
+
+
+def refuse_state(function: Function) -> None:
+    if function.changes_state:
+        written = function.origin.lowered.lowering.written
+        names = sorted(
+            repr(item.name) if isinstance(item, Variable) else "a lookup table" for item in written
+        )
+        raise UnsupportedError(
+            f"This function changes state ({', '.join(names[:5])}), so it cannot run in other processes: "
+            "each would change a copy of its own. Run it in this process, or choose another signature."
+        )
+
+
+_sent: WeakKeyDictionary[Function, tuple[Hashable, bytes, bytes]] = WeakKeyDictionary()
+_copies: dict[int, dict[Hashable, Function]] = {}  # by process, since threads do not survive a fork
+
+
+def reduce_function(function: Function) -> tuple[Callable[..., Function], tuple[Any, ...]]:
+    import cloudpickle
+
+    refuse_state(function)
+    compiler = function.origin.compiler
+    with compiler.resources.lock:
+        final, changing = dict[Hashable, Any](), dict[Hashable, Any]()
+        used = function.origin.lowered.lowering.used
+        for key, item in compiler.resources.items():
+            if not isinstance(item, Table | Variable) or item in used:
+                (final if isinstance(item, Table) and item.is_final else changing)[key] = item
+        version = (compiler.model.revision.count, *final)
+        if function not in _sent or _sent[function][0] != version:
+            parcel = _dumps(_pack(function, final))
+            _sent[function] = version, hashlib.sha256(parcel).digest(), parcel
+        _, digest, parcel = _sent[function]
+        state = _dumps(changing)
+    ops = {name: op for name, op in function.origin.lowered.lowering.ops.items() if isinstance(op, CustomOp)}
+    return restore_function, (digest, parcel, state, cloudpickle.dumps(ops), function.origin.settings)
+
+
+def _pack(function: Function, final_tables: dict[Hashable, Any]) -> _Parcel:
+    compiler, lowering = function.origin.compiler, function.origin.lowered.lowering
+    model, revision = compiler.model, Revision()
+    needed = [item for item in lowering.used | lowering.frozen.keys() if isinstance(item, Variable)]
+    values = {variable: variable.view() for variable in needed if variable.has_value}
+    stored = {variable for variable in values if not variable.is_assigned and variable.dtype.itemsize}
+    if sum(values[variable].nbytes for variable in stored) <= MAX_CARRIED_BYTES:
+        stored = set()
+    twins: dict[Variable, Variable] = {}
+    for variable in (*model.variable_by_node.values(), *model.variable_by_object.values()):
+        if variable not in twins:
+            twin = twins[variable] = copy.copy(variable)
+            value = None if variable in stored else values.get(variable)
+            vars(twin).update(
+                saved=None,
+                _revision=revision,
+                _assigned=None if value is None else np.asarray(value, order="C"),
+            )
+    assets = {}
+    if "ReadFile" in lowering.ops:
+        names = [asset.filename for asset in model.assets if asset.path and storage.is_file(asset.path)]
+        assets = {name: model.read_asset(os.fsencode(f"assets/{name}")) for name in names}
+    stored_graph = _stored_graph(model.file, model.meta_graph)
+    return _Parcel(
+        replace(model.file, saved_model=SavedModel(meta_graphs=[] if stored_graph else [model.meta_graph])),
+        stored_graph,
+        function.origin.signatures,
+        function.origin.request,
+        {name: twins[variable] for name, variable in model.variable_by_node.items()},
+        {number: twins[variable] for number, variable in model.variable_by_object.items()},
+        {twins[variable] for variable in compiler.resources.volatile if variable in twins},
+        model.checkpoint.prefix if stored and model.checkpoint is not None else None,
+        {twin: _checksum(variable) for variable, twin in twins.items() if variable in stored},
+        final_tables,
+        {**model.new_assets, **assets} if "ReadFile" in lowering.ops else {},
+    )
+
+
+def _stored_graph(file: ModelFile, meta_graph: MetaGraphDef) -> _StoredGraph | None:
+    """Where a large graph is stored, if it still is."""
+    if meta_graph.ByteSize() <= MAX_CARRIED_BYTES:
+        return None
+    try:
+        checksum = crc32c(storage.read_file(file.path))
+        return _StoredGraph(
+            list(read_model_file(file.path).saved_model.meta_graphs).index(meta_graph), checksum
+        )
+    except (TfthawError, ValueError):
+        return None
+
+
+def restore_function(digest: bytes, parcel: bytes, state: bytes, ops: bytes, settings: Settings) -> Function:
+    copies = _copies.setdefault(os.getpid(), {})
+    key = digest, hashlib.sha256(state).digest(), hashlib.sha256(ops).digest(), repr(settings)
+    function = copies.pop(key, None)
+    if function is None:
+        try:
+            function = _unpack(pickle.loads(parcel), pickle.loads(state), pickle.loads(ops), settings)
+        except TfthawError as error:
+            return _Unusable(
+                type(error)(
+                    f"A function from another process cannot run here. {error} A large model's files must be "
+                    "at the same path or URL for every worker, and stay as they were when it was compiled."
+                )
+            )
+    copies[key] = function
+    for oldest in list(copies)[:-KEPT_COPIES]:
+        copies.pop(oldest, None)
+    return function
+
+
+def _unpack(
+    parcel: _Parcel, state: dict[Hashable, Any], ops: dict[str, CustomOp], settings: Settings
+) -> Function:
+    compiler = Compiler(_CarriedModel(parcel), ops)
+    for key in (items := {**parcel.final_tables, **state}):
+        compiler.resources.shared(key, partial(items.get, key))
+    compiler.initialize()
+    compiler.resources.volatile |= parcel.volatile
+    with collection_paused():
+        return Function(compiler, parcel.request, settings)
+
+
+def with_threads(function: Function, threads: int) -> Callable[[], Function]:
+    """Pickles, and makes a copy of the function that runs on so many threads."""
+    restore, (*arguments, settings) = reduce_function(function)
+    return partial(restore, *arguments, replace(settings, threads=threads))

@@ -1,0 +1,1 @@
+"""The forms that only an exported file needs, and writing it."""

@@ -1,0 +1,1 @@
+"""What is known of a node's outputs before the run."""

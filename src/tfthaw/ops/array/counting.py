@@ -1,0 +1,215 @@
+"""Ops that count values into bins."""
+
+import numpy as np
+
+from tfthaw import dtypes
+from tfthaw.dtypes import Array, DType
+from tfthaw.errors import ExecutionError
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.emitter import PartialShape, Value
+from tfthaw.ops.array.scatter import scatter_rows
+from tfthaw.ops.common.grouping import row_lengths, row_of_each
+from tfthaw.ops.common.indices import (
+    arange,
+    dim_hint,
+    element_count,
+    flat,
+    pick,
+    require_shape,
+    size_hint,
+)
+from tfthaw.ops.common.operands import require_rank
+from tfthaw.ops.context import Context
+from tfthaw.ops.ragged.ragged_export import rows_and_columns
+from tfthaw.ops.registry import host_op, op
+from tfthaw.ops.sparse.layout import Sparse, check_bounds, check_sparse
+
+
+def _check_weights(weights: Array, values: Array) -> None:
+    if weights.size and weights.shape != values.shape:
+        raise ExecutionError(f"weights of shape {list(weights.shape)} do not fit {list(values.shape)}")
+
+
+def _count(
+    values: Array, size: Array, weights: Array, is_binary: bool, rows: Array | None = None, height: int = 1
+) -> Array:
+    """A matrix of counts. Values of `size` or more are left out."""
+    if size.ndim or size < 0:
+        raise ExecutionError(f"size must be one number that is not negative, but is {size}")
+    if weights.size not in (0, values.size):
+        raise ExecutionError(f"weights of shape {list(weights.shape)} do not fit {list(values.shape)}")
+    width, bins, amounts = int(size), values.reshape(-1), weights.reshape(-1)
+    if bins.min(initial=0) < 0:
+        raise ExecutionError(f"its input must not be negative, but holds {bins.min()}")
+    is_counted = bins < width
+    bins = bins if rows is None else rows * width + bins
+    if not is_counted.all():
+        bins, amounts = bins[is_counted], amounts[is_counted] if amounts.size else amounts
+    if weights.size and not is_binary:
+        counts = np.zeros(height * width, weights.dtype)
+        np.add.at(counts, bins, amounts)
+    elif is_binary:
+        counts = np.zeros(height * width, weights.dtype)
+        counts[bins] = 1
+    else:
+        counts = np.bincount(bins, minlength=height * width)
+    return counts.reshape(height, width)
+
+
+def _count_in_onnx(
+    values: Value, size: Value, weights: Value, is_binary: bool, rows: Value | int, shape: Value
+) -> Value:
+    bins, width = ox.as_int64(values), ox.as_int64(size)
+    total = element_count(shape)
+    places = flat(ox.where(bins < width, rows * width + bins, total))
+    amounts = ox.full(ox.shape_of(places), 1, weights.dtype)
+    if not is_binary and 0 not in weights.dims:  # ones stand in for weights that turn out to be empty
+        amounts = ox.slice_axis(
+            ox.emit("Concat", flat(weights), amounts, axis=0), 0, 0, ox.size_of(places, 0)
+        )
+    zeros = ox.full([total + 1], 0, weights.dtype)
+    counts = scatter_rows(zeros, places, amounts, "Update" if is_binary else "Add")
+    return ox.reshape(ox.slice_axis(counts, 0, 0, -1), shape)
+
+
+def _flat_in_onnx(values: Value, size: Value, weights: Value) -> Value:
+    return _count_in_onnx(values, size, weights, False, 0, ox.vector(size))
+
+
+@host_op("Bincount", shapes=lambda values, size, weights: [[size_hint(size)]], export=_flat_in_onnx)
+def bincount(values: Array, size: Array, weights: Array) -> Array:
+    return _count(values, size, weights, False).reshape(-1)
+
+
+def _dense_shapes(values: Value, size: Value, weights: Value) -> list[PartialShape]:
+    return [None if values.shape is None else [*values.shape[:-1], size_hint(size)]]
+
+
+def _dense_in_onnx(values: Value, size: Value, weights: Value, *, binary_output: bool) -> Value:
+    if values.rank < 2:
+        return _count_in_onnx(values, size, weights, binary_output, 0, ox.vector(size))
+    height = ox.size_of(values, 0)
+    rows = ox.unsqueeze(arange(height), 1)
+    return _count_in_onnx(values, size, weights, binary_output, rows, ox.vector(height, size))
+
+
+@host_op("DenseBincount", shapes=_dense_shapes, export=_dense_in_onnx)
+def dense_bincount(values: Array, size: Array, weights: Array, *, binary_output: bool) -> Array:
+    if values.ndim > 2:
+        raise ExecutionError(f"its input must have rank 2 at most, not {values.ndim}")
+    _check_weights(weights, values)
+    if values.ndim < 2:
+        return _count(values, size, weights, binary_output).reshape(-1)
+    rows = np.repeat(np.arange(len(values)), values.shape[1])
+    return _count(values, size, weights, binary_output, rows, len(values))
+
+
+def _sparse_shapes(
+    indices: Value, values: Value, shape: Value, size: Value, weights: Value
+) -> list[PartialShape]:
+    rank = dim_hint(shape, 0)
+    return [[None, size_hint(size)][-min(rank, 2) :] if isinstance(rank, int) else None]
+
+
+def _sparse_in_onnx(
+    indices: Value, values: Value, shape: Value, size: Value, weights: Value, *, binary_output: bool
+) -> Value:
+    if ox.static_size(shape, 0) == 1:
+        return _count_in_onnx(values, size, weights, binary_output, 0, ox.vector(size))
+    return _count_in_onnx(
+        values, size, weights, binary_output, pick(indices, 0, 1), ox.vector(pick(shape, 0), size)
+    )
+
+
+@host_op("SparseBincount", shapes=_sparse_shapes, export=_sparse_in_onnx)
+def sparse_bincount(
+    indices: Array, values: Array, shape: Array, size: Array, weights: Array, *, binary_output: bool
+) -> Array:
+    check_sparse(indices, values, shape)
+    check_bounds(indices, shape)
+    if len(shape) == 1:
+        return _count(values, size, weights, binary_output).reshape(-1)
+    return _count(values, size, weights, binary_output, indices[:, 0], int(shape[0]))
+
+
+def _ragged_in_onnx(
+    splits: Value, values: Value, size: Value, weights: Value, *, binary_output: bool
+) -> Value:
+    rows, _ = rows_and_columns(splits)
+    return _count_in_onnx(
+        flat(values), size, weights, binary_output, rows, ox.vector(ox.size_of(splits, 0) - 1, size)
+    )
+
+
+@host_op(
+    "RaggedBincount",
+    shapes=lambda splits, values, size, weights: [[None, size_hint(size)]],
+    export=_ragged_in_onnx,
+)
+def ragged_bincount(
+    splits: Array, values: Array, size: Array, weights: Array, *, binary_output: bool
+) -> Array:
+    lengths = row_lengths(splits, values.size)
+    return _count(values, size, weights, binary_output, row_of_each(lengths), len(lengths))
+
+
+@op("HistogramFixedWidth")
+def histogram(values: Value, value_range: Value, nbins: Value, *, dtype: DType) -> Value:
+    value_range = require_shape(value_range, "value_range", 2)
+    low, high = (ox.cast(pick(value_range, end), dtypes.float64) for end in (0, 1))
+    count = ox.cast(require_rank(nbins, "nbins", 0), dtypes.float64)
+    x = ox.cast(flat(values), dtypes.float64)
+    x = ox.checked(x, (low < high) & (count > 0), "it cannot cut {} into {} bins", value_range, nbins)
+    x = ox.checked(x, ~ox.emit("IsNaN", x), "its values must not be NaN")
+    bins = (ox.emit("Max", x, low) - low) / (high / count - low / count)
+    places = ox.as_int64(ox.emit("Min", bins, count - 1))
+    return scatter_rows(ox.full([nbins], 0, dtype), places, ox.full(ox.shape_of(x), 1, dtype), "Add")
+
+
+def _sparse_counts(
+    rows: Array | None, height: int, values: Array, weights: Array, context: Context
+) -> Sparse:
+    """An entry for each value that occurs in a row, also if its weights add up to zero."""
+    least, most = context.attrs["minlength"], context.attrs["maxlength"]
+    _check_weights(weights, values)
+    if values.min(initial=0) < 0:
+        raise ExecutionError(f"its input must not be negative, but holds {values.min()}")
+    bins = values.reshape(-1).astype(np.int64)
+    is_counted = bins < most if most >= 0 else np.ones(len(bins), bool)
+    pairs = np.stack([bins] if rows is None else [rows, bins], 1)[is_counted]
+    indices, owners = np.unique(pairs, axis=0, return_inverse=True)
+    counts = np.zeros(len(indices), weights.dtype)
+    np.add.at(counts, owners.reshape(-1), weights.reshape(-1)[is_counted] if weights.size else 1)
+    width = most if most >= 0 else max(bins.max(initial=0) + 1, least)
+    shape = np.array([height, width][rows is None :], np.int64)
+    return indices, np.ones_like(counts) if context.attrs["binary_output"] else counts, shape
+
+
+def _count_shapes(first: Value, *others: Value, context: Context) -> list[PartialShape]:
+    is_dense = context.op.startswith("Dense")
+    rank = 2 if context.op.startswith("Ragged") else first.rank if is_dense else dim_hint(first, 1)
+    return [[None, rank], [None], [rank]] if rank in (1, 2) else [[None, None], [None], [None]]
+
+
+_COUNT_OPTIONS = ["minlength", "maxlength", "binary_output"]  # read from the context
+
+
+@host_op("DenseCountSparseOutput", ignore=_COUNT_OPTIONS, shapes=_count_shapes)
+def count_dense(values: Array, weights: Array, *, context: Context) -> Sparse:
+    if values.ndim not in (1, 2):
+        raise ExecutionError(f"its input must have rank 1 or 2, not {values.ndim}")
+    rows = np.repeat(np.arange(len(values)), values.shape[1]) if values.ndim == 2 else None
+    return _sparse_counts(rows, len(values), values, weights, context)
+
+
+@host_op("SparseCountSparseOutput", ignore=_COUNT_OPTIONS, shapes=_count_shapes)
+def count_sparse(indices: Array, values: Array, shape: Array, weights: Array, *, context: Context) -> Sparse:
+    check_sparse(indices, values, shape)
+    check_bounds(indices, shape)
+    return _sparse_counts(indices[:, 0] if len(shape) > 1 else None, int(shape[0]), values, weights, context)
+
+
+@host_op("RaggedCountSparseOutput", ignore=_COUNT_OPTIONS, shapes=_count_shapes)
+def count_ragged(splits: Array, values: Array, weights: Array, *, context: Context) -> Sparse:
+    lengths = row_lengths(splits, values.size)
+    return _sparse_counts(row_of_each(lengths), len(lengths), values, weights, context)

@@ -1,0 +1,158 @@
+"""Ops that rank, search or tell elements apart."""
+
+from functools import partial
+
+import numpy as np
+
+from tfthaw import dtypes
+from tfthaw.dtypes import Array, DType
+from tfthaw.errors import ExecutionError, UnsupportedError
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.emitter import PartialShape, Value
+from tfthaw.ops.common.grouping import first_seen, row_keys
+from tfthaw.ops.common.indices import (
+    not_negative,
+    pick,
+    require_shape,
+    size_hint,
+    with_spare,
+)
+from tfthaw.ops.common.operands import require_rank
+from tfthaw.ops.context import Context
+from tfthaw.ops.registry import host_op, op
+
+
+def top(x: Value, k: Value, *, largest: bool = True, axis: int = -1) -> tuple[Value, Value]:
+    """Sorted values and their int64 indices. Of equal ones, the earlier comes first."""
+    if size_hint(k) == 0:  # which ONNX does not allow
+        nothing = ox.slice_axis(x, axis, 0, 0)
+        return nothing, ox.full(ox.shape_of(nothing), 0, dtypes.int64)
+    values, indices = ox.emit_many("TopK", 2, x, ox.vector(k), axis=axis, largest=int(largest))
+    if x.shape is not None:
+        shape = [size_hint(k) if i == axis % x.rank else dim for i, dim in enumerate(x.shape)]
+        ox.with_shape(values, shape)
+        ox.with_shape(indices, values.shape)
+    return values, indices
+
+
+@op("TopK", "TopKV2", ignore=["sorted"])  # without `sorted`, any order will do
+def top_k(x: Value, count: Value | None = None, *, k: int = 0, context: Context) -> tuple[Value, Value]:
+    values, indices = top(x, ox.constant(k) if count is None else require_rank(count, "k", 0))
+    return values, ox.cast(indices, context.output_dtypes[1])
+
+
+@op("ApproxTopK", ignore=["recall_target", "reduction_input_size_override"])
+def approx_top_k(
+    x: Value, *, k: int, reduction_dimension: int, is_max_k: bool, aggregate_to_topk: bool
+) -> tuple[Value, Value]:
+    """On a CPU, TensorFlow's answer is exact too."""
+    if not aggregate_to_topk:
+        raise UnsupportedError("without aggregate_to_topk, the size of its result depends on the device")
+    values, indices = top(x, ox.constant(k), largest=is_max_k, axis=reduction_dimension)
+    return values, ox.cast(indices, dtypes.int32)
+
+
+@op("NthElement")
+def nth_element(x: Value, n: Value, *, reverse: bool) -> Value:
+    values, _ = top(x, not_negative(require_rank(n, "n", 0), "n") + 1, largest=reverse)
+    return pick(values, -1, -1)
+
+
+@op("InTopK", "InTopKV2")
+def in_top_k(predictions: Value, targets: Value, count: Value | None = None, *, k: int = 0) -> Value:
+    classes = ox.size_of(require_rank(predictions, "predictions", 2), 1)
+    targets = ox.as_int64(require_shape(targets, "targets", ox.shape_of(predictions, 0, 1)))
+    is_class = (targets >= 0) & (targets < classes)
+    places = ox.unsqueeze(ox.where(is_class, targets, classes), 1)
+    own = ox.emit("GatherElements", with_spare(predictions, 1), places, axis=1)
+
+    def per_row(flags: Value) -> Value:
+        return ox.emit("ReduceSum", ox.as_int64(flags), [1], keepdims=0)
+
+    is_finite = ox.equal(per_row(ox.emit("IsNaN", predictions) | ox.emit("IsInf", predictions)), 0)
+    limit = k if count is None else ox.as_int64(require_rank(count, "k", 0))
+    return is_class & is_finite & (per_row(predictions > own) < limit)
+
+
+def _unique_on_host(axis: int, count: int, index: DType, x: Array) -> list[Array]:
+    elements = x
+    if x.ndim > 1:
+        numbers = first_seen(x.reshape(-1))[1].reshape(x.shape)
+        elements = row_keys(np.moveaxis(numbers, axis, 0).reshape(x.shape[axis], -1 if x.size else 0))
+    firsts, numbers = first_seen(elements)
+    results = [x.take(firsts, axis), numbers.astype(index.numpy, copy=False)]
+    return [*results, np.bincount(numbers, minlength=len(firsts))] if count == 3 else results
+
+
+def _unique_in_onnx(axis: int, count: int, index: DType, x: Value) -> list[Value]:
+    wide = ox.as_int64(x) if x.dtype.kind in ("int", "uint", "bool") else x
+    values, _, *numbers = ox.emit_many("Unique", 4, wide, sorted=0, axis=axis if x.rank > 1 else None)
+    return [ox.cast(values, x.dtype), *(ox.cast(item, index) for item in numbers)][:count]
+
+
+@op("Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2")
+def unique(x: Value, axis: Value | None = None, *, out_idx: DType, context: Context) -> list[Value]:
+    axes = [] if axis is None else ox.static_ints(axis)
+    if len(axes) > 1 or (not axes and x.shape is not None and x.rank != 1):
+        raise ExecutionError("it needs a vector, or else one axis")
+    along = ox.normalize_axis(axes[0], x.rank) if axes else 0
+    shape = [None if position == along else dim for position, dim in enumerate(x.dims)]
+    outputs: list[tuple[DType, PartialShape]] = [
+        (x.dtype, shape),
+        (out_idx, [x.dims[along]]),
+        (out_idx, [None]),
+    ]
+    del outputs[len(context.output_dtypes) :]
+    kernel, export = (
+        partial(form, along, len(outputs), out_idx) for form in (_unique_on_host, _unique_in_onnx)
+    )
+    return ox.host(kernel, [x], outputs, name="Unique", export=export)
+
+
+def _list_diff_in_onnx(x: Value, y: Value, *, out_idx: DType) -> tuple[Value, Value]:
+    matches = ox.emit("ReduceSum", ox.as_int64(ox.equal(ox.unsqueeze(x, 1), y)), [1], keepdims=0)
+    kept = ox.reshape(ox.emit("NonZero", ox.equal(matches, 0)), [-1])
+    return pick(x, kept), ox.cast(kept, out_idx)
+
+
+@host_op("ListDiff", shapes=lambda x, y: [[None], [None]], export=_list_diff_in_onnx)
+def list_diff(x: Array, y: Array) -> tuple[Array, Array]:
+    if x.ndim != 1 or y.ndim != 1:
+        raise ExecutionError("x and y must be vectors")
+    firsts, numbers = first_seen(np.concatenate([y, x]))
+    kept = np.flatnonzero(firsts[numbers[len(y) :]] >= len(y))
+    return x[kept], kept
+
+
+def _like_values(rows: Value, values: Value) -> list[PartialShape]:
+    return [values.shape]
+
+
+def _search_in_onnx(rows: Value, values: Value, *, out_type: DType, context: Context) -> Value:
+    rows, values = ox.unsqueeze(rows, 1), ox.unsqueeze(values, 2)
+    is_before = rows < values if context.op == "LowerBound" else ~(values < rows)
+    return ox.emit("ReduceSum", ox.cast(is_before, out_type), [2], keepdims=0)
+
+
+_LONGEST_SCAN = 48  # up to this many boundaries, comparing with each beats a binary search
+_FEWEST_FOR_SCAN = 2000
+
+
+@host_op("LowerBound", "UpperBound", shapes=_like_values, export=_search_in_onnx)
+def search_sorted(rows: Array, values: Array, *, context: Context) -> Array:
+    if rows.ndim != 2 or values.ndim != 2 or len(rows) != len(values):
+        raise ExecutionError(f"it needs two matrices of equal height, not {rows.shape} and {values.shape}")
+    is_lower, width = context.op == "LowerBound", rows.shape[1]
+    if width <= _LONGEST_SCAN and values.size >= _FEWEST_FOR_SCAN:
+        counts = np.zeros(values.shape, np.uint8)
+        for column in rows.T[:, :, None]:
+            counts += (column < values if is_lower else values < column).view(np.uint8)
+        return counts if is_lower else width - counts
+    if len(rows) == 1 and rows.dtype.kind in "iuf":
+        found = np.searchsorted(rows[0], values, "left" if is_lower else "right")
+        return np.where(np.isnan(values), 0, found) if is_lower else found
+    found = np.zeros(values.shape, np.int64)
+    for step in (1 << bit for bit in reversed(range(width.bit_length()))):  # all rows at once
+        probes = np.take_along_axis(rows, np.minimum(found + step, width) - 1, 1)
+        found += step * ((probes < values if is_lower else ~(values < probes)) & (found + step <= width))
+    return found

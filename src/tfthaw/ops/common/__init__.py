@@ -1,0 +1,1 @@
+"""What the op families share. No op lives here."""

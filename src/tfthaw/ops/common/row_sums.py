@@ -1,0 +1,76 @@
+"""Sums of chosen rows of a table: the heart of embedding bags and of products with a sparse matrix."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from tfthaw.dtypes import Array
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.emitter import Value
+from tfthaw.ops.array.scatter import occurrences, scatter_rows
+from tfthaw.ops.common.grouping import run_starts
+from tfthaw.ops.common.indices import pick, size_hint
+
+_ELEMENTS_AT_ONCE = 1 << 16  # what is fetched is still in the cache when it is added
+
+
+def row_sums(
+    table: Value, picks: Value, owners: Value, count: Value, weights: Value | None = None, kind: str = "Sum"
+) -> Value:
+    """Row `r` of `count` is the sum of `table[picks[i]] * weights[i]` over the `i` with `owners[i] == r`.
+
+    The kinds "Mean" and "SqrtN" divide it by the number of terms, or by that number's root.
+    It is a host step because ONNX Runtime can only add such rows element by element.
+    """
+    inputs = [table, picks, owners, count, *([] if weights is None else [weights])]
+    outputs = [(table.dtype, [size_hint(count), *table.dims[1:]])]
+    kernel, export = partial(sum_rows, kind=kind), partial(_in_onnx, kind)
+    return ox.host(kernel, inputs, outputs, name="RowSums", export=export, attrs={"kind": kind})[0]
+
+
+def _in_onnx(
+    kind: str, table: Value, picks: Value, owners: Value, count: Value, weights: Value | None = None
+) -> Value:
+    terms = pick(table, picks)
+    if weights is not None:
+        terms = terms * ox.unsqueeze(weights, *range(1, table.rank))
+    sums = scatter_rows(ox.full([count, ox.shape_of(table, 1)], 0, table.dtype), owners, terms, "Add")
+    if kind == "Sum":
+        return sums
+    lengths = ox.cast(ox.emit("Max", occurrences(owners, count), 1), table.dtype)
+    return sums / ox.unsqueeze(lengths if kind == "Mean" else ox.emit("Sqrt", lengths), *range(1, table.rank))
+
+
+def sum_rows(
+    table: Array, picks: Array, owners: Array, count: Array, weights: Array | None = None, kind: str = "Sum"
+) -> Array:
+    def terms(places: Array | slice) -> Array:
+        found = table.take(picks[places], 0)
+        if weights is not None:
+            found *= weights[places][(..., *[None] * (table.ndim - 1))]
+        return found
+
+    if len(owners) == count and not np.count_nonzero(owners != np.arange(len(owners))):
+        return terms(slice(None))
+    if np.count_nonzero(owners[1:] < owners[:-1]):
+        order = np.argsort(owners, kind="stable")
+        return sum_rows(
+            table, picks[order], owners[order], count, None if weights is None else weights[order], kind
+        )
+    sums, starts = np.zeros((count, *table.shape[1:]), table.dtype), run_starts(owners)
+    if len(starts) == len(owners):  # no row has two terms
+        sums[owners] = terms(slice(None))
+        return sums
+    lengths = np.diff(starts, append=len(owners))
+    by_length = np.argsort(lengths, kind="stable")
+    for group in np.split(by_length, run_starts(lengths[by_length]))[1:]:  # sums of equal length go together
+        steps = np.arange(lengths[group[0]])[:, None]
+        width = _ELEMENTS_AT_ONCE // (len(steps) * sums[:1].size + 1) + 1
+        for first in range(0, len(group), width):
+            firsts = starts[group[first : first + width]]
+            found = terms(firsts + steps).sum(0, table.dtype)
+            if kind != "Sum":
+                found /= len(steps) if kind == "Mean" else math.sqrt(len(steps))
+            sums[owners[firsts]] = found
+    return sums

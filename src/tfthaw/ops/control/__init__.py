@@ -1,0 +1,1 @@
+"""Control flow, and what it keeps for gradients."""

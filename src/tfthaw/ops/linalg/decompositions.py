@@ -1,0 +1,216 @@
+"""QR, singular values, eigenvalues, and functions of matrices."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tfthaw.dtypes import Array, DType
+from tfthaw.errors import ExecutionError, UnsupportedError
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.emitter import Effect, PartialShape, Value
+from tfthaw.onnx.ir import UNSUPPORTED
+from tfthaw.ops.linalg.matrices import (
+    batch_shape,
+    identity_like,
+    matrices,
+    matrix_dims,
+    precise,
+    squares,
+    stacked,
+)
+from tfthaw.ops.linalg.rotations import settled_eigenvectors, singular_vectors
+from tfthaw.ops.linalg.solver_loops import singular_values
+from tfthaw.ops.registry import host_op, op, same_shape
+
+Kernel = Callable[[Array], Sequence[Array]]
+
+MAX_SIGNED_COLUMNS = 15  # above this, rounding or another algorithm decides the signs of TensorFlow's vectors
+MAX_ROOT_ITERATIONS = 100
+SERIES_TERMS = 18  # enough for float64 where the norm is at most a half
+
+
+def _qr_shapes(x: Value, *, full_matrices: bool) -> list[PartialShape]:
+    rows, columns, least = matrix_dims(x)
+    inner = rows if full_matrices else least
+    return [batch_shape(x, rows, inner), batch_shape(x, inner, columns)]
+
+
+@host_op("Qr", shapes=_qr_shapes)
+def qr(x: Array, *, full_matrices: bool) -> list[Array]:
+    """LAPACK's reflections have the same signs as TensorFlow's."""
+    factors = np.linalg.qr(matrices(x), "complete" if full_matrices else "reduced")
+    return [factor.astype(x.dtype, copy=False) for factor in factors]
+
+
+def _per_matrix(
+    kernel: Kernel,
+    x: Value,
+    shapes: Sequence[PartialShape],
+    dtype: DType,
+    **options: Any,
+) -> list[Value]:
+    return ox.host(_on_stack(kernel, dtype), [x], [(dtype, shape) for shape in shapes], **options)
+
+
+def _on_stack(kernel: Kernel, dtype: DType) -> Callable[[Array], Any]:
+    """From a kernel that takes and gives arrays with one batch axis."""
+
+    def run(array: Array) -> Any:
+        results = kernel(stacked(matrices(array)))
+        shaped = [r.reshape(array.shape[:-2] + r.shape[1:]).astype(dtype.numpy, copy=False) for r in results]
+        return shaped[0] if len(shaped) == 1 else shaped
+
+    return run
+
+
+def _vectors(
+    kernel: Kernel | None,
+    x: Value,
+    shapes: Sequence[PartialShape],
+    dtype: DType,
+    with_any_signs: Kernel | None = None,
+) -> list[Value]:
+    """A step of their own, so that refusing them spares a graph that uses the values alone."""
+    error = UnsupportedError(
+        "the signs of its vectors are a free choice, and TensorFlow's are matched only for real matrices "
+        f"of up to {MAX_SIGNED_COLUMNS} columns, in Svd and SelfAdjointEig"
+    )
+
+    def run(work: Array) -> Sequence[Array]:
+        if kernel is None or x.dtype.is_complex or work.shape[-1] > MAX_SIGNED_COLUMNS:
+            raise error
+        return kernel(work)
+
+    columns = matrix_dims(x)[1]
+    attrs: dict[str, Any] = {}
+    if with_any_signs is not None and not x.dtype.is_complex:
+        attrs["with_any_signs"] = _on_stack(with_any_signs, dtype)  # see compile/rewrites/free_signs.py
+    if kernel is None or x.dtype.is_complex or (isinstance(columns, int) and columns > MAX_SIGNED_COLUMNS):
+        return _per_matrix(
+            run, x, shapes, dtype, name=UNSUPPORTED, effect=Effect.READS, attrs={**attrs, "error": error}
+        )
+    return _per_matrix(run, x, shapes, dtype, attrs=attrs)
+
+
+def _nan_unless_finite(kernel: Kernel, work: Array) -> Sequence[Array]:
+    is_broken = ~np.isfinite(work).all((1, 2))
+    work[is_broken] = 0
+    results = kernel(work)
+    for result in results:
+        result[is_broken] = np.nan
+    return results
+
+
+def _any_singular_vectors(work: Array) -> list[Array]:
+    if work.shape[-1] <= MAX_SIGNED_COLUMNS:  # these match also where singular values are equal or zero
+        return singular_vectors(work, is_full=False)
+    u, _, v = np.linalg.svd(work, full_matrices=False)
+    return [u, v.mT]
+
+
+@op("Svd", "BatchSvd")
+def svd(x: Value, *, compute_uv: bool, full_matrices: bool) -> list[Value]:
+    *sides, least = matrix_dims(x)
+    kernel = partial(_nan_unless_finite, lambda work: [np.linalg.svdvals(work)])
+    values = _per_matrix(kernel, x, [batch_shape(x, least)], x.dtype, export=singular_values)
+    if not compute_uv:
+        return [*values, ox.zero(x.dtype), ox.zero(x.dtype)]
+    shapes = [batch_shape(x, side, side if full_matrices else least) for side in sides]
+    kernel = partial(_nan_unless_finite, partial(singular_vectors, is_full=full_matrices))
+    with_any_signs = None if full_matrices else partial(_nan_unless_finite, _any_singular_vectors)
+    return values + _vectors(kernel, x, shapes, x.dtype, with_any_signs)
+
+
+def _finite(x: Array) -> Array:
+    if not np.isfinite(squares(x)).all():
+        raise ExecutionError("its input is not finite")
+    return x
+
+
+@op("SelfAdjointEigV2", "BatchSelfAdjointEigV2")
+def self_adjoint_eig(x: Value, *, compute_v: bool) -> list[Value]:
+    shapes = [x.shape and x.shape[:-1]]
+    values = _per_matrix(lambda work: [np.linalg.eigvalsh(_finite(np.tril(work)))], x, shapes, x.dtype)
+    if not compute_v:
+        return [*values, ox.zero(x.dtype)]
+    return values + _vectors(
+        lambda work: [settled_eigenvectors(_finite(np.tril(work)))],
+        x,
+        [x.shape],
+        x.dtype,
+        lambda work: [np.linalg.eigh(_finite(np.tril(work)))[1]],
+    )
+
+
+@op("SelfAdjointEig", "BatchSelfAdjointEig")
+def self_adjoint_eig_in_one(x: Value) -> Value:
+    values, vectors = self_adjoint_eig(x, compute_v=True)
+    return ox.emit("Concat", ox.unsqueeze(values, -2), vectors, axis=-2)
+
+
+def _eigenvalues_by_size(work: Array) -> list[Array]:
+    values: Array = np.linalg.eigvals(_finite(work))
+    values = np.take_along_axis(values, np.abs(values).argsort(-1), -1)
+    noise = 64 * np.finfo(work.dtype).eps * np.abs(values).max(-1, keepdims=True, initial=0)
+    if ((np.diff(np.abs(values)) <= noise) & (np.abs(np.diff(values)) > noise)).any():
+        raise UnsupportedError("two eigenvalues are equally large, and rounding decides TensorFlow's order")
+    return [values]
+
+
+@op("Eig")
+def eig(x: Value, *, compute_v: bool, Tout: DType) -> list[Value]:
+    if not x.dtype.is_complex:
+        raise UnsupportedError("TensorFlow leaves the eigenvalues of a real matrix in no particular order")
+    values = _per_matrix(_eigenvalues_by_size, x, [x.shape and x.shape[:-1]], Tout)
+    return values + (_vectors(None, x, [x.shape], Tout) if compute_v else [ox.zero(Tout)])
+
+
+def _norm(x: Array) -> Array:
+    return np.asarray(np.abs(x).sum(-1, keepdims=True).max(-2, keepdims=True, initial=0))
+
+
+def _principal_root(x: Array) -> Array:
+    """Denman and Beavers' iteration."""
+    root, inverse = x, identity_like(x)
+    try:
+        for _ in range(MAX_ROOT_ITERATIONS):
+            before = root
+            root, inverse = (root + np.linalg.inv(inverse)) / 2, (inverse + np.linalg.inv(root)) / 2
+            if (_norm(root - before) <= 1e-10 * _norm(root)).all():
+                return root
+    except np.linalg.LinAlgError:
+        pass
+    raise UnsupportedError("its matrix has no principal square root, or is not finite")
+
+
+@host_op("MatrixSquareRoot", shapes=same_shape)
+def square_root(x: Array) -> Array:
+    return _principal_root(precise(squares(x))).astype(x.dtype)
+
+
+@host_op("MatrixLogarithm", shapes=same_shape)
+def logarithm(x: Array) -> Array:
+    """Square roots bring the matrix near the identity, where the series of atanh is quick."""
+    work, identity, roots = precise(squares(x)), np.eye(x.shape[-1]), 0
+    while not (_norm(work - identity) <= 0.5).all():
+        work, roots = _principal_root(work), roots + 1
+    ratio = np.linalg.solve(work + identity, work - identity)
+    square = ratio @ ratio
+    total: Array = np.zeros_like(work)
+    for term in reversed(range(SERIES_TERMS)):
+        total = identity / (2 * term + 1) + square @ total
+    return np.asarray(2.0 ** (roots + 1) * ratio @ total, x.dtype)
+
+
+@host_op("MatrixExponential", shapes=same_shape)
+def exponential(x: Array) -> Array:
+    work, identity = precise(squares(x)), np.eye(x.shape[-1])
+    halvings = np.maximum(np.frexp(_norm(work))[1] + 1, 0)
+    work, total = work / 2.0**halvings, identity_like(work)
+    for term in range(SERIES_TERMS, 0, -1):
+        total = identity + work @ total / term
+    for done in range(halvings.max(initial=0)):
+        total = np.where(halvings > done, total @ total, total)
+    return total.astype(x.dtype)

@@ -1,0 +1,230 @@
+"""The gamma function and its relatives, and the inverse of the normal distribution. All work in float64."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add, mul
+
+from tfthaw import dtypes
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.emitter import Value
+from tfthaw.onnx.functions import absolute, erfc, exp, log, log1p, polynomial, sqrt
+from tfthaw.ops.common.elementwise import computed_in, register
+from tfthaw.ops.common.operands import same_shaped
+
+SHIFT = 10  # from here on, the asymptotic series are exact to the last digit
+MAX_TERMS = 2000  # of a series or a continued fraction, as in TensorFlow
+PRECISION = 1e-15
+_TINY = 1e-300
+# The Bernoulli numbers, by their index.
+_BERNOULLI = {
+    2: 1 / 6,
+    4: -1 / 30,
+    6: 1 / 42,
+    8: -1 / 30,
+    10: 5 / 66,
+    12: -691 / 2730,
+    14: 7 / 6,
+    16: -3617 / 510,
+}
+
+
+def _first_of(*cases: tuple[Value, Value | float], otherwise: Value) -> Value:
+    """The result of the first case whose condition holds."""
+    for condition, result in reversed(cases):
+        otherwise = ox.where(condition, result, otherwise)
+    return otherwise
+
+
+def _is_whole(x: Value) -> Value:
+    return ox.equal(ox.emit("Floor", x), x)
+
+
+def _half_turns(x: Value) -> Value:
+    """An angle with the tangent, and up to its sign the sine, of pi * x, which loses no digits."""
+    return math.pi * (x - ox.emit("Round", x))
+
+
+def _is_odd(x: Value) -> Value:
+    return ~_is_whole(x / 2)
+
+
+def _positive_lgamma(x: Value) -> Value:
+    is_small = x < SHIFT
+    z = ox.where(is_small, x + SHIFT, x)
+    series = polynomial([b / (n * (n - 1)) for n, b in _BERNOULLI.items()], 1 / (z * z)) / z
+    stirling = (z - 0.5) * (log(z) - 1) + (math.log(2 * math.pi) - 1) / 2 + series
+    skipped = log(reduce(mul, (x + n for n in range(1, SHIFT)), x))
+    return _first_of((ox.equal(x, 1) | ox.equal(x, 2), 0), (is_small, stirling - skipped), otherwise=stirling)
+
+
+def lgamma(x: Value) -> Value:
+    size = absolute(x)
+    result = _positive_lgamma(size)
+    reflected = math.log(math.pi) - log(size) - log(absolute(ox.emit("Sin", _half_turns(x)))) - result
+    return _first_of((ox.equal(size, math.inf), math.inf), (x < 0, reflected), otherwise=result)
+
+
+def digamma(x: Value) -> Value:
+    y = ox.where(x < 0, 1 - x, x)
+    z = y + SHIFT
+    series = polynomial([0, *(b / n for n, b in _BERNOULLI.items())], 1 / (z * z))
+    result = log(z) - 0.5 / z - series - reduce(add, (1 / (y + n) for n in range(SHIFT)))
+    return _first_of(
+        (ox.equal(x, 0), -math.inf),
+        ((x < 0) & _is_whole(x), math.nan),
+        (x < 0, result - math.pi / ox.emit("Tan", _half_turns(x))),
+        otherwise=result,
+    )
+
+
+def _positive_zeta(s: Value, q: Value) -> Value:
+    """The first terms, and Euler and Maclaurin's formula for the rest."""
+    head = reduce(add, (ox.emit("Pow", q + n, -s) for n in range(SHIFT)))
+    w = q + SHIFT
+    rest, rising = w / (s - 1) + 0.5, s / w
+    for n, bernoulli in _BERNOULLI.items():
+        rest = rest + rising * (bernoulli / math.factorial(n))
+        rising = rising * (s + (n - 1)) * (s + n) / (w * w)
+    scale = ox.emit("Pow", w, -s)
+    return ox.where(ox.equal(scale, 0), head, head + scale * rest)
+
+
+def zeta(s: Value, q: Value) -> Value:
+    fraction = q - ox.emit("Floor", q)
+    result = _positive_zeta(s, ox.where(q < 0, fraction, q))
+
+    def with_negative_terms() -> list[Value]:
+        terms = _positive_zeta(s, 1 - fraction) - _positive_zeta(s, 1 - q)
+        return [ox.where(q < 0, result + ox.where(_is_odd(s), -terms, terms), result)]
+
+    (total,) = ox.branch(_any(q < 0), with_negative_terms, lambda: [result])
+    is_pole = (q <= 0) & _is_whole(q)
+    return _first_of(
+        (ox.equal(s, 1) | (is_pole & (s > 1) & ~_is_odd(s)), math.inf),
+        ((s < 1) | is_pole | ((q < 0) & ~_is_whole(s)), math.nan),
+        otherwise=ox.with_shape(total, result.shape),
+    )
+
+
+def polygamma(n: Value, x: Value) -> Value:
+    size = exp(_positive_lgamma(n + 1)) * zeta(n + 1, x)
+    return _first_of(
+        ((n < 0) | ~_is_whole(n) | (ox.equal(n, 0) & ox.equal(x, 0)), math.nan),
+        (ox.equal(n, 0), digamma(x)),
+        (_is_odd(n), size),
+        otherwise=-size,
+    )
+
+
+def _any(conditions: Value) -> Value:
+    return ox.emit("ReduceMax", conditions, keepdims=0)
+
+
+def _converged(step: Callable[..., Sequence[Value]], *initial: Value) -> Value:
+    """Repeats `step(n, result, *others)` for n = 1, 2, ... until the result settles."""
+
+    def advance(n: Value, is_changing: Value, result: Value, *others: Value) -> list[Value]:
+        new, *others_next = step(n, result, *others)
+        return [n + 1, _any(absolute(new - result) > PRECISION * absolute(new)), new, *others_next]
+
+    start = [ox.constant(1, dtypes.float64), ox.constant(True, dtypes.bool_), *initial]
+    return ox.loop(lambda n, is_changing, *_: is_changing & (n <= MAX_TERMS), advance, start)[2]
+
+
+def _lentz(numerator: Value, denominator: Value | int, result: Value, c: Value, d: Value) -> list[Value]:
+    """One more level of a continued fraction."""
+
+    def not_zero(x: Value) -> Value:
+        return ox.where(absolute(x) < _TINY, _TINY, x)
+
+    c, d = not_zero(denominator + numerator / c), 1 / not_zero(denominator + numerator * d)
+    return [result * c * d, c, d]
+
+
+def _incomplete_gamma(a: Value, x: Value) -> tuple[Value, Value]:
+    """The lower and the upper share. The smaller one is computed, and the other follows."""
+    is_upper = (x > 1) & (x > a)
+    # Where the other method applies, NaN keeps a loop from waiting.
+    low, high = ox.where(is_upper, math.nan, x), ox.where(is_upper, x, math.nan)
+
+    def add_term(n: Value, total: Value, term: Value) -> list[Value]:
+        term = term * low / (a + n)
+        return [total + term, term]
+
+    first_term, base = (0 * low + 1) / a, high + 1 - a
+    series = _converged(add_term, first_term, first_term)
+    fraction = _converged(lambda n, *state: _lentz(n * (a - n), base + 2 * n, *state), base, base, 0 * base)
+    scale = exp(a * log(x) - x - _positive_lgamma(a))
+    is_infinite = ox.equal(x, math.inf) | ox.equal(a, math.inf)
+    share = ox.where(is_infinite, 0, scale * ox.where(is_upper, 1 / fraction, series))
+    share = ox.where((a > 0) & (x >= 0), share, math.nan)
+    return ox.where(is_upper, 1 - share, share), ox.where(is_upper, share, 1 - share)
+
+
+def igamma(a: Value, x: Value) -> Value:
+    return ox.where(ox.equal(x, 0), 0, _incomplete_gamma(a, x)[0])
+
+
+def igammac(a: Value, x: Value) -> Value:
+    return ox.where(ox.equal(x, math.inf) & (a > 0), 0, _incomplete_gamma(a, x)[1])
+
+
+def betainc(a: Value, b: Value, x: Value) -> Value:
+    tensors = [value for value in (a, b, x) if value.rank]
+    a, b, x = (same_shaped(value, tensors[0]) if value.rank else value for value in (a, b, x))
+    is_mirrored = x > (a + 1) / (a + b + 2)
+    p, q, y = (ox.where(is_mirrored, one, other) for one, other in ((b, a), (a, b), (1 - x, x)))
+
+    def two_levels(n: Value, *state: Value) -> list[Value]:
+        k = p + 2 * n
+        odd = _lentz(-(p + n - 1) * (p + q + n - 1) * y / ((k - 2) * (k - 1)), 1, *state)
+        return _lentz(n * (q - n) * y / ((k - 1) * k), 1, *odd)
+
+    fraction = _converged(two_levels, 0 * y + 1, 0 * y + 1, 0 * y)
+    log_beta = _positive_lgamma(a) + _positive_lgamma(b) - _positive_lgamma(a + b)
+    share = exp(a * log(x) + b * log1p(-x) - log_beta) / (p * fraction)
+    return _first_of(
+        ((a < 0) | (b < 0) | ox.equal(a + b, 0) | (x < 0) | (x > 1), math.nan),
+        (ox.equal(a, 0), 1),
+        (ox.equal(b, 0), 0),
+        (ox.equal(x, 0) | ox.equal(x, 1), x),
+        (is_mirrored, 1 - share),
+        otherwise=share,
+    )
+
+
+def _erfcinv(tail: Value) -> Value:
+    """For (0, 1]: Halley's method, from Winitzki's closed form."""
+    width = 0.147
+    logarithm = log(tail * (2 - tail))
+    middle = 2 / (math.pi * width) + logarithm / 2
+    x = sqrt(absolute(sqrt(middle * middle - logarithm / width) - middle))
+    for _ in range(2):
+        # Applied to the logarithm of erfc, which is nearly a parabola also far out.
+        found = erfc(x)
+        slope = -2 / math.sqrt(math.pi) * exp(-x * x) / found
+        step = log(found / tail) / slope
+        x = x - step / (1 + step * (x + slope / 2))
+    return ox.where(ox.equal(tail, 0), math.inf, x)
+
+
+def _inverse_error(x: Value, tail: Value) -> Value:
+    """erfinv, given also 1 - abs(x), which may be more exact than x."""
+    series = [1, math.pi / 12, 7 * math.pi**2 / 480, 127 * math.pi**3 / 40320]
+    near_zero = math.sqrt(math.pi) / 2 * x * polynomial(series, x * x)
+    return ox.where(absolute(x) < 0.01, near_zero, ox.emit("Sign", x) * _erfcinv(tail))
+
+
+_FORMULAS: dict[str, Callable[..., Value]] = {
+    "Lgamma": lgamma,
+    "Digamma": digamma,
+    "Zeta": zeta,
+    "Polygamma": polygamma,
+    "Igamma": igamma,
+    "Igammac": igammac,
+    "Betainc": betainc,
+    "Erfinv": lambda x: _inverse_error(x, 1 - absolute(x)),
+    "Ndtri": lambda p: math.sqrt(2) * _inverse_error(2 * p - 1, 2 * ox.emit("Min", p, 1 - p)),
+}
+register({name: computed_in(dtypes.float64, formula) for name, formula in _FORMULAS.items()})

@@ -1,0 +1,99 @@
+"""Makes one Conv of the SpaceToBatchND, convolution and BatchToSpaceND that TensorFlow dilates with."""
+
+from dataclasses import dataclass
+
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.emitter import Value
+from tfthaw.onnx.ir import Node
+from tfthaw.onnx.matching import constant_ints, made_by
+from tfthaw.ops.array.padding import padded
+from tfthaw.ops.common.indices import pick
+
+_MOST_STEPS = 6
+Axes = list[int | None]  # for each axis of a value: the axis of the source that it stands for
+
+
+@dataclass(frozen=True)
+class Batched:
+    """The note on what SpaceToBatchND made of `source`."""
+
+    source: Value
+    block: list[int]
+    amounts: Value  # of padding: all befores, then all afters
+
+    def common(self, other: object) -> None:
+        """It does not hold across iterations or branches."""
+
+
+def _axes_after(node: Node, axes: Axes) -> Axes:
+    if node.op_type == "Transpose":
+        return [axes[axis] for axis in node.attrs["perm"]]
+    if node.op_type == "Conv":
+        return axes
+    rank = node.outputs[0].rank
+    listed = {axis % max(rank, len(axes)) for axis in constant_ints(node.inputs[-1]) or ()}
+    if node.op_type == "Squeeze":
+        return [origin for axis, origin in enumerate(axes) if axis not in listed]
+    origins = iter(axes)
+    return [None if axis in listed else next(origins) for axis in range(rank)]
+
+
+def _steps_from_batching(x: Value) -> tuple[Batched, list[Node]] | None:
+    steps: list[Node] = []
+    while not isinstance(x.note, Batched):
+        node = made_by(x, "Transpose", "Squeeze", "Unsqueeze", "Conv")
+        if node is None or x.shape is None or len(steps) > _MOST_STEPS:
+            return None
+        if not all(value is not None and value.is_constant for value in node.inputs[1:]):
+            return None
+        steps.insert(0, node)
+        x = next(node.operands())
+    return x.note, steps
+
+
+def _is_plain(conv: Node) -> bool:
+    attrs = conv.attrs
+    is_unpadded = attrs.get("auto_pad", "VALID") in ("VALID", "NOTSET") and not any(attrs.get("pads", ()))
+    return is_unpadded and {*attrs.get("strides", ()), *attrs.get("dilations", ())} <= {1}
+
+
+def dilated(x: Value, block: list[int], crops: Value) -> Value | None:
+    """BatchToSpaceND of `x` as a dilated convolution, if that is what it completes."""
+    found = _steps_from_batching(x)
+    if found is None or found[0].block != block:
+        return None
+    (batched, steps), blocked = found, range(1, len(block) + 1)
+    axes: list[Axes] = [list(range(batched.source.rank))]
+    for node in steps:
+        axes.append(_axes_after(node, axes[-1]))
+    convs = [(node, seen) for node, seen in zip(steps, axes, strict=False) if node.op_type == "Conv"]
+    if len(convs) != 1 or axes[-1] != axes[0]:
+        return None
+    ((conv, seen),) = convs
+    if not _is_plain(conv) or seen[0] != 0 or seen[1] in blocked:
+        return None
+    result = batched.source
+    for node in steps:
+        if node is conv:
+            result = _convolve(result, conv, seen[2:], block, batched.amounts - crops)
+        else:
+            result = ox.emit(node.op_type, result, *node.inputs[1:], **node.attrs)
+    return result
+
+
+def _convolve(x: Value, conv: Node, spatial: Axes, block: list[int], amounts: Value) -> Value:
+    """Cropping the result is the same as padding the input less."""
+    count = len(block)
+    places = [axis - 1 if axis is not None and axis <= count else None for axis in spatial]
+    befores, afters = ([0 if p is None else pick(amounts, side + p) for p in places] for side in (0, count))
+    pads = constant_ints(ox.vector(*befores, *afters))
+    if pads is None or min(pads) < 0:
+        x, pads = padded(x, ox.vector(0, 0, *befores, 0, 0, *afters)), None
+    dilations = [1 if place is None else block[place] for place in places]
+    result = ox.emit(
+        "Conv", x, *conv.inputs[1:], **{**conv.attrs, "auto_pad": None, "pads": pads, "dilations": dilations}
+    )
+    kept = [
+        dim if place is None else None for dim, place in zip(conv.outputs[0].dims[2:], places, strict=True)
+    ]
+    return ox.with_shape(result, [x.dims[0], conv.outputs[0].dims[1], *kept])

@@ -1,0 +1,1 @@
+"""Ops that read records: tf.Example and CSV."""

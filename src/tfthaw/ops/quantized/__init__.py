@@ -1,0 +1,1 @@
+"""Ops that quantize, or compute with quantized tensors."""

@@ -1,0 +1,1 @@
+"""Ops on what a model keeps between calls."""

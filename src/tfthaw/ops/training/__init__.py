@@ -1,0 +1,1 @@
+"""Gradients and optimizer steps, where a signature holds them."""
