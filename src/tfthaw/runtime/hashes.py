@@ -18,13 +18,6 @@ _WORTH_VECTORS = 24  # strings of one length in words
 Word = Any
 
 
-def fingerprint(items: Sequence[bytes]) -> Array:
-    """FarmHash's Fingerprint64."""
-    from farmhash import Fingerprint64
-
-    return np.fromiter(map(Fingerprint64, items), np.uint64, len(items))
-
-
 def fingerprint_pair(first: Array, second: Array) -> Array:
     """FingerprintCat64: one fingerprint from two."""
 

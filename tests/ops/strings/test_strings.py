@@ -42,6 +42,13 @@ def test_hashes(count):
     )
 
 
+@pytest.mark.parametrize(("count", "longest"), [(40, 300), (500, 20), (10_000, 270)])
+def test_fingerprints_of_every_length(count, longest):
+    rng = np.random.default_rng(count)
+    strings = np.array([rng.bytes(size) for size in rng.integers(0, longest, count)], object)
+    check(tf.fingerprint, strings)  # its second run finds some of them remembered
+
+
 def test_fingerprint_of_numbers():
     check(lambda *xs: [tf.fingerprint(x) for x in xs], sample("float32", 3, 2, 2), sample("int64", 4))
     check_rejects(tf.fingerprint, sample("int64", 4), np.array(b"other", object), match="method")

@@ -13,7 +13,7 @@ from tfthaw.ops.common.grouping import ranges, row_lengths, splits_of
 from tfthaw.ops.registry import host_op, same_shape
 from tfthaw.ops.strings import rows
 from tfthaw.ops.strings.numbers import decimal_strings
-from tfthaw.runtime import hashes, repeats
+from tfthaw.runtime import farmhash, hashes, repeats
 
 SEPARATOR = b"_X_"
 _Column = tuple[Array, Array]  # the values of all rows, and the length of each
@@ -26,7 +26,7 @@ def _buckets(hashed: Array, count: int) -> Array:
 
 
 def _fingerprints(strings: Array) -> Array:
-    return repeats.for_each(lambda distinct: hashes.fingerprint(rows.items(distinct)), strings)
+    return repeats.for_each(lambda distinct: farmhash.fingerprint(rows.items(distinct)), strings)
 
 
 @host_op("StringToHashBucketFast", shapes=same_shape)
@@ -63,10 +63,10 @@ def fingerprint(data: Array, method: Array) -> Array:
         raise ExecutionError("its data must have at least one dimension")
     matrix = data.reshape(len(data), data[:1].size)
     if data.dtype == object:
-        matrix = hashes.fingerprint(rows.items(matrix)).reshape(matrix.shape)
+        matrix = farmhash.fingerprint(rows.items(matrix)).reshape(matrix.shape)
         if matrix.shape[1] == 1:
             return matrix.view(np.uint8)
-    return hashes.fingerprint(_row_bytes(matrix)).view(np.uint8).reshape(-1, 8)
+    return farmhash.fingerprint(_row_bytes(matrix)).view(np.uint8).reshape(-1, 8)
 
 
 def _sparse_column(indices: Array, values: Array, shape: Array) -> _Column:
@@ -178,7 +178,9 @@ def sparse_cross_hashed(
         if column.dtype != object:
             return column.astype(np.uint64)
         return (
-            hashes.siphash(rows.items(column), key) if strong_hash else hashes.fingerprint(rows.items(column))
+            hashes.siphash(rows.items(column), key)
+            if strong_hash
+            else farmhash.fingerprint(rows.items(column))
         )
 
     if strong_hash and any(matrix.dtype != object for matrix in dense):
