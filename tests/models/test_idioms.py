@@ -3,9 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from support.oracle import Case, assert_same, check, check_refuses, check_rejects, sample
-
-import tfthaw
+from support.oracle import Case, assert_same, check, check_rejects, sample
 
 
 @pytest.mark.parametrize("fault", [np.nan, np.inf, 0])
@@ -73,35 +71,8 @@ def whitening(x):
 
 
 @pytest.mark.parametrize("build", [tf.linalg.pinv, low_rank, whitening])
-def test_large_decompositions_run_where_the_signs_cancel(build):
+def test_uses_of_vectors_whose_signs_cancel(build):
     check(build, sample("float64", 30, 20), tolerance=1e-8)
-
-
-@pytest.mark.parametrize(
-    "use",
-    [
-        lambda x, u, v: x @ v,
-        lambda x, u, v: tf.matmul(u[:, :5], v[:, 1:6], transpose_b=True),
-        lambda x, u, v: tf.matmul(u @ x[:20], v, transpose_b=True),
-        lambda x, u, v: tf.matmul(u + 1, v, transpose_b=True),
-    ],
-)
-def test_large_decompositions_are_refused_where_the_signs_matter(use):
-    check_refuses(lambda x: use(x, *tf.linalg.svd(x)[1:]), sample("float64", 30, 20), match="free choice")
-
-
-@pytest.mark.parametrize("size", [2, 4, 8])
-def test_eigenvectors_are_matched_or_refused(size):
-    matrices = sample("float32", 2000 // size**2, size, size)
-    function, matched = Case(lambda x: tf.linalg.eigh(x)[1], [matrices[:1]], "static").compile(), 0
-    for matrix, wanted in zip(matrices, tf.linalg.eigh(matrices)[1].numpy(), strict=True):
-        try:
-            (got,) = function(matrix[None]).values()
-        except tfthaw.UnsupportedError:
-            continue
-        assert_same(got[0], wanted, 1e-3)
-        matched += 1
-    assert matched > 0.7 * len(matrices)
 
 
 def test_a_critical_section():

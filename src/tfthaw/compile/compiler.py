@@ -13,7 +13,6 @@ from tfthaw.compile.function_entry import function_entry
 from tfthaw.compile.garbage_collection import collection_paused
 from tfthaw.compile.lowering import Lowering, Scope
 from tfthaw.compile.refusals import obstacles, raise_obstacles
-from tfthaw.compile.rewrites.free_signs import use_any_signs_that_cancel
 from tfthaw.compile.rewrites.idle_seeds import drop_idle_seeds
 from tfthaw.compile.sizes import check_sizes, evaluate_within_limits
 from tfthaw.dtypes import Array, DType
@@ -147,8 +146,6 @@ class Compiler:
             if not wrongly_frozen:
                 remove_unused(block)
                 lowering.written -= drop_idle_seeds(block, lowering.written)
-                if any("Svd" in op or "SelfAdjointEig" in op for op in lowering.ops):
-                    use_any_signs_that_cancel(block)
                 return Lowered(block, lowering)
             volatile = volatile | wrongly_frozen
 

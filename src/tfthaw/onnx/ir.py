@@ -61,7 +61,6 @@ class Effect(Enum):
 class Fact(Enum):
     """A note that an op leaves on a tensor, for a pass."""
 
-    DIAGONAL = 0
     REPLACES_NAN = 1  # it is a Where that changes no finite number
 
     def common(self, other: object) -> None:

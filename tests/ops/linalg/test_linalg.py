@@ -110,37 +110,47 @@ def test_singular_values_export(shape):
     check(lambda x: tf.linalg.svd(x, compute_uv=False), sample("float64", *shape), export=True)
 
 
-@pytest.mark.parametrize("dtype", REAL)
-@pytest.mark.parametrize(
-    "shape", [(1, 1), (20, 2, 2), (20, 4, 4), (9, 5, 3), (9, 3, 5), (30, 15), (4, 1), (0, 2, 2)]
-)
-def test_singular_vectors_have_the_same_signs(dtype, shape):
-    check(
-        lambda x: [list(tf.linalg.svd(x, full)) for full in BOTH],
-        sample(dtype, *shape),
-        tolerance=tolerance(dtype),
-    )
+def projectors(left, right=None):
+    """The outer product of each column with its partner, in which their sign or phase cancels."""
+    return left[..., :, None, :] * tf.math.conj(left if right is None else right)[..., None, :, :]
 
 
-@pytest.mark.parametrize("dtype", REAL)
-@pytest.mark.parametrize("shape", [(1, 1), (8, 2, 2), (20, 3, 3), (5, 6, 6), (15, 15), (0, 2, 2)])
-def test_eigenvectors_have_the_same_signs(dtype, shape):
-    check(
-        lambda x: [*tf.linalg.eigh(x), tf.linalg.eigvalsh(x)],
-        sample(dtype, *shape),
-        tolerance=tolerance(dtype),
-    )
+@pytest.mark.parametrize("dtype", [*REAL, "complex128"])
+@pytest.mark.parametrize("shape", [(1, 1), (20, 4, 4), (9, 5, 3), (9, 3, 5), (30, 20), (4, 1), (0, 2, 2)])
+def test_singular_vectors(dtype, shape):
+    def build(x):
+        values, u, v = tf.linalg.svd(x)
+        _, full_u, full_v = tf.linalg.svd(x, full_matrices=True)
+        least = min(shape[-2:])
+        squares = [tf.matmul(full, full, adjoint_b=True) for full in (full_u, full_v)]
+        return values, projectors(u, v), projectors(full_u[..., :least], full_v[..., :least]), squares
+
+    check(build, sample(dtype, *shape), tolerance=tolerance(dtype), shapes=["dynamic"])
 
 
-@pytest.mark.parametrize("op", [tf.linalg.svd, tf.linalg.eigh])
-def test_only_the_vectors_of_large_matrices_are_refused(op):
-    check(lambda x: op(x)[0], sample("float64", 16, 16))
-    check_refuses(lambda x: op(x)[1], sample("float64", 16, 16), match="free choice")
+@pytest.mark.parametrize("dtype", [*REAL, "complex128"])
+@pytest.mark.parametrize("shape", [(1, 1), (20, 3, 3), (20, 15, 15), (40, 40), (0, 2, 2)])
+def test_eigenvectors(dtype, shape):
+    def build(x):
+        values, vectors = tf.linalg.eigh(x)
+        return values, projectors(vectors), tf.linalg.eigvalsh(x)
+
+    check(build, sample(dtype, *shape), tolerance=tolerance(dtype))
 
 
 def test_decompositions_of_plain_matrices():
-    x = np.float64([np.eye(3), np.zeros((3, 3)), np.diag([2, -3, 2]), [[2, 1, 0], [1, 2, 0], [0, 0, 5]]])
-    check(lambda x: [*tf.linalg.eigh(x), *tf.linalg.svd(x)], x)
+    def build(x):
+        (values, vectors), (sizes, u, v) = tf.linalg.eigh(x), tf.linalg.svd(x)
+        rebuilt = [
+            tf.matmul(a * w[:, None], b, adjoint_b=True)
+            for a, w, b in ((vectors, values, vectors), (u, sizes, v))
+        ]
+        return values, sizes, rebuilt
+
+    check(
+        build,
+        np.float64([np.eye(3), np.zeros((3, 3)), np.diag([2, -3, 2]), [[2, 1, 0], [1, 2, 0], [0, 0, 5]]]),
+    )
     check(lambda x: list(tf.linalg.svd(x)), np.float32([[1, np.nan], [2, 3]]))
 
 
@@ -148,7 +158,7 @@ def test_general_eigenvalues():
     check(tf.linalg.eigvals, sample("complex128", 3, 4, 4))
     check_refuses(tf.linalg.eigvals, sample("float32", 3, 3), match="order")
     check_refuses(tf.linalg.eigvals, np.complex64([[0, 1], [-1, 0]]), match="order")
-    check_refuses(lambda x: tf.linalg.eig(x)[1], sample("complex64", 3, 3), match="free choice")
+    check(lambda x: projectors(tf.linalg.eig(x)[1]), sample("complex128", 2, 5, 5))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
@@ -165,10 +175,12 @@ def test_functions_of_matrices(dtype):
 def test_ops_that_were_removed(old):
     def build(x):
         values, vectors = tf.linalg.eigh(x)
-        return tf.linalg.expm(x) if old == "MatrixExponential" else tf.concat([values[:, None], vectors], 1)
+        whole = tf.linalg.expm(x) if old == "MatrixExponential" else tf.concat([values[:, None], vectors], 1)
+        whole = tf.identity(whole, "whole")
+        return whole if old == "MatrixExponential" else [whole[:, 0], projectors(whole[:, 1:])]
 
     def replace(node):
-        if node.name == "output0":
+        if node.name == "whole":
             node.op, node.input[:] = old, ["input0"]
 
     check_edited(build, sample("float64", 2, 4, 4), edit=replace, tolerance=1e-9)
@@ -179,7 +191,7 @@ def test_the_names_of_the_first_releases():
         solved = [op(matrix=a, rhs=b) for op in (raw.MatrixSolve, raw.MatrixTriangularSolve)]
         single = [op(input=a) for op in (raw.Cholesky, raw.MatrixInverse, raw.MatrixDeterminant)]
         fitted = raw.MatrixSolveLs(matrix=a, rhs=b, l2_regularizer=0.1)
-        return solved, single, fitted, *raw.Svd(input=a), *raw.SelfAdjointEigV2(input=a)
+        return solved, single, fitted, [*map(tf.abs, (*raw.Svd(input=a), *raw.SelfAdjointEigV2(input=a)))]
 
     def rename(node):
         if node.op.startswith(("Matrix", "Cholesky", "Svd", "SelfAdjoint")):

@@ -6,7 +6,6 @@ from tfthaw import dtypes
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
-from tfthaw.onnx.ir import Fact
 from tfthaw.ops.common.indices import (
     arange,
     concat,
@@ -82,8 +81,6 @@ def _square(diagonal: Value, padding: Value | None = None) -> Value:
     result = ox.where(
         is_diagonal, ox.unsqueeze(diagonal, -1), ox.zero(diagonal.dtype) if padding is None else padding
     )
-    if padding is None or (padding.is_constant and not ox.static(padding).any()):
-        result.note = Fact.DIAGONAL
     return ox.with_shape(result, (*diagonal.dims, diagonal.dims[-1]))
 
 

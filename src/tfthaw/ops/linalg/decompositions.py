@@ -1,7 +1,9 @@
-"""QR, singular values, eigenvalues, and functions of matrices."""
+"""QR, singular values, eigenvalues, and functions of matrices.
+
+The signs or phases of singular vectors and eigenvectors are LAPACK's. TensorFlow leaves them open.
+"""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,9 @@ import numpy as np
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.emitter import Effect, PartialShape, Value
-from tfthaw.onnx.ir import UNSUPPORTED
+from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops.linalg.matrices import (
+    adjoint_of,
     batch_shape,
     identity_like,
     matrices,
@@ -20,13 +22,11 @@ from tfthaw.ops.linalg.matrices import (
     squares,
     stacked,
 )
-from tfthaw.ops.linalg.rotations import settled_eigenvectors, singular_vectors
 from tfthaw.ops.linalg.solver_loops import singular_values
 from tfthaw.ops.registry import host_op, op, same_shape
 
 Kernel = Callable[[Array], Sequence[Array]]
 
-MAX_SIGNED_COLUMNS = 15  # above this, rounding or another algorithm decides the signs of TensorFlow's vectors
 MAX_ROOT_ITERATIONS = 100
 SERIES_TERMS = 18  # enough for float64 where the norm is at most a half
 
@@ -45,82 +45,45 @@ def qr(x: Array, *, full_matrices: bool) -> list[Array]:
 
 
 def _per_matrix(
-    kernel: Kernel,
-    x: Value,
-    shapes: Sequence[PartialShape],
-    dtype: DType,
-    **options: Any,
+    kernel: Kernel, x: Value, shapes: Sequence[PartialShape], dtype: DType, **options: Any
 ) -> list[Value]:
-    return ox.host(_on_stack(kernel, dtype), [x], [(dtype, shape) for shape in shapes], **options)
-
-
-def _on_stack(kernel: Kernel, dtype: DType) -> Callable[[Array], Any]:
-    """From a kernel that takes and gives arrays with one batch axis."""
+    """A host step, from a kernel that takes and gives arrays with one batch axis."""
 
     def run(array: Array) -> Any:
         results = kernel(stacked(matrices(array)))
         shaped = [r.reshape(array.shape[:-2] + r.shape[1:]).astype(dtype.numpy, copy=False) for r in results]
         return shaped[0] if len(shaped) == 1 else shaped
 
-    return run
+    return ox.host(run, [x], [(dtype, shape) for shape in shapes], **options)
 
 
-def _vectors(
-    kernel: Kernel | None,
-    x: Value,
-    shapes: Sequence[PartialShape],
-    dtype: DType,
-    with_any_signs: Kernel | None = None,
-) -> list[Value]:
-    """A step of their own, so that refusing them spares a graph that uses the values alone."""
-    error = UnsupportedError(
-        "the signs of its vectors are a free choice, and TensorFlow's are matched only for real matrices "
-        f"of up to {MAX_SIGNED_COLUMNS} columns, in Svd and SelfAdjointEig"
-    )
-
+def _nan_unless_finite(kernel: Kernel) -> Kernel:
     def run(work: Array) -> Sequence[Array]:
-        if kernel is None or x.dtype.is_complex or work.shape[-1] > MAX_SIGNED_COLUMNS:
-            raise error
-        return kernel(work)
+        is_broken = ~np.isfinite(work).all((1, 2))
+        work[is_broken] = 0
+        results = kernel(work)
+        for result in results:
+            result[is_broken] = np.nan
+        return results
 
-    columns = matrix_dims(x)[1]
-    attrs: dict[str, Any] = {}
-    if with_any_signs is not None and not x.dtype.is_complex:
-        attrs["with_any_signs"] = _on_stack(with_any_signs, dtype)  # see compile/rewrites/free_signs.py
-    if kernel is None or x.dtype.is_complex or (isinstance(columns, int) and columns > MAX_SIGNED_COLUMNS):
-        return _per_matrix(
-            run, x, shapes, dtype, name=UNSUPPORTED, effect=Effect.READS, attrs={**attrs, "error": error}
-        )
-    return _per_matrix(run, x, shapes, dtype, attrs=attrs)
-
-
-def _nan_unless_finite(kernel: Kernel, work: Array) -> Sequence[Array]:
-    is_broken = ~np.isfinite(work).all((1, 2))
-    work[is_broken] = 0
-    results = kernel(work)
-    for result in results:
-        result[is_broken] = np.nan
-    return results
-
-
-def _any_singular_vectors(work: Array) -> list[Array]:
-    if work.shape[-1] <= MAX_SIGNED_COLUMNS:  # these match also where singular values are equal or zero
-        return singular_vectors(work, is_full=False)
-    u, _, v = np.linalg.svd(work, full_matrices=False)
-    return [u, v.mT]
+    return run
 
 
 @op("Svd", "BatchSvd")
 def svd(x: Value, *, compute_uv: bool, full_matrices: bool) -> list[Value]:
+    """The vectors are a step of their own, so that a graph which uses the values alone can be exported."""
+
+    def vectors(work: Array) -> list[Array]:
+        u, _, v = np.linalg.svd(work, full_matrices)
+        return [u, adjoint_of(v)]
+
     *sides, least = matrix_dims(x)
-    kernel = partial(_nan_unless_finite, lambda work: [np.linalg.svdvals(work)])
+    kernel = _nan_unless_finite(lambda work: [np.linalg.svdvals(work)])
     values = _per_matrix(kernel, x, [batch_shape(x, least)], x.dtype, export=singular_values)
     if not compute_uv:
         return [*values, ox.zero(x.dtype), ox.zero(x.dtype)]
     shapes = [batch_shape(x, side, side if full_matrices else least) for side in sides]
-    kernel = partial(_nan_unless_finite, partial(singular_vectors, is_full=full_matrices))
-    with_any_signs = None if full_matrices else partial(_nan_unless_finite, _any_singular_vectors)
-    return values + _vectors(kernel, x, shapes, x.dtype, with_any_signs)
+    return values + _per_matrix(_nan_unless_finite(vectors), x, shapes, x.dtype)
 
 
 def _finite(x: Array) -> Array:
@@ -132,16 +95,12 @@ def _finite(x: Array) -> Array:
 @op("SelfAdjointEigV2", "BatchSelfAdjointEigV2")
 def self_adjoint_eig(x: Value, *, compute_v: bool) -> list[Value]:
     shapes = [x.shape and x.shape[:-1]]
+    if compute_v:
+        return _per_matrix(
+            lambda work: np.linalg.eigh(_finite(np.tril(work))), x, [*shapes, x.shape], x.dtype
+        )
     values = _per_matrix(lambda work: [np.linalg.eigvalsh(_finite(np.tril(work)))], x, shapes, x.dtype)
-    if not compute_v:
-        return [*values, ox.zero(x.dtype)]
-    return values + _vectors(
-        lambda work: [settled_eigenvectors(_finite(np.tril(work)))],
-        x,
-        [x.shape],
-        x.dtype,
-        lambda work: [np.linalg.eigh(_finite(np.tril(work)))[1]],
-    )
+    return [*values, ox.zero(x.dtype)]
 
 
 @op("SelfAdjointEig", "BatchSelfAdjointEig")
@@ -150,21 +109,22 @@ def self_adjoint_eig_in_one(x: Value) -> Value:
     return ox.emit("Concat", ox.unsqueeze(values, -2), vectors, axis=-2)
 
 
-def _eigenvalues_by_size(work: Array) -> list[Array]:
-    values: Array = np.linalg.eigvals(_finite(work))
-    values = np.take_along_axis(values, np.abs(values).argsort(-1), -1)
+def _eigenpairs_by_size(work: Array) -> list[Array]:
+    values, vectors = np.linalg.eig(_finite(work))
+    order = np.abs(values).argsort(-1)
+    values = np.take_along_axis(values, order, -1)
     noise = 64 * np.finfo(work.dtype).eps * np.abs(values).max(-1, keepdims=True, initial=0)
     if ((np.diff(np.abs(values)) <= noise) & (np.abs(np.diff(values)) > noise)).any():
         raise UnsupportedError("two eigenvalues are equally large, and rounding decides TensorFlow's order")
-    return [values]
+    return [values, np.take_along_axis(vectors, order[:, None], -1)]
 
 
 @op("Eig")
 def eig(x: Value, *, compute_v: bool, Tout: DType) -> list[Value]:
     if not x.dtype.is_complex:
         raise UnsupportedError("TensorFlow leaves the eigenvalues of a real matrix in no particular order")
-    values = _per_matrix(_eigenvalues_by_size, x, [x.shape and x.shape[:-1]], Tout)
-    return values + (_vectors(None, x, [x.shape], Tout) if compute_v else [ox.zero(Tout)])
+    values, vectors = _per_matrix(_eigenpairs_by_size, x, [x.shape and x.shape[:-1], x.shape], Tout)
+    return [values, vectors if compute_v else ox.zero(Tout)]
 
 
 def _norm(x: Array) -> Array:
