@@ -1,4 +1,4 @@
-"""Write the table of op signatures (arguments, attributes, defaults, types) from TensorFlow's registry.
+"""Write the table of op signatures (arguments, attributes and their rules) from TensorFlow's registry.
 
 Run it after moving the tests to a newer TensorFlow: python tools/generate_op_signatures.py
 """
@@ -72,9 +72,8 @@ def signatures() -> op_def_pb2.OpList:
                 argument.ClearField("description")
                 getattr(row, side).append(argument)
         for attr in op.attr:
-            default = attr.default_value if attr.HasField("default_value") else None
-            allowed = attr.allowed_values if attr.allowed_values.list.type else None
-            row.attr.add(name=attr.name, type=attr.type, default_value=default, allowed_values=allowed)
+            attr.ClearField("description")
+            row.attr.append(attr)
     return table
 
 
