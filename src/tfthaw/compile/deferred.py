@@ -7,13 +7,13 @@ from typing import Any
 from tfthaw import dtypes
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError, TfthawError, UnsupportedError
+from tfthaw.locks import new_lock
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import building, current, parameter
 from tfthaw.onnx.ir import DEFERRED, Block, Effect, NotStaticError, Source, Value, producers
 from tfthaw.onnx.passes import remove_unused
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import Op, flatten, regroup
-from tfthaw.runtime.locks import new_lock
 from tfthaw.runtime.plan import BAD_ARGUMENTS, Run, evaluate, prepare
 from tfthaw.runtime.sessions import Settings
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError, LimitError
+from tfthaw.locks import new_lock
 from tfthaw.runtime import hashes, repeats
-from tfthaw.runtime.locks import new_lock
 
 MAX_BUCKET_ELEMENTS = 2**28  # when a dense table's buckets, empty ones too, are written out
 MAX_PROBES = 2**16  # for one key of a dense table

@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar, runtime_checkable
 from tfthaw.dtypes import Array
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.variables import Variable
-from tfthaw.runtime.locks import new_lock
+from tfthaw.locks import new_lock
 
 T = TypeVar("T")
 

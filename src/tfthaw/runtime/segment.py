@@ -223,14 +223,17 @@ class Segment:
 
     def _explain(self, error: Exception) -> str:
         """ONNX Runtime's message, with the TensorFlow node in place of its own names and source lines."""
-        text = str(error)
-        names = re.findall(r"(?:Name:|name )'(.*?)'|Node \((.*?)\)", text)
+        names = re.findall(r"(?:Name:|name )'(.*?)'|Node \((.*?)\)", str(error))
         sources = [self._sources[name] for pair in names for name in pair if name in self._sources]
-        reason = re.sub(r"^.*(Status Message: |\[ONNXRuntimeError\] : \d+ : \w+ : )", "", text, flags=re.S)
-        reason = re.sub(r"^.*was false\. *(?=\w)", "", reason, flags=re.S).strip()
-        # ONNX allows negative indices, and TensorFlow does not.
-        reason = re.sub(r"^indices .*idx=(\d+) .*\[-(\d+),-?\d+\]$", r"index \1 is not in [0, \2)", reason)
-        return f"{sources[-1] if sources else 'the graph'}: {reason}"
+        return f"{sources[-1] if sources else 'the graph'}: {reason_for(error)}"
+
+
+def reason_for(error: BaseException | None) -> str:
+    """The part of an error of ONNX Runtime's that speaks of the inputs."""
+    reason = re.sub(r"^.*(Status Message: |\[ONNXRuntimeError\] : \d+ : \w+ : )", "", str(error), flags=re.S)
+    reason = re.sub(r"^.*was false\. *(?=\w)", "", reason, flags=re.S).strip()
+    # ONNX allows negative indices, and TensorFlow does not.
+    return re.sub(r"^indices .*idx=(\d+) .*\[-(\d+),-?\d+\]$", r"index \1 is not in [0, \2)", reason)
 
 
 _open_segments: WeakSet[Segment] = WeakSet()

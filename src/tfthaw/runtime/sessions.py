@@ -12,6 +12,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loa
 import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_state
 
+from tfthaw.cores import usable_cores
 from tfthaw.dtypes import Array
 from tfthaw.errors import InputError
 
@@ -37,7 +38,8 @@ _LOG_NOTHING = 4  # every failure is raised, so the log would only repeat it
 class Settings:
     threads: int | None = None  # None: one for each core that this process may use
     providers: tuple[Provider, ...] = (CPU,)
-    optimize: bool = True
+    optimize: bool = True  # False for work that is done once or rarely, and should leave no memory behind
+    packs_weights: bool = True  # False where another session holds the packed copy
 
     def __post_init__(self) -> None:
         if self.threads is not None and self.threads < 1:
@@ -51,10 +53,8 @@ class Settings:
 
 
 def _default_threads() -> int:
-    """0 lets ONNX Runtime take every physical core, which is too many where affinity allows fewer."""
-    if hasattr(os, "sched_getaffinity") and (allowed := len(os.sched_getaffinity(0))) != os.cpu_count():
-        return allowed
-    return 0
+    """0 lets ONNX Runtime take every physical core, which is too many where the process may use fewer."""
+    return 0 if (cores := usable_cores()) == os.cpu_count() else cores
 
 
 def create_session(
@@ -68,7 +68,8 @@ def create_session(
         options.add_session_config_entry("session.force_spinning_stop", "1")
     if not settings.optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    if sum(array.nbytes for array in weights.values()) > MAX_PACKED_BYTES:
+        options.enable_cpu_mem_arena = False
+    if not settings.packs_weights or sum(array.nbytes for array in weights.values()) > MAX_PACKED_BYTES:
         options.add_session_config_entry("session.disable_prepacking", "1")
     if weights:
         buffers = [array.reshape(-1).view("uint8") for array in weights.values()]

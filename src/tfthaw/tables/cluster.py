@@ -13,13 +13,13 @@ import pyarrow as pa
 
 from tfthaw.compile.calling.function import Function
 from tfthaw.compile.calling.pickling import with_threads
+from tfthaw.cores import usable_cores
 from tfthaw.errors import ExecutionError, InputError, TfthawError
 from tfthaw.formats import storage
 from tfthaw.tables.chunks import Chunk, Scored
 from tfthaw.tables.names import Wanted
 from tfthaw.tables.reading import Part, read_part
 from tfthaw.tables.scoring import Options, Scorer
-from tfthaw.tables.threads import usable_cores
 
 _ITEM = "item"  # the datasets' only column: a pickled part, chunk, result or error
 _BLOCK_BYTES = 2**16  # small, so that the chunks of one file spread over the workers

@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from tfthaw.compile.calling.function import Function
+from tfthaw.cores import usable_cores
 from tfthaw.errors import InputError
 from tfthaw.formats import storage
 from tfthaw.tables.chunks import RowError, Scored
@@ -20,7 +21,7 @@ from tfthaw.tables.reading import parts_of, placed, read_part
 from tfthaw.tables.schemas import stacked
 from tfthaw.tables.scoring import Options, Scorer
 from tfthaw.tables.sources import Source, TableWarning, find_sources
-from tfthaw.tables.threads import score_in_threads, usable_cores
+from tfthaw.tables.threads import score_in_threads
 from tfthaw.tables.writers import Target
 
 Progress = Callable[[int, int | None], object]

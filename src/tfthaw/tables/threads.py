@@ -1,6 +1,5 @@
 """Scores on one machine: reading, computing and writing overlap, and rows stay in order."""
 
-import os
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,10 +8,6 @@ import numpy as np
 
 from tfthaw.tables.chunks import Chunk, Scored
 from tfthaw.tables.scoring import Scorer
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def score_in_threads(scorer: Scorer, chunks: Iterator[Chunk], threads: int) -> Generator[Scored]:

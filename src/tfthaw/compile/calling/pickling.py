@@ -35,8 +35,8 @@ from tfthaw.formats.wire import crc32c
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.signatures import Signature
 from tfthaw.graph.variables import Revision, SavedValues, Variable
+from tfthaw.locks import new_lock
 from tfthaw.proto import MetaGraphDef, SavedModel
-from tfthaw.runtime.locks import new_lock
 from tfthaw.runtime.lookup_tables import Table
 from tfthaw.runtime.sessions import Settings
 

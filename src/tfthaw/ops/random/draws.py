@@ -9,13 +9,13 @@ import numpy as np
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError
+from tfthaw.locks import new_lock
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Effect, PartialShape, Value
 from tfthaw.ops.context import Context
 from tfthaw.ops.random import philox
 from tfthaw.ops.random.philox import RESERVED_PER_NUMBER, Bits, Philox
 from tfthaw.ops.registry import op
-from tfthaw.runtime.locks import new_lock
 
 SEEDS = ["seed", "seed2"]
 
