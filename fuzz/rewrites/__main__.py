@@ -1,0 +1,5 @@
+import sys
+
+from fuzz.rewrites.runner import main
+
+sys.exit(main())
