@@ -12,7 +12,7 @@ from tfthaw.formats import atomic, storage
 from tfthaw.formats.ckpt.writer import save_checkpoint
 from tfthaw.formats.meta_graphs import node_name
 from tfthaw.formats.model_files import ModelFile, serialize
-from tfthaw.formats.model_paths import SAVED_MODEL_FILES
+from tfthaw.formats.paths.kinds import SAVED_MODEL_FILES
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.signatures import tensor_names
 from tfthaw.proto import MetaGraphDef, SavedModel

@@ -17,9 +17,9 @@ from tfthaw.errors import InputError
 from tfthaw.formats import storage
 from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
 from tfthaw.formats.ckpt.reader import LazyTensors, Progress
-from tfthaw.formats.foreign import is_flat
 from tfthaw.formats.model_files import read_model_file
-from tfthaw.formats.model_paths import names_model
+from tfthaw.formats.paths.contents import identify
+from tfthaw.formats.paths.kinds import is_flat
 from tfthaw.wording import counted, describe_type, listed
 
 # A sum may take this much, or as much as its tensor. A larger one is made in parts, each reading the sources.
@@ -54,7 +54,7 @@ def average(
     if others := [key for key in infos if key not in floats]:
         changes.append(f"took from the last: {listed(others)}")
     source = storage.as_path(sources[-1])
-    is_model = names_model(source)
+    is_model = identify(source).means_model
     if is_model and not is_flat(path):
         path = write_model(read_model_file(source), path, tensors, {}, overwrite=overwrite, progress=progress)
         return Report(str(path), changes)

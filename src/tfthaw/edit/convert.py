@@ -12,9 +12,9 @@ from tfthaw.errors import InputError
 from tfthaw.formats import atomic
 from tfthaw.formats.checkpoint import load_checkpoint
 from tfthaw.formats.ckpt.reader import Progress
-from tfthaw.formats.foreign import is_flat
 from tfthaw.formats.model_files import serialize
-from tfthaw.formats.model_paths import SAVED_MODEL_FILES, names_model
+from tfthaw.formats.paths.contents import identify
+from tfthaw.formats.paths.kinds import SAVED_MODEL_FILES, is_flat
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.proto import GraphDef
 from tfthaw.wording import counted
@@ -55,6 +55,6 @@ def convert_tensors(source: Path, target: Path, *, overwrite: bool, progress: Pr
     write_tensors(tensors, target, report, overwrite=overwrite, progress=progress)
     if not is_flat(target):
         report.changes.append(f"wrote {counted(len(tensors), 'tensor')} as a V2 checkpoint")
-    if names_model(source):
+    if identify(source).means_model:
         report.notes.append(GRAPH_LEFT_OUT)
     return report

@@ -19,9 +19,9 @@ from tfthaw.errors import InputError, NotFoundError, UnsupportedError
 from tfthaw.formats import storage
 from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
 from tfthaw.formats.ckpt.reader import LazyTensors, Progress, Tensors
-from tfthaw.formats.foreign import is_flat
 from tfthaw.formats.model_files import read_model_file
-from tfthaw.formats.model_paths import names_model
+from tfthaw.formats.paths.contents import identify
+from tfthaw.formats.paths.kinds import is_flat
 from tfthaw.formats.tensors import as_tensor
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.variables import SavedValues
@@ -52,7 +52,7 @@ def edit_copy(
     edits = KeyEdits(drop_optimizer, [drop] if isinstance(drop, str) else drop, rename or {})
     if not (edits or cast or assets):
         raise InputError("Nothing to change. Give --drop-optimizer, --drop, --rename, --cast or --asset.")
-    is_model = names_model(source)
+    is_model = identify(source).means_model
     if is_model and not is_flat(path):
         if cast:
             raise _cannot_cast(source, cast)

@@ -10,11 +10,11 @@ from tfthaw.edit.tensors import read_through, write_checkpoint
 from tfthaw.errors import InputError, TfthawError, UnsupportedError, WriteError
 from tfthaw.formats import atomic, storage
 from tfthaw.formats.checkpoint import Checkpoint
-from tfthaw.formats.ckpt.locate import at_prefix
 from tfthaw.formats.ckpt.reader import Progress
 from tfthaw.formats.ckpt.writer import save_checkpoint
 from tfthaw.formats.model_files import ModelFile, read_model_file, serialize
-from tfthaw.formats.model_paths import COMPANIONS, FINGERPRINT, SAVED_MODEL_FILES, saved_model_file
+from tfthaw.formats.paths.kinds import COMPANIONS, FINGERPRINT, SAVED_MODEL_FILES
+from tfthaw.formats.paths.weights import WeightSearch
 from tfthaw.graph.assets import ASSETS_FOLDER, belongs_to, inside, read_assets, refuse_foreign_link
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.variables import SavedValues
@@ -83,7 +83,7 @@ def write_model(
         target = storage.with_ending(target, ".meta")
     data = serialize(file.message, text=text)
     prefix = target.parent / target.stem
-    if tensors is not None and overwrite and at_prefix(prefix) and storage.is_file(target):
+    if tensors is not None and overwrite and WeightSearch().at_prefix(prefix) and storage.is_file(target):
         _refuse_other_graph(file, target)
     with atomic.new_file(target, overwrite=overwrite) as staged:
         staged.write_bytes(data)
@@ -154,7 +154,7 @@ def _refuse_other_graph(file: ModelFile, target: Path) -> None:
 
 
 def refuse_other_folder(target: Path, overwrite: bool) -> None:
-    if overwrite and storage.list_names(target) and not saved_model_file(target):
+    if overwrite and storage.list_names(target) and not WeightSearch().saved_model(target):
         raise WriteError(
             f"{target} is not a SavedModel, and replacing it would delete all it holds. Name a new folder."
         )

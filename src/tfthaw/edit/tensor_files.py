@@ -23,7 +23,7 @@ from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY, LazyTensors, Progress, 
 from tfthaw.formats.ckpt.slices import encode_key
 from tfthaw.formats.flat import npz, safetensors
 from tfthaw.formats.flat.reader import FORMATS, Manifest
-from tfthaw.formats.foreign import is_flat
+from tfthaw.formats.paths.kinds import is_flat
 from tfthaw.formats.tensors import from_array
 from tfthaw.wording import counted, quoted
 

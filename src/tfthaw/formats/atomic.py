@@ -21,7 +21,8 @@ from uuid import uuid4
 
 from tfthaw.errors import FormatError, NotFoundError, TfthawError, WriteError
 from tfthaw.formats import storage
-from tfthaw.formats.ckpt import bundle, locate
+from tfthaw.formats.ckpt import bundle
+from tfthaw.formats.paths.weights import WeightSearch
 
 _STAGE_MARK = ".tfthaw-"
 
@@ -92,7 +93,7 @@ def new_checkpoint(prefix: storage.PathLike, *, overwrite: bool = False) -> Iter
             raise WriteError(
                 f"{path} is a folder. Give a prefix for the files, such as {path / 'model.ckpt'}."
             )
-        _refuse_existing(path, not overwrite and locate.at_prefix(path) is not None, overwrite)
+        _refuse_existing(path, not overwrite and WeightSearch().at_prefix(path) is not None, overwrite)
 
     with _stage(path) as stage:
         check()

@@ -11,11 +11,9 @@ from typing import TYPE_CHECKING, Any
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import InputError, MissingKeyError, TfthawError, UnsupportedError
-from tfthaw.formats import storage
 from tfthaw.formats.ckpt.bundle import BundleReader
-from tfthaw.formats.ckpt.locate import locate
 from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY, Progress, Reader, StoredTensor
-from tfthaw.formats.foreign import is_flat
+from tfthaw.formats.paths.contents import Given, identify
 from tfthaw.wording import counted
 
 if TYPE_CHECKING:
@@ -26,7 +24,7 @@ if TYPE_CHECKING:
 __all__ = ["OBJECT_GRAPH_KEY", "Checkpoint", "StoredTensor", "load_checkpoint"]
 
 
-def load_checkpoint(path: storage.PathLike, *, verify: bool = True, mmap: bool = False) -> Checkpoint:
+def load_checkpoint(path: Given, *, verify: bool = True, mmap: bool = False) -> Checkpoint:
     """Open a checkpoint. This reads its index; each tensor is read when it is asked for.
 
     `path` is a prefix, any of the checkpoint's files, a folder, a SavedModel or a .meta file, local or a URL.
@@ -34,17 +32,16 @@ def load_checkpoint(path: storage.PathLike, *, verify: bool = True, mmap: bool =
     With `verify=False`, a V2 tensor that fails its checksum is returned as it is. With `mmap=True`,
     `checkpoint[key]` is `checkpoint.view(key)`.
     """
-    given = storage.absolute(storage.as_path(path))
-    if is_flat(given) and storage.is_file(given):
+    kind, prefix, files = identify(path).weights
+    if kind == "flat":
         from tfthaw.formats.flat.reader import FlatReader
 
-        return Checkpoint(given, FlatReader(given), verify, mmap)
-    found = locate(given)
-    if found.index:
-        return Checkpoint(found.prefix, BundleReader(found.index), verify, mmap)
-    from tfthaw.formats.ckpt.v1 import V1Reader
+        return Checkpoint(prefix, FlatReader(prefix), verify, mmap)
+    if kind == "v1":
+        from tfthaw.formats.ckpt.v1 import V1Reader
 
-    return Checkpoint(found.prefix, V1Reader(found.v1_files), verify, mmap)
+        return Checkpoint(prefix, V1Reader(files), verify, mmap)
+    return Checkpoint(prefix, BundleReader(files[0]), verify, mmap)
 
 
 class Checkpoint(Mapping[str, Array]):

@@ -12,7 +12,8 @@ from google.protobuf.message import DecodeError, EncodeError
 
 from tfthaw.errors import FormatError, InputError, LimitError, NotFoundError, UnsupportedError
 from tfthaw.formats import storage
-from tfthaw.formats.model_paths import HUB_MARKER, SAVED_MODEL_FILES, locate_model
+from tfthaw.formats.paths.contents import Given, identify
+from tfthaw.formats.paths.kinds import HUB_MARKER, SAVED_MODEL_FILES
 from tfthaw.proto import POOL, GraphDef, MetaGraphDef, SavedModel
 
 Kind: TypeAlias = Literal["saved_model", "hub_module", "meta_graph", "graph"]
@@ -81,9 +82,11 @@ class ModelFile:
         return f"<ModelFile {str(self.path)!r}: {self.kind}>"
 
 
-def read_model_file(path: storage.PathLike) -> ModelFile:
+def read_model_file(path: Given) -> ModelFile:
     """Parse the model that a folder, any of its files, or a parent of numbered versions stands for."""
-    file = locate_model(storage.absolute(storage.as_path(path)))
+    if (found := (contents := identify(path)).model) is None:
+        raise contents.why_no_model()
+    file = found.path
     if storage.is_local(file) and storage.file_size(file) > MAX_MESSAGE_BYTES and file.suffix != ".pbtxt":
         raise LimitError(
             f"{file} is over 2 GiB, so TensorFlow cannot have written it as a graph. Check the path."

@@ -67,11 +67,6 @@ def with_ending(path: Path, ending: str) -> Path:
     return path.parent / (path.name + ending)
 
 
-def absolute(path: Path) -> Path:
-    """Files are opened on use, when the working directory may be another."""
-    return path.absolute() if is_local(path) else path
-
-
 def path_names(path: str) -> list[str]:
     """The names in a path that was written on any system."""
     return [name for name in re.split(r"[/\\]", path) if name not in ("", ".")]

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from tfthaw.errors import NotFoundError
 from tfthaw.formats import storage
 from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
-from tfthaw.formats.model_paths import GRAPH_SUFFIXES, SAVED_MODEL_FILES, find_model
+from tfthaw.formats.paths.contents import Contents, identify
+from tfthaw.formats.paths.kinds import GRAPH_SUFFIXES, SAVED_MODEL_FILES
 
 if TYPE_CHECKING:
     from tfthaw.formats.model_files import Tags
@@ -23,32 +24,32 @@ class Opened(NamedTuple):
 
 def open_path(path: storage.PathLike, tags: Tags = None) -> Opened:
     """A checkpoint that is named by its prefix or one of its files is opened without its graph."""
-    given = storage.as_path(path)
-    file = find_model(given)
-    if file is None or not (file == given or given.suffix in GRAPH_SUFFIXES or storage.list_names(given)):
+    given = identify(path)
+    file = given.model.path if given.model else None
+    if file is None or not (file == given.path or given.path.suffix in GRAPH_SUFFIXES or given.is_folder):
         return Opened([], open_checkpoint(given), file)
-    models = open_models(file, tags)
+    models = open_models(given, tags)
     is_graph = models[0].file.kind == "graph"
     return Opened(models, checkpoint_with(file, given) if is_graph else models[0].checkpoint, file)
 
 
-def checkpoint_with(file: Path, given: Path) -> Checkpoint | None:
+def checkpoint_with(file: Path, given: Contents) -> Checkpoint | None:
     """The checkpoint that goes with a graph's file. A plain graph has one only if its folder was given."""
     try:
         if file.suffix == ".meta" or file.name in SAVED_MODEL_FILES:
             return load_checkpoint(file)
-        return load_checkpoint(given) if storage.list_names(given) else None
+        return load_checkpoint(given) if given.is_folder else None
     except NotFoundError:  # whether one is needed is for the variables to say
         return None
 
 
-def open_models(file: Path, tags: Tags = None) -> list[BoundModel]:
+def open_models(given: Contents, tags: Tags = None) -> list[BoundModel]:
     """The meta graph with these tags, or without any, every one."""
     # Imported here because they need NumPy, and listing a checkpoint does not.
     from tfthaw.formats.model_files import read_model_file
     from tfthaw.graph.bound_model import BoundModel
 
-    model_file = read_model_file(file)
+    model_file = read_model_file(given)
     tag_sets = dict.fromkeys(map(frozenset, model_file.tag_sets)) if tags is None else [tags]
     models = [BoundModel(model_file, tag_set) for tag_set in tag_sets]
     for model in models:
@@ -56,8 +57,8 @@ def open_models(file: Path, tags: Tags = None) -> list[BoundModel]:
     return models
 
 
-def open_checkpoint(path: Path) -> Checkpoint:
+def open_checkpoint(given: Contents) -> Checkpoint:
     try:
-        return load_checkpoint(path)
+        return load_checkpoint(given)
     except NotFoundError as error:
-        raise NotFoundError(f"Found no model at {path}. {error}") from None
+        raise NotFoundError(f"Found no model at {given.path}. {error}") from None

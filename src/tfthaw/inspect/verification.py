@@ -12,7 +12,7 @@ from tfthaw.errors import FormatError, TfthawError
 from tfthaw.formats import storage
 from tfthaw.formats.checkpoint import Checkpoint
 from tfthaw.formats.ckpt.reader import Progress
-from tfthaw.formats.model_paths import find_model
+from tfthaw.formats.paths.contents import Contents, identify
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.variables import Variable, fits
 from tfthaw.graph.walks import count_nodes
@@ -56,14 +56,13 @@ def verify(path: storage.PathLike, *, progress: Progress | None = None) -> Verif
 
     `progress` is called with the number of tensors that are done, and their total.
     """
-    given, findings = storage.as_path(path), _Findings()
-    file = find_model(given)
-    if file is None:
+    given, findings = identify(path), _Findings()
+    if given.model is None:
         _check_checkpoint(open_checkpoint(given), findings, progress)
     else:
-        _check_model(file, given, findings, progress)
+        _check_model(given.model.path, given, findings, progress)
     if findings.problems:
-        raise VerificationError(str(given), list(dict.fromkeys(findings.problems)))
+        raise VerificationError(str(storage.as_path(path)), list(dict.fromkeys(findings.problems)))
     return findings.checked
 
 
@@ -72,11 +71,11 @@ def _check_checkpoint(checkpoint: Checkpoint, findings: _Findings, progress: Pro
     findings.problems += checkpoint.problems(progress)
 
 
-def _check_model(file: Path, given: Path, findings: _Findings, progress: Progress | None) -> None:
+def _check_model(file: Path, given: Contents, findings: _Findings, progress: Progress | None) -> None:
     """A fault in the graph does not keep the checkpoint from being checked, nor the other way round."""
     models: list[BoundModel] = []
     try:
-        models = open_models(file)
+        models = open_models(given)
     except TfthawError as error:
         findings.problems.append(str(error))
     try:

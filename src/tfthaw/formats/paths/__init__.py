@@ -1,0 +1,1 @@
+"""What a path is. `contents.identify` answers that, from the table in `kinds`."""
