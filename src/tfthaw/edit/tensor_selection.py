@@ -13,6 +13,7 @@ from tfthaw.errors import InputError
 from tfthaw.formats.checkpoint import OBJECT_GRAPH_KEY, Checkpoint
 from tfthaw.formats.ckpt.objects import ATTRIBUTES, VARIABLE_VALUE, ObjectGraph
 from tfthaw.formats.ckpt.overlay import Overlay
+from tfthaw.formats.ckpt.reader import StoredTensors
 from tfthaw.proto import TrackableObjectGraph
 from tfthaw.proto.methods import copy
 from tfthaw.wording import quoted
@@ -58,7 +59,7 @@ def plan_keys(source: Checkpoint, edits: KeyEdits, *, keep_ids: bool = False) ->
     return plan
 
 
-def _required(optimizer_state: set[T], source: Checkpoint) -> set[T]:
+def _required(optimizer_state: set[T], source: StoredTensors) -> set[T]:
     if optimizer_state:
         return optimizer_state
     raise InputError(

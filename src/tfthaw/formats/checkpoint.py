@@ -12,13 +12,13 @@ from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import InputError, MissingKeyError, TfthawError, UnsupportedError
 from tfthaw.formats.ckpt.bundle import BundleReader
+from tfthaw.formats.ckpt.objects import ObjectGraph
 from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY, Progress, Reader, StoredTensor
 from tfthaw.formats.paths.contents import Given, identify
 from tfthaw.wording import counted
 
 if TYPE_CHECKING:
     from tfthaw.formats.ckpt.iterators import IteratorState
-    from tfthaw.formats.ckpt.objects import ObjectGraph
     from tfthaw.formats.ckpt.overlay import Overlay
 
 __all__ = ["OBJECT_GRAPH_KEY", "Checkpoint", "StoredTensor", "load_checkpoint"]
@@ -100,8 +100,6 @@ class Checkpoint(Mapping[str, Array]):
     @cached_property
     def objects(self) -> ObjectGraph | None:
         """The object graph, or None for a checkpoint that goes by variable names."""
-        from tfthaw.formats.ckpt.objects import ObjectGraph
-
         return ObjectGraph(self) if OBJECT_GRAPH_KEY in self else None
 
     @cached_property

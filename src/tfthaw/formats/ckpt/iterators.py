@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from math import prod
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import FormatError, InputError, MissingKeyError, UnsupportedError
+from tfthaw.formats.ckpt.reader import StoredTensors
 from tfthaw.formats.shapes import checked_shape, from_shape
 from tfthaw.formats.strings import object_array, split
 from tfthaw.formats.tensors import as_tensor, from_array, from_content, raw_bytes, to_array
@@ -20,9 +21,6 @@ from tfthaw.formats.wire import Bytes, Damage, parse, snappy, unsnappy
 from tfthaw.proto import CompressedElement, IteratorStateMetadata, TensorProto, VariantTensorDataProto
 from tfthaw.proto.methods import copy
 from tfthaw.wording import listed
-
-if TYPE_CHECKING:
-    from tfthaw.formats.checkpoint import Checkpoint
 
 #: 1.4 made a checkpoint of the pieces. 1.5 to 1.13 list their keys in a message, and 1.14 to 2.1 in text.
 #: From 2.2 on there is a component for each stage of the pipeline.
@@ -134,7 +132,7 @@ class IteratorState(Mapping[str, Array]):
         return f"<IteratorState {self.key!r}: {len(self):,} values, {self.layout} layout>"
 
 
-def read_iterators(checkpoint: Checkpoint) -> Mapping[str, IteratorState]:
+def read_iterators(checkpoint: StoredTensors) -> Mapping[str, IteratorState]:
     if checkpoint and all(key.startswith(("Iterator:", "_DATASET_GRAPH")) for key in checkpoint):
         stored = {key: dtypes.from_name(checkpoint.info(key).dtype) for key in checkpoint}
         if dtypes.variant not in stored.values():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
@@ -21,13 +21,10 @@ from tfthaw.formats.ckpt.objects import (
     split_path,
 )
 from tfthaw.formats.ckpt.overlay import Overlay
-from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY
+from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY, StoredTensors
 from tfthaw.formats.tensors import as_tensor
 from tfthaw.proto import TrackableObject, TrackableObjectGraph
 from tfthaw.proto.methods import copy
-
-if TYPE_CHECKING:
-    from tfthaw.formats.checkpoint import Checkpoint
 
 _SAVE_COUNTER = "save_counter"
 
@@ -54,7 +51,7 @@ class ObjectGraphBuilder:
     """
 
     def __init__(self, data: Mapping[str, object] | ObjectGraph | None = None) -> None:
-        self._source: Checkpoint | None = None
+        self._source: StoredTensors | None = None
         self._stored: Mapping[str, list[str]] = {}
         self._loose: list[str] = []  # the source's tensors that belong to no object
         if not isinstance(data, ObjectGraph):

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from tfthaw.dtypes import Array
 from tfthaw.errors import MissingKeyError
-from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY
+from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY, StoredTensors
 from tfthaw.formats.wire import Damage, parse
 from tfthaw.proto import TrackableObjectGraph
 from tfthaw.wording import quoted
 
 if TYPE_CHECKING:
-    from tfthaw.formats.checkpoint import Checkpoint
     from tfthaw.formats.ckpt.object_builder import ObjectGraphBuilder
 
 #: Edge names: in a sequence as they are, or in a string joined and escaped as in keys.
@@ -131,7 +130,7 @@ class ObjectGraph:
     References to nodes that do not exist are left out, and listed by `problems`.
     """
 
-    def __init__(self, checkpoint: Checkpoint, message: TrackableObjectGraph | None = None) -> None:
+    def __init__(self, checkpoint: StoredTensors, message: TrackableObjectGraph | None = None) -> None:
         self.checkpoint = checkpoint
         self.message = read_object_graph(checkpoint) if message is None else message
         self.nodes = [TrackedObject(self, id, message) for id, message in enumerate(self.message.nodes)]
@@ -215,7 +214,7 @@ class ObjectGraph:
         return f"<ObjectGraph: {len(self):,} objects, {len(self.slots):,} slots, root {list(self.root)[:8]}>"
 
 
-def read_object_graph(checkpoint: Checkpoint) -> TrackableObjectGraph:
+def read_object_graph(checkpoint: StoredTensors) -> TrackableObjectGraph:
     try:
         if checkpoint.info(OBJECT_GRAPH_KEY)[:2] != ("string", ()):
             raise Damage("it is not a single string")

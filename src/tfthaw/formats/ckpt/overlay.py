@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import InputError, MissingKeyError
-from tfthaw.formats.ckpt.reader import StoredTensor
+from tfthaw.formats.ckpt.reader import StoredTensor, Tensors
 from tfthaw.formats.tensors import as_tensor
-
-if TYPE_CHECKING:
-    from tfthaw.formats.checkpoint import Checkpoint
 
 
 class Overlay(Mapping[str, Array]):
     """`kept` maps keys to the source's keys. `values` are new, and win over those."""
 
-    def __init__(
-        self, source: Checkpoint | None, kept: Mapping[str, str], values: Mapping[str, object]
-    ) -> None:
+    def __init__(self, source: Tensors | None, kept: Mapping[str, str], values: Mapping[str, object]) -> None:
         self._source = source
         self.kept = kept
         self._values = {key: self._as_tensor(key, value) for key, value in values.items()}
@@ -51,7 +45,7 @@ class Overlay(Mapping[str, Array]):
         size = sum(map(len, array.flat)) if dtype is dtypes.string else array.size * dtype.itemsize
         return StoredTensor(dtype.name, array.shape, size)
 
-    def _source_of(self, key: str) -> Checkpoint:
+    def _source_of(self, key: str) -> Tensors:
         if self._source is None or key not in self.kept:
             raise MissingKeyError(f"There is no tensor {key!r}")
         return self._source

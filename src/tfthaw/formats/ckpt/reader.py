@@ -68,6 +68,14 @@ class Tensors(Protocol):
     def __iter__(self) -> Iterator[str]: ...
 
 
+class StoredTensors(Tensors, Collection[str], Protocol):
+    """A checkpoint, as its object graph and its iterators see it."""
+
+    prefix: Path
+
+    def read_string(self, key: str) -> bytes: ...
+
+
 class LazyTensors(Mapping[str, Array]):
     """Tensors that are read or computed one at a time, so that they need not fit in memory."""
 
