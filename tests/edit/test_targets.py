@@ -79,6 +79,40 @@ def test_no_checkpoint_gets_the_name_of_another_format(source, tmp_path, name):
         tfthaw.average([source, source], tmp_path / name)
 
 
+@pytest.mark.parametrize(
+    ("slip", "meant"), [(".onx", ".onnx"), (".safetensor", ".safetensors"), (".NZP", ".npz")]
+)
+def test_a_mistyped_suffix_is_refused(source, tmp_path, slip, meant):
+    target = tmp_path / "out" / f"m{slip}"
+    for words in (["convert"], ["edit", "--cast", "float16"], ["average", source, "--output"]):
+        result = cli.tfthaw(words[0], source, *words[1:], target)
+        assert result.exit_code == 1 and f"Did you mean {meant}?" in result.stderr
+    assert not target.parent.exists()
+    for name in (f"{target}.index", target.with_suffix(".best"), target.with_suffix(".ckpt")):
+        assert contents(tfthaw.load_checkpoint(tfthaw.convert(source, name).target)) == contents(TENSORS)
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "m.pb", "m.npz", "m.index", "m.data-00000-of-00001"])
+@pytest.mark.parametrize("exists", [True, False])
+def test_a_link_to_a_file_is_neither_replaced_nor_written_through(tmp_path, name, exists):
+    model, stored = write_saved_model(tmp_path / "model"), tmp_path / "stored"
+    if exists:
+        stored.write_text("old")
+    (tmp_path / name).symlink_to(stored)
+    with pytest.raises(tfthaw.WriteError, match=f"is a link to {stored}"):
+        tfthaw.convert(model, tmp_path / name.partition(".data")[0], overwrite=True)
+    assert (tmp_path / name).is_symlink() and (stored.read_text() == "old" if exists else not stored.exists())
+
+
+def test_a_link_to_a_folder_is_written_through(tmp_path):
+    (tmp_path / "current").symlink_to(write_saved_model(tmp_path / "1"))
+    model = tfthaw.load(tmp_path / "current")
+    model.variables["b"] = [7, 8, 9]
+    model.save(tmp_path / "current", overwrite=True)
+    assert (tmp_path / "current").is_symlink()
+    assert tfthaw.load_checkpoint(tmp_path / "1")["b"].tolist() == [7, 8, 9]
+
+
 def test_the_advice_for_casting_a_model_works(tmp_path):
     model = write_saved_model(tmp_path / "model")
     with pytest.raises(tfthaw.UnsupportedError, match=r"variables\.index as the source, or .*\.npz"):

@@ -8,6 +8,7 @@ from base64 import b64encode
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict
+from difflib import get_close_matches
 from pathlib import Path
 from urllib.parse import quote
 
@@ -28,9 +29,11 @@ from tfthaw.formats.tensors import from_array
 from tfthaw.wording import counted, quoted
 
 GRAPH_LEFT_OUT = "The target holds the model's checkpoint, and not its graph, signatures or assets."
+_MISTAKABLE = (".onnx", ".pb", ".pbtxt", ".safetensors", ".npz")
 # Writing a checkpoint under such a name would only mislead.
 _NOT_PREFIXES = (
-    *(".h5", ".hdf5", ".keras", ".tflite", ".pt", ".pth", ".npy", ".json"),
+    *(".h5", ".hdf5", ".keras", ".tflite", ".pt", ".pth", ".pkl", ".npy", ".bin", ".gguf", ".ort"),
+    *(".json", ".jsonl", ".csv", ".parquet", ".txt", ".xml", ".zip", ".tar", ".gz", ".tgz"),
     *(".meta", ".onnx", ".pb", ".pbtxt"),
 )
 MAX_MANIFEST_TENSOR_BYTES = 2**26  # as base64, this still fits the 100 MB header of a .safetensors file
@@ -48,7 +51,17 @@ def tensor_target(target: storage.PathLike) -> Path:
             f"tfthaw does not write {path.suffix} files from these tensors. Give a target that ends in "
             ".safetensors or .npz, or the prefix of a checkpoint. A model converts to .onnx, .pb or .pbtxt."
         )
+    if not is_flat(path) and (meant := _suffix_meant(path)):
+        raise InputError(
+            f"tfthaw writes no {path.suffix} files. Did you mean {meant}? For a checkpoint with this prefix, "
+            f"give {path}.index."
+        )
     return path
+
+
+def _suffix_meant(path: Path) -> str | None:
+    """Any name can be a checkpoint's prefix, such as `model.best`, so only a near miss counts as a slip."""
+    return next(iter(get_close_matches(path.suffix.lower(), _MISTAKABLE, 1, cutoff=0.65)), None)
 
 
 def write_tensors(

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from tfthaw.errors import FormatError, NotFoundError, TfthawError, WriteError
+from tfthaw.errors import FormatError, NotFoundError, TfthawError, WriteError, without_secrets
 from tfthaw.formats import storage
 from tfthaw.formats.ckpt import bundle
 from tfthaw.formats.paths.weights import WeightSearch
@@ -33,9 +33,10 @@ def new_file(target: storage.PathLike, *, overwrite: bool = False) -> Iterator[P
     path = _target(target)
 
     def check() -> None:
+        _refuse_link(path)
         if storage.is_local(path) and path.exists() and not path.is_file():
             raise WriteError(f"{path} exists and is not a regular file. Choose another name.")
-        _refuse_existing(path, storage.is_file(path), overwrite)
+        _refuse_existing(path, not overwrite and storage.is_file(path), overwrite)
 
     with _stage(path) as stage:
         check()
@@ -50,8 +51,11 @@ def new_file(target: storage.PathLike, *, overwrite: bool = False) -> Iterator[P
 def new_folder(target: storage.PathLike, *, overwrite: bool = False) -> Iterator[Path]:
     """Yield an empty folder to fill. With `overwrite`, it replaces the target and all that is in it."""
     path = _target(target)
+    if storage.is_local(path) and path.is_symlink() and path.is_dir():
+        path = path.resolve()
 
     def check() -> None:
+        _refuse_link(path)
         if storage.is_file(path):
             raise WriteError(f"{path} is a file, and a folder is to be written. Choose another name.")
         if storage.is_local(path) and Path.cwd().is_relative_to(path.resolve()):
@@ -93,6 +97,9 @@ def new_checkpoint(prefix: storage.PathLike, *, overwrite: bool = False) -> Iter
             raise WriteError(
                 f"{path} is a folder. Give a prefix for the files, such as {path / 'model.ckpt'}."
             )
+        index = bundle.index_path(path)
+        for file in (index, *_shards(index)) if storage.is_local(path) else ():
+            _refuse_link(file)
         _refuse_existing(path, not overwrite and WeightSearch().at_prefix(path) is not None, overwrite)
 
     with _stage(path) as stage:
@@ -181,6 +188,14 @@ def _target(target: storage.PathLike) -> Path:
     return path
 
 
+def _refuse_link(path: Path) -> None:
+    """Replacing it leaves its target stale. Writing through may spoil a cache, or split a set of files."""
+    if storage.is_local(path) and path.is_symlink():
+        raise WriteError(
+            f"{path} is a link to {os.path.realpath(path)}. Write to that path, or remove the link."
+        )
+
+
 def _refuse_existing(path: Path, exists: bool, overwrite: bool) -> None:
     if exists and not overwrite:
         raise WriteError(f"{path} already exists. To replace it, use --force, or overwrite=True in Python.")
@@ -262,8 +277,10 @@ def _upload(file: Path, target: Any) -> None:
     """An object store shows an object only once all of it has arrived."""
     try:
         target.fs.put_file(str(file), target.path)
+        return
     except Exception as error:  # remote drivers have no common base class for theirs
-        raise OSError(str(error) or type(error).__name__) from error
+        reason = without_secrets(str(error)) or type(error).__name__
+    raise OSError(reason)
 
 
 def _swap_in(folder: Path, target: Path) -> None:
