@@ -1,8 +1,24 @@
 """Every error that tfthaw raises on purpose."""
 
+import re
+
+# The second form is for a password with a slash in it, which a port number is not.
+URL_USER = re.compile(r"://([^/\s?#]{0,999}(?=@)|[^/\s:@\[]{0,99}:(?!\d*(?:[/?\s]|$))\S{0,999}?)@")
+_URL_QUERY = re.compile(r"(://[^\s?]{0,999})\?[^\s=?]{0,99}=[^\s'\"]*(?<![.,:)])")
+
+
+def without_secrets(text: str) -> str:
+    """The text without the user, the password and the query of any URL in it."""
+    return _URL_QUERY.sub(r"\1", URL_USER.sub("://", text))
+
 
 class TfthawError(Exception):
     """The base of every error. Its message names the file or node, the cause, and what to do next."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(
+            *(without_secrets(arg) if type(arg) is str and "://" in arg else arg for arg in args)
+        )
 
 
 class FormatError(TfthawError):
@@ -29,6 +45,14 @@ class UnsupportedError(TfthawError):
 
 class InputError(TfthawError):
     """The caller's arguments or data do not fit."""
+
+
+class StorageError(InputError):
+    """Storage failed or refused, so it is not known whether a file is there."""
+
+
+class DeniedError(StorageError):
+    """Remote storage refused access. One that may not be listed answers so for a file that it lacks, too."""
 
 
 class ExecutionError(TfthawError):

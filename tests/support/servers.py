@@ -66,12 +66,24 @@ def s3_server(sent):
 
 
 @contextmanager
-def web_server(root, sent, *, ranges=True, missing=404):
-    """Yields the URL of `root`. As on most hosts, its folders cannot be listed."""
+def web_server(root, sent, *, ranges=True, missing=404, lists=False, answer=lambda request: None):
+    """Yields the URL of `root`. As on most hosts, its folders cannot be listed, unless it `lists` them.
+
+    `answer` sees each request first, and may give a status and headers to answer with.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
+            if reply := answer(self):
+                self.send_response(reply[0])
+                for header in {"Content-Length": "0", **dict(reply[1:])}.items():
+                    self.send_header(*header)
+                self.end_headers()
+                return
             file = root / unquote(urlsplit(self.path).path).lstrip("/")
+            if lists and file.is_dir():
+                self._list(file)
+                return
             if not file.is_file():
                 self.send_error(missing)
                 return
@@ -87,6 +99,18 @@ def web_server(root, sent, *, ranges=True, missing=404):
             if self.command == "GET":
                 sent.append((self.path, len(data)))
                 self.wfile.write(data)
+
+        def _list(self, folder):
+            if not urlsplit(self.path).path.endswith("/"):
+                self.send_response(301)
+                self.send_header("Location", f"{urlsplit(self.path).path}/")
+                self.end_headers()
+                return
+            page = "".join(f'<a href="{child.name}">' for child in folder.iterdir()).encode()
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(page)))
+            self.end_headers()
+            self.wfile.write(page * (self.command == "GET"))
 
         do_HEAD = do_GET
 

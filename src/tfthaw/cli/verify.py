@@ -6,6 +6,7 @@ import typer
 
 from tfthaw.cli.progress import progress_bar
 from tfthaw.cli.terminal import print_lines
+from tfthaw.errors import without_secrets
 from tfthaw.wording import counted
 
 
@@ -25,4 +26,5 @@ def verify(
     with progress_bar("Verifying") as progress:
         checked = verification.verify(path, progress=progress)
     counts = [(checked.tensors, "stored tensor"), (checked.nodes, "node"), (checked.assets, "asset")]
-    print_lines([f"{path}: OK ({', '.join(counted(*count) for count in counts if count[0]) or 'empty'})"])
+    found = ", ".join(counted(*count) for count in counts if count[0])
+    print_lines([f"{without_secrets(path)}: OK ({found or 'empty'})"])

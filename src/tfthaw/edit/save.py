@@ -185,7 +185,7 @@ def _named_files(file: ModelFile) -> list[Path]:
     checkpoint = SavedValues(file.path).checkpoint
     paths = [file.path, *(file.folder / name for name in COMPANIONS), *assets]
     return [
-        *(path for path in paths if path and storage.is_file(path)),
+        *(path for path in paths if path and storage.is_file(path, is_guess=path.name in COMPANIONS)),
         *(checkpoint.files if checkpoint else ()),
     ]
 

@@ -176,7 +176,7 @@ def _has_graph(meta_graph: MetaGraphDef) -> bool:
 
 def _kind(file: Path, root: type[Root]) -> Kind:
     if root is SavedModel:
-        return "hub_module" if storage.is_file(file.parent / HUB_MARKER) else "saved_model"
+        return "hub_module" if storage.is_file(file.parent / HUB_MARKER, is_guess=True) else "saved_model"
     return "meta_graph" if root is MetaGraphDef else "graph"
 
 

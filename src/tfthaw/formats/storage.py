@@ -9,20 +9,23 @@ import mmap
 import os
 import re
 import stat
+from collections.abc import Callable, Hashable
 from io import FileIO
 from pathlib import Path
-from typing import TypeAlias, cast
+from typing import Any, TypeAlias, TypeVar, cast
 from weakref import WeakValueDictionary
 
-from tfthaw.errors import FormatError, InputError, MissingExtraError, NotFoundError, TfthawError
+from tfthaw.errors import DeniedError, FormatError, InputError, NotFoundError, StorageError, TfthawError
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
+T = TypeVar("T")
 
 # A mapping holds a file descriptor for as long as an array points into it.
 MAX_MAPPED_FILES = 64
 
 _URL = re.compile(r"[A-Za-z][\w+.-]+(::[\w+.-]+)*://")
 _LFS_POINTER = re.compile(rb"version https://(git-lfs|hawser)\.github\.com/spec/")
+_TAIL_SIZE = 4096
 _LFS_POINTER_SIZE = 1024  # the most that the Git LFS specification allows
 
 _mapped: WeakValueDictionary[tuple[int, ...], mmap.mmap] = WeakValueDictionary()
@@ -30,25 +33,20 @@ _mapped: WeakValueDictionary[tuple[int, ...], mmap.mmap] = WeakValueDictionary()
 
 def as_path(path: PathLike) -> Path:
     """A `Path` for a local path, and for a URL a `UPath`, which has the same methods."""
-    if isinstance(path, Path) or hasattr(path, "storage_options"):
+    if isinstance(path, Path):
+        return path
+    options = getattr(path, "storage_options", None)
+    if options is not None and not str(path).startswith(("http://", "https://")):
         return cast(Path, path)
     try:
-        text = os.fsdecode(path)
+        text = os.fsdecode(path) if options is None else str(path)
     except TypeError:
         raise InputError(f"Expected a path or a URL, not a {type(path).__name__}") from None
     if not _URL.match(text):
         return Path(os.path.expanduser(text))
-    try:
-        from upath import UPath
-    except ImportError:
-        raise MissingExtraError("remote", f"Opening {text}") from None
-    try:
-        remote = UPath(text)
-        remote.fs  # noqa: B018  # loads the driver, so that a missing one is reported here
-    except ImportError as error:
-        raise MissingExtraError("remote", f"Opening {text} ({error})") from None
-    except ValueError as error:
-        raise InputError(f"{text}: {error}. Give a local path, or a URL that fsspec knows.") from None
+    from tfthaw.formats.urls import remote_path
+
+    remote = remote_path(text, dict(options or {}))
     return Path(remote.path) if remote.protocol == "file" else cast(Path, remote)
 
 
@@ -74,58 +72,98 @@ def path_names(path: str) -> list[str]:
 
 def read_error(path: object, error: Exception) -> TfthawError:
     """The error to raise when storage fails. Remote drivers have no common base class for theirs."""
+    if isinstance(error, FileNotFoundError) and not is_local(path):
+        # The web driver turns every failure to describe a file into this one.
+        error = error.__cause__ if isinstance(error.__cause__, StorageError) else error
+    if isinstance(error, StorageError):
+        return type(error)(*error.args)
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         return NotFoundError(f"{path} does not exist. Check the path, and that the copy is complete.")
     reason = getattr(error, "strerror", None) or error
-    return InputError(f"{path} cannot be read: {reason}. Check the path, and your access to it.")
+    kind = DeniedError if isinstance(error, PermissionError) and not is_local(path) else StorageError
+    return kind(f"{path} cannot be read: {reason}. Check the path, and your access to it.")
 
 
-def is_file(path: Path) -> bool:
+def _attempt(path: Path, read: Callable[[], T]) -> T:
+    try:
+        return read()
+    except Exception as error:
+        failure = read_error(path, error)
+        if is_local(path):
+            raise failure from error
+    try:
+        raise failure  # without the driver's error, which may hold a URL that a redirect has signed
+    finally:
+        del failure  # it would keep this frame and its callers alive
+
+
+def is_file(path: Path, *, is_guess: bool = False) -> bool:
+    """Only "not found" means no. For a name that `is_guess`, a refusal does too."""
     try:
         # A remote `is_file` may start a download, takes a web folder for a file, and hides errors.
-        return path.is_file() if is_local(path) else stat.S_ISREG(path.stat().st_mode)
-    except (FileNotFoundError, PermissionError) as error:
-        if is_local(path):
-            raise read_error(path, error) from error
-        return False  # a bucket that may not be listed denies access to what it lacks
-    except Exception as error:
-        raise read_error(path, error) from error
+        return _attempt(path, path.is_file if is_local(path) else lambda: _is_remote_file(path))
+    except NotFoundError:
+        return False
+    except DeniedError:
+        if is_guess:
+            return False
+        raise
+
+
+def _is_remote_file(path: Path) -> bool:
+    info = _remote_info(path)
+    return info["type"] == "file" and not info.get("url", "").partition("?")[0].endswith("/")
+
+
+def _remote_info(path: Any) -> dict[str, Any]:
+    path.fs.invalidate_cache(path.path)  # the driver would answer from an earlier listing for ever
+    return cast("dict[str, Any]", path.fs.info(path.path))
 
 
 def list_names(folder: Path) -> list[str]:
     """The names in a folder, sorted. There are none if it is not a folder."""
     try:
-        names = sorted(child.name for child in folder.iterdir())
-        if not is_local(folder):  # the driver would answer from this listing for ever
+        if not is_local(folder):
             folder.fs.invalidate_cache()  # type: ignore[attr-defined]
-        return names
-    except (FileNotFoundError, NotADirectoryError):
+        return _attempt(folder, lambda: sorted(child.name for child in folder.iterdir()))
+    except NotFoundError:
         return []
-    except Exception as error:
-        if getattr(error, "status", None) == 403:  # a web server that lists no folders
+    except DeniedError:
+        if str(folder).startswith("http"):  # most web servers list no folders
             return []
-        raise read_error(folder, error) from error
+        raise
 
 
 def file_size(path: Path) -> int:
     """The size of a regular file. Anything else is refused: a pipe or a device may never end."""
-    try:
-        status = path.stat()
-    except Exception as error:
-        raise read_error(path, error) from error
-    if is_local(path) and not stat.S_ISREG(status.st_mode):
+    if not is_local(path):
+        return _attempt(path, lambda: _remote_info(path))["size"] or 0
+    status = _attempt(path, path.stat)
+    if not stat.S_ISREG(status.st_mode):
         raise FormatError(f"{path} is not a regular file. Give the path of a file.")
     return status.st_size
+
+
+def version(path: Path) -> Hashable:
+    """What tells a file from any other content that it may get."""
+    if is_local(path):
+        # A copy can keep the size and the time of modification, but not the time of the change itself.
+        status = _attempt(path, path.stat)
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    info = _attempt(path, lambda: _remote_info(path))
+    size = info["size"] or 0
+    if tag := info.get("ETag") or info.get("etag"):
+        return size, tag
+    # A remote time may count whole seconds, or be left out.
+    times = [str(info.get(key)) for key in ("Last-Modified", "mtime", "modify", "created")]
+    return size, *times, read_range(path, max(size - _TAIL_SIZE, 0), min(size, _TAIL_SIZE))
 
 
 def read_file(path: Path) -> bytes:
     """A whole file. A Git LFS pointer is refused."""
     if is_local(path):
         file_size(path)
-    try:
-        data = path.read_bytes()
-    except Exception as error:
-        raise read_error(path, error) from error
+    data = _attempt(path, path.read_bytes if is_local(path) else lambda: _fetch(path))
     if is_lfs_pointer(data):
         raise _lfs_error(path)
     return data
@@ -133,17 +171,20 @@ def read_file(path: Path) -> bytes:
 
 def read_range(path: Path, offset: int, size: int) -> bytes:
     """`size` bytes from `offset` on, or fewer if the file ends first. Only those bytes are fetched."""
-    if not size:
-        return b""
-    try:
-        if is_local(path):
-            with open(path, "rb") as file:
-                file.seek(offset)
-                return file.read(size)
-        data: bytes = path.fs.cat_file(path.path, start=offset, end=offset + size)  # type: ignore[attr-defined]
-    except Exception as error:
-        raise read_error(path, error) from error
+
+    def read() -> bytes:
+        if not is_local(path):
+            return _fetch(path, start=offset, end=offset + size)
+        with open(path, "rb") as file:
+            file.seek(offset)
+            return file.read(size)
+
+    data = _attempt(path, read) if size else b""
     return data[offset : offset + size] if len(data) > size else data  # a web server may ignore the range
+
+
+def _fetch(path: Any, **bounds: int) -> bytes:
+    return cast(bytes, path.fs.cat_file(path.path, **bounds))
 
 
 def read_into(path: Path, offset: int, buffer: memoryview) -> None:
@@ -167,12 +208,12 @@ def read_into(path: Path, offset: int, buffer: memoryview) -> None:
         )
 
 
-def map_file(path: Path) -> mmap.mmap | None:
-    """A read-only mapping of a local file, shared while it lives, or None if the file cannot be mapped."""
-    if not is_local(path):
+def map_file(source: Path | int) -> mmap.mmap | None:
+    """A read-only mapping of a local file or a descriptor, shared while it lives, if there can be one."""
+    if not isinstance(source, Path | int):
         return None
     try:
-        with FileIO(path) as file:
+        with FileIO(source, closefd=is_local(source)) as file:
             status = os.fstat(file.fileno())
             identity = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
             mapping = _mapped.get(identity)

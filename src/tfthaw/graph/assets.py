@@ -100,7 +100,7 @@ def resolve_file(graph_file: Path, name: str) -> Path:
         None if base_name[:1] == "." else inside(folder, base_name),
     ]
     for candidate in (direct, *nearby):
-        if candidate is not None and storage.is_file(candidate):
+        if candidate is not None and storage.is_file(candidate, is_guess=candidate.parent == folder):
             refuse_foreign_link(graph_file, candidate)
             return candidate
     if direct is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from tfthaw.errors import NotFoundError
+from tfthaw.errors import DeniedError, NotFoundError
 from tfthaw.formats import storage
 from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
 from tfthaw.formats.paths.contents import Contents, identify
@@ -39,7 +39,7 @@ def checkpoint_with(file: Path, given: Contents) -> Checkpoint | None:
         if file.suffix == ".meta" or file.name in SAVED_MODEL_FILES:
             return load_checkpoint(file)
         return load_checkpoint(given) if given.is_folder else None
-    except NotFoundError:  # whether one is needed is for the variables to say
+    except (NotFoundError, DeniedError):  # whether one is needed is for the variables to say
         return None
 
 

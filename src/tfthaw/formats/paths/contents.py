@@ -4,7 +4,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
 
-from tfthaw.errors import InputError, NotFoundError, TfthawError
+from tfthaw.errors import InputError, NotFoundError, StorageError, TfthawError
 from tfthaw.formats import storage
 from tfthaw.formats.paths.kinds import COMPANIONS, GRAPH, GRAPH_SUFFIXES, STATE, V1, is_flat
 from tfthaw.formats.paths.listing import Stored
@@ -22,7 +22,11 @@ class Contents:
     @cached_property
     def weights(self) -> Stored:
         """Raises if there are none."""
-        return self._search.find(self.path)
+        try:
+            return self._search.find(self.path)
+        except NotFoundError:
+            self._search.report_refusal(self.path.parent)
+            raise
 
     @cached_property
     def model(self) -> Stored | None:
@@ -52,6 +56,7 @@ class Contents:
                 f"{path} is a checkpoint: it holds values, but no graph, and there is no {prefix.name}.meta "
                 "beside it. Open it with tfthaw.load_checkpoint or `tfthaw show`."
             )
+        self._search.report_refusal(path.parent)
         if self.is_folder:
             return NotFoundError(f"{path} holds no saved_model.pb, graph or .meta file. Give one that does.")
         return NotFoundError(f"There is no model at {path}. Check the path.")
@@ -98,6 +103,8 @@ class Contents:
     def _prefix(self, path: Path) -> Path | None:
         try:
             return self._search.find(path).path
+        except StorageError:
+            raise
         except TfthawError:  # whoever opens the checkpoint is told why
             return None
 
