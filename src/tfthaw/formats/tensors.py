@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from math import prod
+from numbers import Number
+from typing import Any
 
 import numpy as np
 
@@ -138,10 +140,9 @@ def as_tensor(value: object, dtype: DType | str | None = None) -> tuple[Array, D
         dtype = dtypes.from_name(dtype)
     if dtype is dtypes.string or (dtype is None and _starts_with_text(value)):
         return as_strings(value), dtypes.string
-    try:
-        array = np.asarray(value)
-    except ValueError:
-        raise InputError("Expected an array, or lists whose rows have one length") from None
+    array = value if type(value) is np.ndarray else _as_array(value, dtype)
+    if array.dtype.hasobject and dtype is not None and dtype.itemsize:
+        array = _as_numbers(array, dtype)
     if array.dtype.kind in "OSUT":
         return _as_objects(value, array, dtype)
     if array.dtype.names and len(array.dtype.names) == 1:  # how TensorFlow hands out quantized values
@@ -155,6 +156,59 @@ def as_tensor(value: object, dtype: DType | str | None = None) -> tuple[Array, D
 _DTYPES: dict[
     object, DType
 ] = {}  # asking a NumPy dtype for its name takes longer than storing a small tensor
+
+
+def with_gaps(value: Any) -> Any:
+    """A masked array, or a pandas or Arrow column, as objects with None for each gap. Else None.
+
+    NumPy would put NaN there, or the number under the mask.
+    """
+    if isinstance(value, np.ma.MaskedArray):
+        return np.array(value.tolist(), object) if np.ma.is_masked(value) else None
+    if hasattr(value, "to_pylist") and isinstance(gaps := getattr(value, "null_count", 0), int) and gaps:
+        return object_array(value.to_pylist())
+    if hasattr(getattr(value, "dtype", None), "na_value") and value.isna().any():
+        return np.where(value.isna(), None, np.asarray(value.astype(object)))  # type: ignore[call-overload]
+    return None
+
+
+def _as_array(value: Any, dtype: DType | None) -> Array:
+    try:
+        array: Array = np.asarray(value) if (objects := with_gaps(value)) is None else objects
+        # Beside a float, NumPy makes an integer a float too, which changes a large one.
+        if array.dtype.kind in "fc" and dtype and dtype.is_integer and (np.abs(array) >= 2.0**53).any():
+            return np.asarray(value.astype(object) if hasattr(value, "astype") else value, object)
+    except ValueError:
+        raise InputError("Expected an array, or lists whose rows have one length") from None
+    return array
+
+
+def _as_numbers(objects: Array, dtype: DType) -> Array:
+    """Each element is converted by itself, so that none passes through a type that cannot hold it."""
+    items, shape = objects.ravel().tolist(), objects.shape
+    kinds = set(map(type, items))
+    if kinds and kinds <= {list, tuple, np.ndarray} and shape:  # a column of vectors
+        rows = as_tensor(items, dtype)[0]
+        return rows.reshape(*shape, *rows.shape[1:])
+    if not kinds <= {int, float, bool}:
+        items = [
+            item.item() if isinstance(item, np.generic | np.ndarray) and not item.ndim else item
+            for item in items
+        ]
+        for item in items:
+            if not isinstance(item, Number):
+                raise InputError(f"Expected {dtype} values, not {item!r:.40}")
+    try:
+        with np.errstate(over="ignore"):
+            numbers = np.array(items, np.complex128 if dtype.is_complex else np.float64)
+        if not dtype.is_integer:
+            if all(items[place] == numbers[place] for place in np.flatnonzero(np.isinf(numbers))):
+                return numbers.reshape(shape)
+        elif np.isfinite(numbers).all() and (whole := list(map(int, items))) == items:
+            return np.array(whole, np.uint64 if dtype is dtypes.uint64 else np.int64).reshape(shape)
+    except (OverflowError, TypeError, ValueError):
+        pass
+    raise InputError(f"Some values do not fit in {dtype}")
 
 
 def _starts_with_text(value: object) -> bool:
@@ -191,6 +245,10 @@ def _cast(array: Array, dtype: DType) -> Array:
             kept = np.array_equal(np.isfinite(cast), np.isfinite(array))
         else:
             kept = np.array_equal(cast, array)
+            if (
+                array.dtype.kind == "f" and cast.itemsize == 8 and array.size
+            ):  # a cast may saturate, and look equal
+                kept = kept and float(array.max()) <= np.iinfo(cast.dtype).max
     if not kept:
         raise InputError(f"Some {array.dtype} values do not fit in {dtype}")
     return cast

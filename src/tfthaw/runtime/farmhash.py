@@ -59,7 +59,7 @@ def _of_many(items: Sequence[bytes]) -> Array:
     counts, hashes = np.bincount(kinds), np.empty(len(items), np.uint64)
     for kind in np.flatnonzero(counts >= _WORTH_VECTORS):
         group = np.flatnonzero(kinds == kind)
-        formula = _FORMULAS[min(kind, len(_LONGEST))]
+        formula = _FORMULAS[min(int(kind), len(_LONGEST))]
         hashes[group] = formula(_reader(words, starts[group]), lengths[group].view(np.uint64))
     others = np.flatnonzero((counts < _WORTH_VECTORS)[kinds]).tolist()
     hashes[others] = [_of_one(items[index]) for index in others]

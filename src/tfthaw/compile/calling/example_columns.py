@@ -10,7 +10,7 @@ import numpy as np
 from tfthaw.dtypes import Array
 from tfthaw.errors import InputError
 from tfthaw.formats.strings import object_array
-from tfthaw.formats.tensors import as_tensor
+from tfthaw.formats.tensors import as_tensor, with_gaps
 from tfthaw.ops.common.grouping import splits_of
 from tfthaw.ops.parsing.columns import ABSENT, LIST_FIELDS, Column, ExampleColumns, FeatureSpec, check_names
 from tfthaw.proto import SequenceExample
@@ -42,7 +42,7 @@ def from_columns(specs: Specs, given: Mapping[str, Any]) -> ExampleColumns:
         if hasattr(value, "nested_row_splits"):
             value = value.to_list()
         elif not isinstance(value, list | tuple):
-            value = value.tolist() if isinstance(value, np.ma.MaskedArray) else np.asarray(value)
+            value = np.asarray(value) if (objects := with_gaps(value)) is None else objects.tolist()
         counts[len(value)], columns[name] = name, _column(specs[name], value)
     if len(counts) > 1:
         sizes = ", ".join(f"{name!r} has {count}" for count, name in counts.items())

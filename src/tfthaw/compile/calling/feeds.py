@@ -13,6 +13,7 @@ from tfthaw.formats.tensors import as_tensor
 from tfthaw.graph.signatures import TensorSpec
 from tfthaw.graph.variables import fits
 from tfthaw.ops.parsing.columns import StandIn
+from tfthaw.wording import quoted
 
 
 def describe(spec: TensorSpec) -> str:
@@ -26,8 +27,19 @@ def expected(entry: Entry) -> str:
     )
 
 
+def merged(entry: Entry, inputs: Any, named: Mapping[str, Any]) -> dict[str, Any]:
+    if not hasattr(inputs, "keys"):
+        raise InputError(
+            f"{entry.subject} got one input without a name beside {quoted(named)}. Name them all. "
+            f"{expected(entry)}"
+        )
+    return {**inputs, **named}
+
+
 def to_arrays(entry: Entry, feeds: Mapping[str, Any]) -> list[Array]:
     """An array for each of the entry's parameters."""
+    if len(entry.inputs) != 1 and hasattr(feeds, "keys"):
+        feeds = dict(feeds)  # a data frame
     if not isinstance(feeds, Mapping):
         if len(entry.inputs) != 1:
             raise InputError(f"{entry.subject} needs its inputs by name. {expected(entry)}")
