@@ -1,9 +1,11 @@
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from support import table_models
 from support.cli import tfthaw
 from support.saved import save
 
@@ -37,6 +39,45 @@ def test_every_kind_of_input(expected, tmp_path):
         np.testing.assert_allclose(json.loads(text)["probabilities"], expected, rtol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("a,b,c,d\n2,0.25,0,1\n0,2,1,-0.5\n", []),
+        (",a,b,c,d\n0,2,0.25,0,1\n1,0,2,1,-0.5\n", []),
+        ("Report of 2024,,,\n\na,b,c,d\r\n2,0.25,0,1\r\n,,,\r\n0,2,1,-0.5", []),
+        ("2\t0.25\t0\t1\t\n0\t2\t1\t-0.5\t\n", []),
+        ("2;0,25;0;1\n0;2;1;-0,5\n", ["--decimal-comma"]),
+        ('id,Features\n1,"[2, 0.25, 0, 1]"\n2,"[0, 2, 1, -0.5]"\n', []),
+        ("d,id,a,b,c\n1,x,2,0.25,0\n-0.5,y,0,2,1\n", ["--column", "features=a,b,c,d"]),
+    ],
+)
+def test_a_table_for_one_input(expected, tmp_path, text, options):
+    (tmp_path / "x.csv").write_bytes(text.encode())
+    result = tfthaw("run", MODEL, "-i", f"features={tmp_path / 'x.csv'}", "--json", *options)
+    assert result.exit_code == 0, result.stderr
+    np.testing.assert_allclose(json.loads(result.stdout)["probabilities"], expected, rtol=1e-4)
+
+
+def test_a_table_for_several_inputs_or_features(tmp_path):
+    model = table_models.export(tmp_path / "model")
+    (tmp_path / "t.csv").write_text("Title\ncode;size;age\n007;0.5;3.0\n")
+    (tmp_path / "t.json").write_text('{"age": 1}\n{"age": 2, "fare": 1}\n')
+    for table, options, want in [
+        ("t.csv", ["-i", "count=[2]"], {"label": ["007!"], "total": [3]}),
+        ("t.csv", ["--signature", "examples"], {"place": ["nowhere"], "total": [3.5]}),
+        ("t.json", ["--signature", "examples"], {"place": ["nowhere"] * 2, "total": [1.5, 3]}),
+    ]:
+        assert json.loads(tfthaw("run", model, "-i", tmp_path / table, "--json", *options).stdout) == want
+
+
+def test_bare_numbers_need_no_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    np.savetxt(tmp_path / "x.csv", ROWS, delimiter=",")
+    assert run(MODEL, "-i", tmp_path / "x.csv")[0] == 0
+    (tmp_path / "x.csv").write_text("a,b,c,d\n1,2,3,4\n")
+    assert "[table]" in run(MODEL, "-i", tmp_path / "x.csv")[1]
+
+
 def test_results_are_printed_or_written(expected, tmp_path):
     assert run(MODEL, "-i", ROWS)[1].startswith("probabilities: float32 [2, 3]\n[[")
     assert run(MODEL, "-i", ROWS, "-o", tmp_path / "y.npz")[0] == 0
@@ -53,8 +94,10 @@ def test_a_file_is_one_string_and_stays_text_in_the_terminal(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("x.csv", b"a,b,c,d\n1,2,3,4\n", "tfthaw predict"),
-        ("x.csv", b"1,,3,4\n", "cannot be read"),
+        ("x.csv", b"id,a,b,c,d\n0,1,2,3,4\n", "it has 5 values"),
+        ("x.csv", b"1,,3,4\n1,2,3,4\n", "row 1 (line 1), column '2': the cell is empty"),
+        ("x.csv", b"a,b,c,d\n?,?,?,?\n1,2,3,4\n", "'?' is not a number"),
+        ("x.csv", b"1,5;2;3;4\n", "--decimal-comma"),
         ("x.npy", b"\x93NUMPY\x01", "cannot be read"),
         ("x.json", b"[[1, 2, 3, null]]", "float32"),
         ("x.png", b"", "Use .npy"),

@@ -65,6 +65,7 @@ def write_records(path, records, compression=""):
         re.sub(r"([^,\n]+)", r'"\1"', CLEAN).replace(",", ", "),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Skipped")
 def test_csv_as_people_save_it(function, tmp_path, text):
     assert predict(function(), write(tmp_path / "t.csv", text), keep="id").to_pydict() == WANT
 
@@ -206,9 +207,9 @@ def test_text_outputs(function, tmp_path):
     table = pa.table({"id": ["007", None], "x": [[1, 0.1], [float("nan"), -float("inf")]]})
     for name in ("o.csv", "o.jsonl.gz"):
         assert predict(function("vector"), table, tmp_path / name, keep="id") == 2
-    assert (tmp_path / "o.csv").read_text() == '"id","y"\n"007","[2,0.2]"\n,"[NaN,-Infinity]"\n'
+    assert (tmp_path / "o.csv").read_text() == '"id","y"\n"007","[2.0,0.2]"\n,"[NaN,-Infinity]"\n'
     assert gzip.decompress((tmp_path / "o.jsonl.gz").read_bytes()) == (
-        b'{"id":"007","y":[2,0.2]}\n{"id":null,"y":[NaN,-Infinity]}\n'
+        b'{"id":"007","y":[2.0,0.2]}\n{"id":null,"y":[NaN,-Infinity]}\n'
     )
 
 
@@ -230,7 +231,7 @@ def test_the_command(model, tmp_path):
     file, target = write(tmp_path / "t.csv", "id,a,b\n007,1,2\n"), tmp_path / "o.csv"
     arguments = ["predict", model, file, "--signature", "vector", "--column", "x=a,b", "--keep", "id"]
     assert tfthaw(*arguments, "--output", target).stdout == f"wrote 1 row to {target}\n"
-    assert target.read_text() == '"id","y"\n"007","[2,4]"\n'
+    assert target.read_text() == '"id","y"\n"007","[2.0,4.0]"\n'
     assert "already exists" in tfthaw(*arguments, "--output", target).stderr
     assert tfthaw(*arguments, "--output", target, "--force").exit_code == 0
     assert "one of the tables to score" in tfthaw(*arguments, "--output", file, "--force").stderr

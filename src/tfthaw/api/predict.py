@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Literal
 
 from tfthaw.api.model import Model, load
 from tfthaw.compile.calling.function import Function
@@ -29,6 +29,8 @@ def predict(
     ray: bool | str = False,
     encoding: str = "utf-8",
     decimal_comma: bool = False,
+    empty_rows: Literal["skip", "score"] | None = None,
+    escape_formulas: bool = True,
     overwrite: bool = False,
     progress: Callable[[int, int | None], object] | None = None,
 ) -> Any:
@@ -48,7 +50,7 @@ def predict(
     from tfthaw.tables.job import Job
     from tfthaw.tables.scoring import Options
 
-    job = Job(tables, output, encoding=encoding, overwrite=overwrite)
+    job = Job(tables, output, encoding=encoding, overwrite=overwrite, escape_formulas=escape_formulas)
     if isinstance(model, Function):
         if (tags, signature, inputs, outputs) != (None,) * 4:
             raise InputError(
@@ -59,7 +61,7 @@ def predict(
         loaded = model if isinstance(model, Model) else load(model, tags)
         function = loaded.compile(signature, inputs=inputs, outputs=outputs, threads=1)
     mapped = {name: _names(names) for name, names in (columns or {}).items()}
-    options = Options(mapped, _names(keep), batch_size, decimal_comma)
+    options = Options(mapped, _names(keep), batch_size, decimal_comma, empty_rows)
     return job.run(function, options, threads=threads, ray=ray, progress=progress)
 
 

@@ -1,8 +1,10 @@
 """Options that several commands share. Use one as `tags: Tags = None`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
+
+from tfthaw.errors import InputError
 
 Tags = Annotated[
     str | None,
@@ -20,6 +22,18 @@ Outputs = Annotated[
     str | None,
     typer.Option("--outputs", metavar="C:0,D:0", help="Tensors to compute, in place of a signature."),
 ]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column", "-c", metavar="INPUT=A,B", help="The columns for an input or feature. Repeat it."
+    ),
+]
+Encoding = Annotated[str, typer.Option("--encoding", metavar="NAME", help="The encoding of text tables.")]
+DecimalComma = Annotated[bool, typer.Option("--decimal-comma", help="Read 1,5 as one and a half.")]
+EmptyRows = Annotated[
+    Literal["skip", "score"] | None,
+    typer.Option("--empty-rows", help="What to do with CSV rows whose cells are all empty."),
+]
 Force = Annotated[bool, typer.Option("--force", "-f", help="Replace the target if it exists.")]
 All = Annotated[bool, typer.Option("--all", "-a", help="List everything, however long.")]
 Json = Annotated[bool, typer.Option("--json", help="Print everything as JSON.")]
@@ -30,3 +44,16 @@ def split_commas(value: str | None) -> list[str] | None:
     if value is None:
         return None
     return [item for item in map(str.strip, value.split(",")) if item]
+
+
+def column_mapping(items: list[str] | None) -> dict[str, list[str]]:
+    columns: dict[str, list[str]] = {}
+    for item in items or []:
+        name, _, names = item.partition("=")
+        if not name.strip() or not (listed := split_commas(names)):
+            raise InputError(
+                f"--column {item} is not an input with its columns, as in --column size=width,height"
+            )
+        if columns.setdefault(name.strip(), listed) is not listed:
+            raise InputError(f"--column names {name} twice. To pack columns, write --column {name}=A,B")
+    return columns

@@ -1,33 +1,17 @@
 """`tfthaw predict`"""
 
 import re
-import sys
-import warnings
-from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
 
 from tfthaw.cli import options
 from tfthaw.cli.progress import progress_bar
+from tfthaw.cli.report import printing_notes
 from tfthaw.cli.terminal import printable
-from tfthaw.errors import InputError
 from tfthaw.wording import counted
 
 _RAY_ADDRESS = re.compile(r"auto|local|ray://.*|[\w.\[\]:-]+:\d+")
-
-
-def _mapping(items: Sequence[str]) -> dict[str, list[str]]:
-    columns: dict[str, list[str]] = {}
-    for item in items:
-        name, _, names = item.partition("=")
-        if not name.strip() or not (listed := options.split_commas(names)):
-            raise InputError(
-                f"--column {item} is not an input with its columns, as in --column size=width,height"
-            )
-        if columns.setdefault(name.strip(), listed) is not listed:
-            raise InputError(f"--column names {name} twice. To pack columns, write --column {name}=A,B")
-    return columns
 
 
 def predict(
@@ -44,12 +28,7 @@ def predict(
         str,
         typer.Option("--output", "-o", metavar="TABLE", help="The .parquet, .csv or .jsonl file to write."),
     ],
-    column: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--column", "-c", metavar="INPUT=A,B", help="The columns for an input or feature. Repeat it."
-        ),
-    ] = None,
+    column: options.Columns = None,
     keep: Annotated[
         list[str] | None, typer.Option("--keep", "-k", metavar="A,B", help="Columns to copy to the output.")
     ] = None,
@@ -71,9 +50,11 @@ def predict(
         ),
     ] = False,
     address: Annotated[str | None, typer.Option("--ray-address", hidden=True)] = None,
-    encoding: Annotated[str, typer.Option(metavar="NAME", help="The encoding of text files.")] = "utf-8",
-    decimal_comma: Annotated[
-        bool, typer.Option("--decimal-comma", help="Read 1,5 as one and a half.")
+    encoding: options.Encoding = "utf-8",
+    decimal_comma: options.DecimalComma = False,
+    empty_rows: options.EmptyRows = None,
+    as_they_are: Annotated[
+        bool, typer.Option("--no-escape-formulas", help="In CSV, put no ' before text such as =1+1.")
     ] = False,
     force: options.Force = False,
 ) -> None:
@@ -89,13 +70,12 @@ def predict(
     """
     from tfthaw.api.predict import predict as score
 
-    with progress_bar("Scoring") as progress, warnings.catch_warnings(record=True) as notes:
-        warnings.filterwarnings("always", module=r"tfthaw\.")
+    with printing_notes(), progress_bar("Scoring") as progress:
         rows = score(
             model,
             tables,
             output,
-            columns=_mapping(column or []),
+            columns=options.column_mapping(column),
             keep=[name for names in keep or [] for name in options.split_commas(names) or []],
             tags=options.split_commas(tags),
             signature=signature,
@@ -106,12 +86,11 @@ def predict(
             ray=address or ray,
             encoding=encoding,
             decimal_comma=decimal_comma,
+            empty_rows=empty_rows,
+            escape_formulas=not as_they_are,
             overwrite=force,
             progress=progress,
         )
-    for note in notes:
-        if note.category.__module__.startswith("tfthaw."):
-            print(f"note: {printable(str(note.message))}", file=sys.stderr)
     print(f"wrote {counted(rows, 'row')} to {printable(output)}")
 
 

@@ -1,7 +1,11 @@
-"""How `edit`, `average` and `convert` say what they did."""
+"""How commands say what they did."""
 
 from __future__ import annotations
 
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from tfthaw.cli.terminal import printable
@@ -23,3 +27,14 @@ def print_report(report: Report) -> None:
         share = abs(1 - after / before)
         print(f"tensors: {decimal(before)} before, {decimal(after)} after, {change} ({share:.0%})")
     print(f"wrote {printable(report.target)}" if report.is_written else "dry run: nothing was written")
+
+
+@contextmanager
+def printing_notes() -> Iterator[None]:
+    """Print tfthaw's warnings once the work has succeeded."""
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.filterwarnings("always", module=r"tfthaw\.")
+        yield
+    for note in notes:
+        if note.category.__module__.startswith("tfthaw."):
+            print(f"note: {printable(str(note.message))}", file=sys.stderr)

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from tfthaw.cli import options
+from tfthaw.cli.report import printing_notes
 from tfthaw.cli.terminal import printable
 
 
@@ -28,13 +29,17 @@ def run(
     threads: Annotated[
         int | None, typer.Option(metavar="N", help="Threads to use; by default all cores.")
     ] = None,
+    column: options.Columns = None,
+    encoding: options.Encoding = "utf-8",
+    decimal_comma: options.DecimalComma = False,
+    empty_rows: options.EmptyRows = None,
     as_json: options.Json = False,
     force: options.Force = False,
 ) -> None:
     """Make one prediction.
 
-    Numbers come from .npy, .json or .csv files. For a string input, any other file is one string. Without
-    NAME=, a file holds the only input, or all inputs by name (.npz, .json).
+    Values come from .npy or .json files, or from a table as `predict` reads it. For a string input, any other
+    file is one string. Without NAME=, a file holds the only input, or all inputs by name.
 
     Examples:
       tfthaw run model --input features=rows.npy
@@ -46,14 +51,14 @@ def run(
     import numpy as np
 
     from tfthaw import load
-    from tfthaw.formats.input_files import plain, read_inputs, write_outputs
+    from tfthaw.cli.run_files import InputReader, plain, write_outputs
 
     function = load(path, options.split_commas(tags)).compile(
         signature, inputs=options.split_commas(inputs), outputs=options.split_commas(outputs), threads=threads
     )
-    results = function(
-        read_inputs(sources or [], {k: (s.dtype, s.shape) for k, s in function.inputs.items()})
-    )
+    reader = InputReader(function, options.column_mapping(column), encoding, decimal_comma, empty_rows)
+    with printing_notes():
+        results = function(reader.feeds(sources or []))
     if output is not None:
         write_outputs(results, output, overwrite=force)
     if as_json:

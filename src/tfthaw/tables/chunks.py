@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import pyarrow as pa
 
@@ -14,11 +14,15 @@ if TYPE_CHECKING:
     from tfthaw.tables.sources import Source
 
 Cells: TypeAlias = "pa.Array[Any]"
+Format: TypeAlias = Literal["parquet", "csv", "json", "tfrecord"]
+EmptyRows: TypeAlias = Literal["skip", "score"]
 
 CHUNK_ROWS = 2**15
 CHUNK_BYTES = 2**22
 MAX_ROW_BYTES = 2**28
 RECORDS = "<record>"  # the column that holds a TFRecord file's records as they are
+IS_EMPTY = "<empty row>"  # the column that marks a CSV file's rows of empty cells, if a chunk has any
+AS_KEPT = "<kept>"  # before a column's name: its values for the output, where they differ from the model's
 
 
 def rows_per_chunk(rows: int, size: int) -> int:
@@ -57,6 +61,10 @@ class Scored:
     rows: int
     size: int
     defaulted: frozenset[str]  # the features that had no column
+    skipped: int = 0  # empty rows
+    question: RowError | None = None  # about an empty row; it matters only if a scored row follows
+    last_row: int = -1  # that was scored
+    escaped: int = 0  # cells that looked like formulas
 
 
 class RowError(InputError):

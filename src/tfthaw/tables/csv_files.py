@@ -14,7 +14,7 @@ import pyarrow.csv
 import re2
 
 from tfthaw.errors import FormatError
-from tfthaw.tables.chunks import MAX_ROW_BYTES, Chunk
+from tfthaw.tables.chunks import IS_EMPTY, MAX_ROW_BYTES, Chunk
 from tfthaw.tables.names import Wanted, loose
 from tfthaw.tables.sources import Source
 from tfthaw.tables.text_files import blocks, open_text
@@ -22,6 +22,7 @@ from tfthaw.tables.text_files import blocks, open_text
 DELIMITERS = ",;\t|"
 MAX_TITLE_LINES = 100
 _SAMPLE_CHARACTERS = 2**22
+_NUMERIC = re.compile(r"[-+.\[ ]*(\d[-+.,\de\[\] ]*|inf|nan|true *|false *)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,16 @@ def read_csv(source: Source, wanted: Wanted) -> Iterator[Chunk]:
     )
     row = 0
     for block, size in blocks(source, parser.whole_rows, layout.header_end):
-        table = parser.parse(block).select(chosen).rename_columns(names)
+        cells = parser.parse(block)
+        table = cells.select(chosen).rename_columns(names)
+        if (is_empty := _empty_rows(cells)) is not None:
+            table = table.append_column(IS_EMPTY, is_empty)
         yield Chunk(source, row, table, layout.names, size)
         row += table.num_rows
+
+
+def column_names(source: Source, wanted: Wanted) -> list[str]:
+    return [name for name in _layout(source, wanted).names if name]
 
 
 def line_of_row(source: Source, wanted: Wanted, row: int) -> int | None:
@@ -69,6 +77,7 @@ class _Parser:
         return re2.compile(rows.encode(), options), re2.compile(start.encode(), options)
 
     def whole_rows(self, text: bytes, is_last: bool) -> int:
+        text = text if is_last else text.removesuffix(b"\r")  # the rest of its line end may follow
         if b'"' not in text:
             return max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
         rows, start = self._patterns
@@ -82,7 +91,7 @@ class _Parser:
         if self._layout.is_padded:
             block = re.sub(rb'("[^"]*")|([%b\r\n]|^) +' % delimiter.encode(), rb"\1\2", block)
         try:
-            table = pyarrow.csv.read_csv(
+            return pyarrow.csv.read_csv(
                 pa.BufferReader(block),
                 pyarrow.csv.ReadOptions(
                     column_names=self._columns, block_size=len(block) + 1, use_threads=False
@@ -90,6 +99,7 @@ class _Parser:
                 pyarrow.csv.ParseOptions(
                     delimiter=delimiter,
                     newlines_in_values=True,
+                    ignore_empty_lines=len(self._columns) > 1,
                     invalid_row_handler=lambda row: "error" if row.text.strip(f' \t"{delimiter}') else "skip",
                 ),
                 pyarrow.csv.ConvertOptions(
@@ -102,7 +112,6 @@ class _Parser:
             )
         except pa.ArrowInvalid:
             raise self._fault() from None
-        return _without_blank_rows(table) if table.num_columns > 1 else table
 
     def _fault(self) -> FormatError:
         """Go through the file again, slowly, to say where it breaks."""
@@ -116,15 +125,17 @@ class _Parser:
         return FormatError(f"{self._source.path} is not valid CSV. Check its quotes.")
 
 
-def _without_blank_rows(table: pa.Table) -> pa.Table:
-    """A spreadsheet saves an empty line as a row of empty cells."""
+def _empty_rows(table: pa.Table) -> Any:
+    """A mask of the rows that may be a spreadsheet's empty lines, or None if there are none."""
+    if table.num_columns == 1:  # here only a line with nothing on it is in doubt
+        return table[0].is_null() if table[0].null_count else None
     is_blank: Any = None
     for column in table.columns:
         is_empty = pc.equal(pc.binary_length(pc.ascii_trim_whitespace(column)), 0).fill_null(True)
         is_blank = is_empty if is_blank is None else pc.and_(is_blank, is_empty)
         if not pc.any(is_blank).as_py():
-            return table
-    return table.filter(pc.invert(is_blank))
+            return None
+    return is_blank
 
 
 def _reader(lines: Any, delimiter: str, **options: Any) -> Any:
@@ -140,7 +151,8 @@ def _rows(source: Source, layout: _Layout) -> Iterator[tuple[int, list[str]]]:
         line = layout.header_end + 1
         try:
             for cells in reader:
-                if _filled(cells) or len(cells) == len(layout.names) == 1:
+                cells = cells or [""]
+                if _filled(cells) or len(cells) == len(layout.names):
                     yield line, cells
                 line = layout.header_end + reader.line_num + 1
         except csv.Error:
@@ -164,7 +176,8 @@ def _layout(source: Source, wanted: Wanted) -> _Layout:
             room -= len(line)
     if "\0" in "".join(lines[:1]):
         raise FormatError(f"{source.path} is not UTF-8 text. Save it as CSV, or try --encoding utf-16-le.")
-    rated = [item for delimiter in DELIMITERS for item in _candidates(lines, delimiter, wanted)]
+    rated = [item for mark in DELIMITERS for item in _matrix(lines, mark)] if source.is_matrix else []
+    rated = rated or [item for mark in DELIMITERS for item in _candidates(lines, mark, wanted)]
     if not rated:
         raise FormatError(f"{source.path} is empty. A CSV file needs a header with its columns' names.")
     return max(rated, key=lambda item: item[0])[1]
@@ -185,6 +198,25 @@ def _candidates(lines: list[str], delimiter: str, wanted: Wanted) -> Iterator[tu
             layout = _Layout([cell.strip() for cell in cells], delimiter, end, is_padded)
             yield (matches, fits and len(cells) > 1, -end, len(cells) > 1), layout
         widest_above = max(widest_above, _filled(cells))
+
+
+def _matrix(lines: list[str], delimiter: str) -> Iterator[tuple[Any, _Layout]]:
+    """The data start at the first row with a number. Above it may be titles, and one header."""
+    reader = _reader(lines, delimiter, skipinitialspace=delimiter != "\t")
+    above: list[list[str]] = []
+    header_end = 0
+    for cells in filter(_filled, reader):
+        if numbers := sum(1 for cell in cells if _NUMERIC.fullmatch(cell)):
+            numbered = [str(place) if cell.strip() else "" for place, cell in enumerate(cells, 1)]
+            numbered[:-1] = map(str, range(1, len(cells)))  # only a delimiter at the end adds no column
+            has_header = above and len(above[-1]) == len(cells) and _filled(above[-1]) > (len(cells) > 2)
+            names = [name.strip() for name in above[-1]] if has_header else numbered
+            if not any(_filled(row) >= len(cells) for row in above[:-1]):  # that would be a row of data
+                layout = _Layout(names, delimiter, header_end, delimiter != "\t")
+                yield (numbers == _filled(cells), -header_end, len(cells)), layout
+            return
+        above.append(cells)
+        header_end = reader.line_num
 
 
 def _is_padded(cells: list[str]) -> bool:

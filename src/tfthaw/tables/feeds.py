@@ -1,7 +1,7 @@
 """Decides which columns feed which inputs, and builds the inputs for some rows."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,7 +19,7 @@ from tfthaw.ops.common.grouping import splits_of
 from tfthaw.ops.parsing.columns import ABSENT, Column, ExampleColumns, FeatureSpec
 from tfthaw.ops.strings.rows import sparse_layout
 from tfthaw.tables.cells import Converter, Flat, is_bytes, is_text, plain
-from tfthaw.tables.chunks import RECORDS, Chunk, RowError
+from tfthaw.tables.chunks import AS_KEPT, RECORDS, Chunk, Format, RowError
 from tfthaw.tables.names import Wanted, listed, loose
 
 
@@ -37,8 +37,18 @@ class NoBatchAxis(Exception):
 class Wiring:
     """The columns for each input and feature of a function."""
 
-    def __init__(self, function: Function, columns: Mapping[str, Sequence[str]], keep: Sequence[str]) -> None:
-        self.inputs, self.features, self.defaults = function.inputs, function.features, function.defaults
+    def __init__(
+        self,
+        function: Function,
+        columns: Mapping[str, Sequence[str]],
+        keep: Sequence[str],
+        kept_as: Format | None = None,
+        only: Collection[str] | None = None,
+    ) -> None:
+        """`only` has the inputs to feed, if not all."""
+        self.inputs = {key: spec for key, spec in function.inputs.items() if only is None or key in only}
+        self.features = {key: specs for key, specs in function.features.items() if key in self.inputs}
+        self.defaults = function.defaults
         self.keep = list(dict.fromkeys(keep))
         features = [name for specs in self.features.values() for name in specs]
         targets = list(dict.fromkeys([*self.inputs, *features]))
@@ -59,6 +69,7 @@ class Wiring:
             frozenset([*self.keep, *(name for names in self.columns.values() for name in names)]),
             frozenset(self.keep),
             frozenset([*self.keep, *others]) if takes_records else None,
+            kept_as,
         )
 
 
@@ -79,7 +90,8 @@ class Feeder:
         for name in [*wiring.keep, *(name for mapped in wiring.mapped.values() for name in mapped)]:
             if name not in found:
                 raise self._lacks(f"column {name!r}", "Check the name.")
-        self.kept = {name: found[name] for name in wiring.keep}
+        copies = {name.removeprefix(AS_KEPT): at for at, name in enumerate(names) if name.startswith(AS_KEPT)}
+        self.kept = {name: copies.get(names[found[name]], found[name]) for name in wiring.keep}
         self._positions = {
             target: [found[name] for name in columns]
             for target, columns in wiring.columns.items()

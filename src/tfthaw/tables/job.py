@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -15,14 +14,14 @@ from tfthaw.cores import usable_cores
 from tfthaw.errors import InputError
 from tfthaw.formats import storage
 from tfthaw.tables.chunks import RowError, Scored
-from tfthaw.tables.memory import is_frame, is_in_memory, read_memory
-from tfthaw.tables.names import listed
+from tfthaw.tables.memory import as_frame, is_frame, is_in_memory, read_memory
+from tfthaw.tables.notes import Notes
 from tfthaw.tables.reading import parts_of, placed, read_part
 from tfthaw.tables.schemas import stacked
 from tfthaw.tables.scoring import Options, Scorer
-from tfthaw.tables.sources import Source, TableWarning, find_sources
+from tfthaw.tables.sources import Source, find_sources
 from tfthaw.tables.threads import score_in_threads
-from tfthaw.tables.writers import Target
+from tfthaw.tables.writers import Encoder, Target
 
 Progress = Callable[[int, int | None], object]
 
@@ -31,9 +30,15 @@ class Job:
     """Checks what it can before a model is loaded."""
 
     def __init__(
-        self, tables: Any, output: storage.PathLike | None, *, encoding: str, overwrite: bool
+        self,
+        tables: Any,
+        output: storage.PathLike | None,
+        *,
+        encoding: str,
+        overwrite: bool,
+        escape_formulas: bool,
     ) -> None:
-        self._target = None if output is None else Target(storage.as_path(output), overwrite)
+        self._target = None if output is None else Target(storage.as_path(output), overwrite, escape_formulas)
         self._table: Any = tables if is_in_memory(tables) else None
         self._sources: list[Source] = []
         self._rows = 0
@@ -54,17 +59,24 @@ class Job:
         """The number of rows that were written, or without a target the results."""
         if threads is not None and threads < 1:
             raise InputError(f"threads must be at least 1, not {threads}")
-        scorer = Scorer(function, replace(options, encode=self._target.encode if self._target else None))
+        # An Arrow table, like Parquet, has one type for each column. A frame gets its own columns back.
+        in_memory = Encoder(None if is_frame(self._table) else "parquet")
+        encoder = self._target.encoder if self._target else in_memory
+        scorer, notes = Scorer(function, replace(options, encoder=encoder)), Notes()
+        header, escaped_names = encoder.header([*scorer.wiring.keep, *function.outputs])
         try:
             with closing(self._scored(scorer, threads, ray)) as scored:
-                contents = self._contents(scorer, scored, progress)
+                contents = self._contents(scorer, scored, notes, progress)
                 if self._target:
-                    self._target.write([*scorer.wiring.keep, *function.outputs], contents)
-                    return self._rows
-                results = stacked(list(contents))
+                    self._target.write(header, contents)
+                else:
+                    results = stacked(list(contents))
         except RowError as error:
             raise placed(error, scorer.wiring.wanted) from None
-        return results.to_pandas().set_axis(self._table.index) if is_frame(self._table) else results
+        notes.warn(escaped_names)
+        if self._target:
+            return self._rows
+        return as_frame(results, self._table, scorer.wiring.wanted) if is_frame(self._table) else results
 
     def _scored(self, scorer: Scorer, threads: int | None, ray: bool | str) -> Generator[Scored]:
         wanted = scorer.wiring.wanted
@@ -77,31 +89,28 @@ class Job:
         chunks = in_memory or (chunk for part in parts for chunk in read_part(part, wanted))
         return score_in_threads(scorer, chunks, threads or usable_cores())
 
-    def _contents(self, scorer: Scorer, scored: Iterator[Scored], progress: Progress | None) -> Iterator[Any]:
+    def _contents(
+        self, scorer: Scorer, scored: Iterator[Scored], notes: Notes, progress: Progress | None
+    ) -> Iterator[Any]:
         total = sum(source.size for source in self._sources) or None
         with suppress(TypeError):  # a stream has no length
             total = total or len(self._table)
-        done, lacking = 0, dict[str, frozenset[str]]()  # by file; JSON may bring up a column late
+        done = 0
         for result in scored:
+            notes.add(result)
             yield result.content
             self._rows += result.rows
             done += result.size
-            lacking[result.origin] = result.defaulted & lacking.get(result.origin, result.defaulted)
             if progress:
                 progress(done, total)
-        if not lacking:  # an empty JSON Lines or TFRecord file does not even name its columns
+        if not notes.lacking:  # an empty JSON Lines or TFRecord file does not even name its columns
             yield _blank(scorer, scorer.wiring.keep)
         if progress:
             progress(total or done, total or done)
-        if defaulted := set[str]().union(*lacking.values()):
-            message = (
-                f"No column was found for {listed(sorted(defaulted))}, so the model's defaults were used."
-            )
-            warnings.warn(message, TableWarning, stacklevel=1)
 
 
 def _blank(scorer: Scorer, keep: Sequence[str]) -> Any:
     table = scorer.no_rows()
     for position, name in enumerate(keep):
         table = table.add_column(position, name, pa.nulls(0, pa.string()))
-    return scorer.options.encode(table) if scorer.options.encode else table
+    return scorer.options.encoder(table)[0]

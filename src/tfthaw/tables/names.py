@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tfthaw.errors import InputError
+from tfthaw.tables.chunks import Format
 from tfthaw.wording import quoted
 
 NAMES_LISTED = 20
@@ -30,6 +31,7 @@ class Wanted:
     kept: frozenset[str] = frozenset()  # those that go to the output, and so must keep their type
     #: If the model takes tf.Example records as they are: the names that it needs besides.
     beside_records: frozenset[str] | None = None
+    kept_as: Format | None = None  # the output's format, which decides what a kept column may hold
 
     @cached_property
     def keys(self) -> frozenset[str]:
@@ -37,6 +39,9 @@ class Wanted:
 
     def __contains__(self, column: str) -> bool:
         return loose(column) in self.keys
+
+    def keeps(self, column: str) -> bool:
+        return loose(column) in map(loose, self.kept)
 
     def find(self, columns: Sequence[str], table: str) -> dict[str, int]:
         """The position of each name that is among the columns. The exact spelling wins."""

@@ -15,17 +15,28 @@ def widened(schema: pa.Schema, other: pa.Schema) -> pa.Schema:
     """A schema that holds the values of both."""
     if schema == other:
         return schema
-    return pa.schema([(a.name, _wider(a.type, b.type)) for a, b in zip(schema, other, strict=True)])
+    pairs = zip(schema, other, strict=True)
+    return pa.schema(
+        [(a.name, a.type if a.type == b.type else _wider(a.name, a.type, b.type)) for a, b in pairs]
+    )
 
 
-def _wider(first: Any, second: Any) -> Any:
+def _wider(name: str, *kinds: Any) -> Any:
+    kinds = tuple(kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds)
     try:
-        schemas = [pa.schema([("", kind)]) for kind in (first, second)]
+        schemas = [pa.schema([("", kind)]) for kind in kinds]
         return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
     except pa.ArrowException:
-        if is_list(first) or is_list(second):
-            return pa.list_(_wider(*(kind.value_type if is_list(kind) else kind for kind in (first, second))))
-        return pa.string()
+        if not any(map(is_list, kinds)):
+            raise _mixed(name, *kinds) from None
+    return pa.list_(_wider(name, *(kind.value_type if is_list(kind) else kind for kind in kinds)))
+
+
+def _mixed(name: str, first: Any, second: Any, detail: str = "") -> InputError:
+    return InputError(
+        f"The column {name!r} is {first} in some rows and {second} in others{detail}. Give it one type, or "
+        "write JSON Lines."
+    )
 
 
 def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
@@ -40,10 +51,7 @@ def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
                 cells = as_lists(plain(cells).drop_null(), np.append(0, np.cumsum(~is_empty)), is_empty)
             columns.append(cells.cast(field.type))
         except pa.ArrowException as error:
-            raise InputError(
-                f"The column {field.name!r} is {column.type} in some rows and {field.type} in others "
-                f"({error}). Give it one type, or write JSON Lines."
-            ) from None
+            raise _mixed(field.name, column.type, field.type, f" ({error})") from None
     return pa.Table.from_arrays(columns, schema=schema)
 
 

@@ -13,10 +13,12 @@ from tfthaw.compile.calling.function import Function
 from tfthaw.errors import ExecutionError, InputError, UnsupportedError
 from tfthaw.onnx.ir import walk
 from tfthaw.tables.cells import Converter
-from tfthaw.tables.chunks import Chunk, RowError, Scored
+from tfthaw.tables.chunks import Chunk, EmptyRows, RowError, Scored
+from tfthaw.tables.empty_rows import sift
 from tfthaw.tables.feeds import Feeder, NoBatchAxis, Uneven, Wiring
 from tfthaw.tables.results import as_rows, row_count, to_column, with_batch_axis
 from tfthaw.tables.schemas import stacked
+from tfthaw.tables.writers import Encoder
 
 MAX_BATCH_SIZE = 2**13
 BATCH_ELEMENTS = 2**22  # in the largest tensor that a batch makes
@@ -30,8 +32,8 @@ class Options:
     keep: Sequence[str] = ()
     batch_size: int | None = None
     decimal_comma: bool = False
-    #: Prepares results for their writer. That is work which can be spread, unlike the writing.
-    encode: Callable[[pa.Table], Any] | None = None
+    empty_rows: EmptyRows | None = None
+    encoder: Encoder = field(default_factory=Encoder)
 
 
 class Scorer:
@@ -39,7 +41,7 @@ class Scorer:
 
     def __init__(self, function: Function, options: Options) -> None:
         self.function, self.options = function, options
-        self.wiring = Wiring(function, options.columns, options.keep)
+        self.wiring = Wiring(function, options.columns, options.keep, options.encoder.format)
         self._is_stopped = False
         self._converter = Converter(options.decimal_comma)
         if not function.outputs:
@@ -56,6 +58,8 @@ class Scorer:
         self._fixed_size = max(sizes, default=None)
         if options.batch_size is not None and options.batch_size < 1:
             raise InputError(f"The batch size must be at least 1, not {options.batch_size}.")
+        if options.empty_rows not in (None, "skip", "score"):
+            raise InputError(f"empty_rows must be 'skip' or 'score', not {options.empty_rows!r}.")
         suitable = _suitable_size(function, self._fixed_size)
         self.batch_size = (
             self._fixed_size or options.batch_size or (1 if function.changes_state else suitable)
@@ -67,15 +71,18 @@ class Scorer:
         )
 
     def __call__(self, chunk: Chunk) -> Scored:
-        feeder, table = Feeder(self.wiring, chunk, self._converter), chunk.table
+        feeder = Feeder(self.wiring, chunk, self._converter)
+        table, places, question = sift(chunk, feeder, self.options.empty_rows)
         try:
             outputs = self._score(feeder, table) if table.num_rows else self.no_rows()
         except RowError as error:
-            raise RowError(chunk.first_row + error.row, error.reason, error.column, chunk.source) from None
+            raise RowError(places[error.row], error.reason, error.column, chunk.source) from None
         for position, (name, column) in enumerate(feeder.kept.items()):
             outputs = outputs.add_column(position, name, table.column(column))
-        content = self.options.encode(outputs) if self.options.encode else outputs
-        return Scored(chunk.origin, content, table.num_rows, chunk.size, frozenset(feeder.defaulted))
+        content, escaped = self.options.encoder(outputs)
+        rows, defaulted = table.num_rows, frozenset(feeder.defaulted)
+        skipped, last = chunk.table.num_rows - rows, places[-1] if rows else -1
+        return Scored(chunk.origin, content, rows, chunk.size, defaulted, skipped, question, last, escaped)
 
     def stop(self) -> None:
         """End the calls that other threads have under way, after their current batch."""

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, Literal, TypeAlias
+from typing import IO, Any
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -19,8 +19,7 @@ import pyarrow as pa
 from tfthaw.errors import FormatError, InputError, NotFoundError, TfthawError
 from tfthaw.formats import storage
 from tfthaw.formats.wire import crc32c, masked
-
-Format: TypeAlias = Literal["parquet", "csv", "json", "tfrecord"]
+from tfthaw.tables.chunks import Format
 
 FORMATS: dict[str, Format] = {
     **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
@@ -54,6 +53,7 @@ class Source:
     size: int
     encoding: str = "utf-8"
     partition: dict[str, str | None] = field(default_factory=dict)  # from folders named `column=value`
+    is_matrix: bool = False  # a CSV file of numbers alone, which need not have a header
 
     def __repr__(self) -> str:
         return f"<Source {str(self.path)!r}: {self.format}>"

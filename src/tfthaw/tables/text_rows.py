@@ -14,14 +14,32 @@ from tfthaw.tables.cells import is_bytes, is_list, is_text, plain
 from tfthaw.tables.results import as_lists
 
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # valid in JSON, but end a line
+SPELLED = pa.opaque(pa.string(), "json", "tfthaw")  # the type of a column that `json_text` has spelled
+_FORMULA = r"^[\s\x{a0}]*[-+=@\x{ff0d}\x{ff0b}\x{ff1d}\x{ff20}]"  # some locales take the full-width signs too
+_NUMBER_OR_DASH = r"^ *[-+]([\d.,]+([eE][-+]?\d+)?%?)? *$"
 
 
-def csv_rows(table: pa.Table, delimiter: str = ",", *, header: bool = False) -> bytes:
-    """A list is written as JSON, unless it always has one value."""
+def csv_rows(table: pa.Table, delimiter: str, escape_formulas: bool) -> tuple[bytes, int]:
+    """With the number of escaped cells. A list is written as JSON, unless it always has one value."""
+    columns, escaped = _each_column(table, _csv_cells), 0
+    for name, cells in columns.items() if escape_formulas else ():
+        if is_text(cells.type) and pc.any(has_sign := pc.match_substring_regex(cells, _FORMULA)).as_py():
+            is_formula = pc.and_not(has_sign, pc.match_substring_regex(cells, _NUMBER_OR_DASH))
+            columns[name] = pc.if_else(is_formula, pc.utf8_replace_slice(cells, 0, 0, "'"), cells)
+            escaped += is_formula.true_count
     sink = pa.BufferOutputStream()
-    options = pyarrow.csv.WriteOptions(include_header=header, delimiter=delimiter, batch_size=2**14)
-    pyarrow.csv.write_csv(pa.table(_each_column(table, _csv_cells)), sink, options)
-    return bytes(sink.getvalue())
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter, batch_size=2**14)
+    pyarrow.csv.write_csv(pa.table(columns), sink, options)
+    return bytes(sink.getvalue()), escaped
+
+
+def json_text(value: Any) -> str:
+    def spelled(other: Any) -> Any:
+        return other.tolist() if isinstance(other, np.ndarray | np.generic) else str(other)
+
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=spelled).translate(
+        _LINE_BREAKS
+    )
 
 
 def json_rows(table: pa.Table) -> bytes:
@@ -36,7 +54,8 @@ def _each_column(table: pa.Table, convert: Any) -> dict[str, Any]:
     columns = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         try:
-            columns[name] = convert(plain(column))
+            is_spelled = column.type == SPELLED
+            columns[name] = plain(column) if is_spelled else convert(plain(column))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             raise InputError(
                 f"The column {name!r} holds {column.type} values that are not text. Write Parquet instead."
@@ -65,6 +84,8 @@ def _json(cells: Any) -> Any:
     else:
         text = cells.cast(pa.string())
         if pa.types.is_floating(kind):
+            if pc.any(is_whole := pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))).as_py():
+                text = pc.if_else(is_whole, _joined(text, ".0"), text)  # or it would be read as an integer
             if not pc.all(pc.is_finite(cells)).as_py():  # as Python, Arrow and DuckDB spell them
                 text = pc.replace_substring(pc.replace_substring(text, "inf", "Infinity"), "nan", "NaN")
         elif is_text(kind) or is_bytes(kind) or pa.types.is_temporal(kind):
@@ -74,8 +95,7 @@ def _json(cells: Any) -> Any:
 
 def _quoted(text: Any) -> Any:
     if pc.any(pc.match_substring_regex(text, r'["\\\x00-\x1f\x{85}\x{2028}\x{2029}]')).as_py():
-        quoted = (json.dumps(item, ensure_ascii=False).translate(_LINE_BREAKS) for item in text.to_pylist())
-        return pa.array(quoted, pa.string())
+        return pa.array(map(json_text, text.to_pylist()), pa.string())
     return _joined('"', text, '"')
 
 

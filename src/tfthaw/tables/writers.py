@@ -1,8 +1,7 @@
 """Where results go. A file appears only once it is complete."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import pyarrow.parquet as pq
 
 from tfthaw.errors import InputError
 from tfthaw.formats import atomic
+from tfthaw.tables.chunks import Format
 from tfthaw.tables.schemas import conformed, stacked, widened
 from tfthaw.tables.sources import named_format
 from tfthaw.tables.text_rows import csv_rows, json_rows
@@ -21,9 +21,28 @@ _CODECS: dict[str, Any] = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4":
 
 
 @dataclass(frozen=True)
+class Encoder:
+    """Prepares results for their writer. That is work which can be spread, unlike the writing."""
+
+    format: Format | None = None
+    delimiter: str = ","
+    escape_formulas: bool = True
+
+    def __call__(self, table: pa.Table) -> tuple[Any, int]:
+        """The content, and the number of formulas that were escaped in it."""
+        if self.format == "csv":
+            return csv_rows(table, self.delimiter, self.escape_formulas)
+        return json_rows(table) if self.format == "json" else table, 0
+
+    def header(self, names: Sequence[str]) -> tuple[bytes, int]:
+        return self(pa.table({name: [name] for name in names})) if self.format == "csv" else (b"", 0)
+
+
+@dataclass(frozen=True)
 class Target:
     path: Path
     overwrite: bool
+    escape_formulas: bool
 
     def __post_init__(self) -> None:
         last = Path(self.path.name.lower().removesuffix(self._codec_suffix))
@@ -43,28 +62,17 @@ class Target:
         return "\t" if self.path.name.lower().removesuffix(self._codec_suffix).endswith(".tsv") else ","
 
     @property
-    def encode(self) -> Callable[[pa.Table], bytes] | None:
-        format = named_format(self.path)
-        return (
-            None
-            if format == "parquet"
-            else json_rows
-            if format == "json"
-            else partial(csv_rows, delimiter=self._delimiter)
-        )
+    def encoder(self) -> Encoder:
+        return Encoder(named_format(self.path), self._delimiter, self.escape_formulas)
 
-    def write(self, names: Sequence[str], contents: Iterable[Any]) -> None:
-        """`contents` come from `encode`. There is at least one."""
-        format = named_format(self.path)
+    def write(self, header: bytes, contents: Iterable[Any]) -> None:
+        """Both come from the encoder. There is at least one content."""
         with atomic.new_file(self.path, overwrite=self.overwrite) as staged:
-            if format == "parquet":
+            if self.encoder.format == "parquet":
                 _write_parquet(staged, contents)
                 return
             with pa.output_stream(str(staged), compression=_CODECS.get(self._codec_suffix)) as stream:
-                if format == "csv":
-                    stream.write(
-                        csv_rows(pa.table(dict.fromkeys(names, pa.nulls(0))), self._delimiter, header=True)
-                    )
+                stream.write(header)
                 for content in contents:
                     stream.write(content)
 
