@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -150,6 +151,59 @@ def test_damage_is_not_copied(tmp_path):
     with pytest.raises(tfthaw.NotFoundError, match="variables folder"):
         tfthaw.load(path).save(tmp_path / "copy")
     assert not (tmp_path / "copy").exists()
+
+
+STRAYS = (".env", ".git/config", "assets/.env", "data/train.csv", "debug/run.log", "variables/variables.bak")
+
+
+def with_strays(path):
+    for name in STRAYS:
+        (path / name).parent.mkdir(exist_ok=True)
+        (path / name).write_text(name)
+    return path
+
+
+@pytest.mark.parametrize("job", ["save", "edit", "average"])
+def test_only_a_models_own_files_are_copied(tmp_path, job):
+    meta = tiny_models.meta_graph()
+    meta.graph_def.node.append(tiny_models.const("undeclared", np.array(b"/old/vocab.txt", object)))
+    meta.asset_file_def.add(filename=".hidden", tensor_info={"name": "path:0"})
+    source, target = tiny_models.write_saved_model(tmp_path / "model", meta), tmp_path / "copy"
+    for name in ("vocab.txt", "assets/.hidden", "assets/labels.txt", "keras_metadata.pb"):
+        (source / name).write_text(name)
+    own = files(source).keys()
+    with_strays(source)
+    if job == "save":
+        with pytest.warns(UserWarning) as caught:
+            tfthaw.load(source).save(target)
+        note = str(caught[0].message)
+    elif job == "edit":
+        (note,) = tfthaw.edit_copy(source, target, assets={"words.txt": b"new"}).notes
+    else:
+        (note,) = tfthaw.average([source, source], target).notes
+    assert files(target).keys() == own
+    assert all(
+        repr(name) in note for name in (".env", ".git", "assets/.env", "data", "variables/variables.bak")
+    )
+
+
+@pytest.mark.filterwarnings("error")
+def test_saving_in_place_loses_nothing(tmp_path):
+    path = with_strays(tiny_models.write_saved_model(tmp_path / "model"))
+    (path / ".env").chmod(0o600)
+    (path / "empty").mkdir()
+    (path / "home").symlink_to(tmp_path)
+    (path / "data" / "broken").symlink_to("nowhere")
+    os.mkfifo(path / "pipe")
+    (tmp_path / "alias").symlink_to(path)
+    model = tfthaw.load(path)
+    model.variables["b"].value += 1
+    model.save(tmp_path / "alias", overwrite=True)
+    assert tfthaw.load(path).variables["b"].value.tolist() == model.variables["b"].value.tolist()
+    assert [(path / name).read_text() for name in STRAYS] == list(STRAYS)
+    assert (path / ".env").stat().st_mode & 0o777 == 0o600
+    assert (path / "empty").is_dir() and (path / "pipe").is_fifo()
+    assert (path / "home").readlink() == tmp_path and (path / "data" / "broken").is_symlink()
 
 
 def test_a_link_to_a_folder_is_not_copied(tmp_path):

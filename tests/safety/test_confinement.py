@@ -98,8 +98,11 @@ def test_saving_copies_no_stray_link_and_only_the_tensors_of_a_linked_shard(tmp_
     assert not tfthaw.diff(model, saved)
     assert SECRET not in tfthaw.load_checkpoint(saved).files[1].read_bytes()
     (model / "README").symlink_to(secret)
-    with pytest.raises(tfthaw.UnsupportedError, match="README is a link"):
-        tfthaw.load(model).save(tmp_path / "again")
+    with pytest.warns(UserWarning, match="README"):
+        assert not os.path.lexists(tfthaw.load(model).save(tmp_path / "again") / "README")
+    (model / "assets" / "notes").symlink_to(secret)
+    with pytest.raises(tfthaw.UnsupportedError, match="notes is a link"):
+        tfthaw.load(model).save(tmp_path / "never")
 
 
 STORES = {

@@ -56,8 +56,9 @@ def average(
     source = storage.as_path(sources[-1])
     is_model = identify(source).means_model
     if is_model and not is_flat(path):
-        path = write_model(read_model_file(source), path, tensors, {}, overwrite=overwrite, progress=progress)
-        return Report(str(path), changes)
+        file = read_model_file(source)
+        path, notes = write_model(file, path, tensors, {}, overwrite=overwrite, progress=progress)
+        return Report(str(path), changes, notes)
     path = tensor_target(target)
     report = Report(str(path), changes, [GRAPH_LEFT_OUT] * is_model)
     write_tensors(tensors, path, report, overwrite=overwrite, progress=progress)

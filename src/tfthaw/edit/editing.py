@@ -118,9 +118,9 @@ def _edit_model(
             report.changes += follow_keys(model, plan, kept)
         report.size_before, report.size_after = total_size(checkpoint), total_size(kept)
     if report.is_written:
-        report.target = str(
-            write_model(file, target, tensors, contents, overwrite=overwrite, progress=progress)
-        )
+        written, notes = write_model(file, target, tensors, contents, overwrite=overwrite, progress=progress)
+        report.target = str(written)
+        report.notes += notes
 
 
 def _key_changes(source: Checkpoint, plan: KeyPlan) -> list[str]:

@@ -1,11 +1,13 @@
-"""Writing a model: its messages, its checkpoint, its assets and whatever else its folder holds."""
+"""Writing a model: its messages, its checkpoint and its assets."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Mapping
 from pathlib import Path
 
 from tfthaw.dtypes import Array
+from tfthaw.edit.own_files import carry_over, sort_files
 from tfthaw.edit.tensors import read_through, write_checkpoint
 from tfthaw.errors import InputError, TfthawError, UnsupportedError, WriteError
 from tfthaw.formats import atomic, storage
@@ -13,21 +15,30 @@ from tfthaw.formats.checkpoint import Checkpoint
 from tfthaw.formats.ckpt.reader import Progress
 from tfthaw.formats.ckpt.writer import save_checkpoint
 from tfthaw.formats.model_files import ModelFile, read_model_file, serialize
-from tfthaw.formats.paths.kinds import COMPANIONS, FINGERPRINT, SAVED_MODEL_FILES
+from tfthaw.formats.paths.kinds import FINGERPRINT, SAVED_MODEL_FILES
 from tfthaw.formats.paths.weights import WeightSearch
-from tfthaw.graph.assets import ASSETS_FOLDER, belongs_to, inside, read_assets, refuse_foreign_link
+from tfthaw.graph.assets import ASSETS_FOLDER, belongs_to, inside, refuse_foreign_link
 from tfthaw.graph.bound_model import BoundModel
-from tfthaw.graph.variables import SavedValues
+from tfthaw.wording import quoted
 
 VARIABLES = "variables"
 COPY_BYTES = 2**24
+LEFT_FILES_NAMED = 20
+
+
+class SaveWarning(UserWarning):
+    """Something that a saved model lacks."""
 
 
 def save_bound_model(
     model: BoundModel, target: Path, tables: Mapping[str, Array], *, overwrite: bool, text: bool | None
 ) -> Path:
     tensors = changed_tensors(model, tables)
-    written = write_model(model.file, target, tensors, model.new_assets, overwrite=overwrite, text=text)
+    written, notes = write_model(
+        model.file, target, tensors, model.new_assets, overwrite=overwrite, text=text
+    )
+    for note in notes:
+        warnings.warn(note, SaveWarning, stacklevel=3)
     if tensors is not None and storage.is_same(written, model.path):
         model.saved.reopen(model.path)  # the index that it had read describes files that are gone
     return written
@@ -64,13 +75,14 @@ def write_model(
     overwrite: bool = False,
     text: bool | None = None,
     progress: Progress | None = None,
-) -> Path:
-    """Write a model of the same kind as `file`, and return its folder or file."""
+) -> tuple[Path, list[str]]:
+    """Write a model of the same kind as `file`. Returns its folder or file, and notes for the user."""
     if file.is_folder:
-        _write_changed_folder(
+        left = _write_changed_folder(
             file, target, tensors, assets, overwrite, file.is_text if text is None else text, progress
         )
-        return target
+        note = f"Not copied from {file.folder}, as no part of the model: {quoted(left, LEFT_FILES_NAMED)}."
+        return target, [note] if left else []
     if assets:
         raise UnsupportedError(f"{file.path} has no folder to keep assets in. Use tfthaw.save_model.")
     if text is None:
@@ -89,7 +101,7 @@ def write_model(
         staged.write_bytes(data)
         if tensors is not None:
             write_checkpoint(prefix, tensors, overwrite=overwrite, progress=progress)
-    return target
+    return target, []
 
 
 def _write_changed_folder(
@@ -100,8 +112,10 @@ def _write_changed_folder(
     overwrite: bool,
     text: bool,
     progress: Progress | None,
-) -> None:
+) -> list[str]:
+    """Returns the names of what was left behind. Saving in place leaves nothing."""
     refuse_other_folder(target, overwrite)
+    (own, others), in_place = sort_files(file), storage.is_same(target, file.folder)
     own_prefix = file.folder / VARIABLES / VARIABLES
     # Behind any other link may be more than tensors, so only what passes its checksum is written.
     same_values = tensors is None or (
@@ -116,12 +130,13 @@ def _write_changed_folder(
         left_out.add(file.folder / FINGERPRINT)
     sources = [
         source
-        for source in dict.fromkeys([*_files(file.folder), *_named_files(file)])
+        for source in own
         if source not in left_out
         and (same_values or source.parent != own_prefix.parent or not source.name.startswith(VARIABLES))
     ]
     for source in sources:
         refuse_foreign_link(file.path, source)
+    others = [path for path in others if path not in left_out]
     with atomic.new_folder(target, overwrite=overwrite) as folder:
         for name in (VARIABLES, ASSETS_FOLDER):  # TensorFlow writes them even if they stay empty
             if storage.is_local(file.folder) and (file.folder / name).is_dir():
@@ -135,6 +150,9 @@ def _write_changed_folder(
         if not same_graph:
             (folder / SAVED_MODEL_FILES[text]).write_bytes(serialize(file.saved_model, text=text))
         write_assets(folder, assets)
+        for source in others if in_place else ():  # last, so that nothing is written through a link
+            carry_over(source, folder / source.relative_to(file.folder))
+    return [] if in_place else ["/".join(path.relative_to(file.folder).parts) for path in others]
 
 
 def _holds(path: Path, file: ModelFile) -> bool:
@@ -158,36 +176,6 @@ def refuse_other_folder(target: Path, overwrite: bool) -> None:
         raise WriteError(
             f"{target} is not a SavedModel, and replacing it would delete all it holds. Name a new folder."
         )
-
-
-def _files(top: Path) -> Iterator[Path]:
-    """All the files of a model. Links to files are followed, as download caches need."""
-    folders = [top]
-    for folder in folders:
-        for name in storage.list_names(folder):
-            path = folder / name
-            if storage.is_file(path):
-                yield path
-            elif not (storage.is_local(path) and path.is_symlink()) or path in (
-                top / VARIABLES,
-                top / ASSETS_FOLDER,
-            ):
-                folders.append(path)
-            else:
-                raise UnsupportedError(f"{path} is a link to a folder or to nothing. Remove or replace it.")
-
-
-def _named_files(file: ModelFile) -> list[Path]:
-    """The files that a remote model is known to have. Most web servers list no folders."""
-    if storage.is_local(file.path):
-        return []
-    assets = [asset.path for graph in file.saved_model.meta_graphs for asset in read_assets(graph, file.path)]
-    checkpoint = SavedValues(file.path).checkpoint
-    paths = [file.path, *(file.folder / name for name in COMPANIONS), *assets]
-    return [
-        *(path for path in paths if path and storage.is_file(path, is_guess=path.name in COMPANIONS)),
-        *(checkpoint.files if checkpoint else ()),
-    ]
 
 
 def _copy(source: Path, target: Path) -> None:

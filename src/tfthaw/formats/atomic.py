@@ -77,7 +77,8 @@ def new_folder(target: storage.PathLike, *, overwrite: bool = False) -> Iterator
         # Deepest first: remote storage has no atomic rename, and a model is recognised by its top files.
         written = sorted(folder.rglob("*"), key=lambda child: -len(child.parts))
         for child in (*written, folder):
-            _sync(child)
+            if not child.is_symlink() and (child.is_file() or child.is_dir()):  # opening a pipe would block
+                _sync(child)
         with _locked(path.parent):
             check()
             if storage.is_local(path):
