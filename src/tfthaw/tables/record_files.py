@@ -1,17 +1,16 @@
 """Reads TFRecord files. The features of their tf.Example records are the columns."""
 
-import struct
 from collections.abc import Iterator
-from typing import IO
 
 import numpy as np
 import pyarrow as pa
 from google.protobuf.message import DecodeError
 
 from tfthaw.dtypes import Array, DType
-from tfthaw.errors import ExecutionError, FormatError, LimitError
+from tfthaw.errors import ExecutionError
+from tfthaw.formats.records import record_blocks
 from tfthaw.formats.strings import object_array
-from tfthaw.formats.wire import crc32c, masked, pack_varint
+from tfthaw.formats.wire import pack_varint
 from tfthaw.ops.parsing.columns import LIST_FIELDS, FeatureSpec
 from tfthaw.ops.parsing.example_parser import ExampleParser
 from tfthaw.proto import Example
@@ -20,8 +19,6 @@ from tfthaw.tables.names import Wanted, loose
 from tfthaw.tables.results import as_lists, to_vector
 from tfthaw.tables.sources import Source, open_stream
 
-_HEADER = struct.Struct("<QI")  # a record's length, and the checksum of that
-_FOOTER = struct.Struct("<I")  # the checksum of the record
 _DTYPES = {field: dtype for dtype, field in LIST_FIELDS.items()}
 
 
@@ -31,7 +28,7 @@ def read_records(source: Source, wanted: Wanted) -> Iterator[Chunk]:
     kinds: dict[str, DType] = {}
     row = done = 0
     with open_stream(source.path) as (stream, file):
-        for records in _blocks(source, stream):
+        for records in record_blocks(source.path, stream, CHUNK_BYTES, MAX_ROW_BYTES):
             try:
                 _discover(records, wanted, kinds)
                 columns = _columns({name: kind for name, kind in kinds.items() if name in wanted}, records)
@@ -44,41 +41,6 @@ def read_records(source: Source, wanted: Wanted) -> Iterator[Chunk]:
             table = pa.table(columns) if columns else pa.table({"": pa.nulls(len(records))}).select([])
             yield Chunk(source, row, table, list(kinds), position - done)
             row, done = row + len(records), position
-
-
-def _blocks(source: Source, stream: IO[bytes]) -> Iterator[list[bytes]]:
-    data, count = b"", 0
-    checksums: dict[int, int] = {}  # of the lengths, which repeat
-
-    def damage(cause: str) -> FormatError:
-        return FormatError(
-            f"{source.path} is damaged, or is no TFRecord file: record {count + len(records) + 1} {cause}. "
-            "Copy it again."
-        )
-
-    records: list[bytes] = []
-    while more := stream.read(max(CHUNK_BYTES, len(data))):
-        data, position = data + more, 0
-        while (start := position + _HEADER.size) <= len(data):
-            size, checksum = _HEADER.unpack_from(data, position)
-            if checksums.get(size) != checksum:
-                if masked(crc32c(data[position : position + 8])) != checksum:
-                    raise damage("has a length that fails its checksum")
-                if size > MAX_ROW_BYTES:
-                    raise LimitError(f"{source.path} has a record of more than {MAX_ROW_BYTES:,} bytes.")
-                checksums[size] = checksum
-            if (end := start + size) + _FOOTER.size > len(data):
-                break
-            record = data[start:end]
-            if masked(crc32c(record)) != _FOOTER.unpack_from(data, end)[0]:
-                raise damage("fails its checksum")
-            records.append(record)
-            position = end + _FOOTER.size
-        if records:
-            yield records
-        data, count, records = data[position:], count + len(records), []
-    if data:
-        raise damage("is cut short")
 
 
 def _kinds(record: bytes, row: int) -> dict[str, DType]:
