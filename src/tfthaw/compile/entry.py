@@ -30,6 +30,7 @@ class Request:
     signature: str | None = None
     inputs: tuple[str, ...] | None = None
     outputs: tuple[str, ...] | None = None
+    any_shapes: bool = False  # as in a TensorFlow session, the inputs' declared shapes are not checked
 
     @classmethod
     def of(
@@ -129,6 +130,10 @@ def graph_entry(model: BoundModel, importer: Importer, request: Request) -> Entr
 
     inputs = {key: _typed(spec, importer) for key, spec in inputs.items()}
     outputs = {key: spec if spec.dtype else _typed(spec, importer) for key, spec in outputs.items()}
+    if request.any_shapes:
+        inputs = {
+            k: replace(spec, shape=None) if spec.kind == "dense" else spec for k, spec in inputs.items()
+        }
     parameters = []
     for spec in inputs.values():
         for name in spec.names:
