@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,9 +10,8 @@ from tfthaw.compile.calling.function import Function
 from tfthaw.compile.custom_ops import CustomOp, custom_signature, registered
 from tfthaw.compile.entry import Emit, Entry, Request, graph_emitter, graph_entry
 from tfthaw.compile.function_entry import function_entry
-from tfthaw.compile.garbage_collection import collection_paused
 from tfthaw.compile.lowering import Lowering, Scope
-from tfthaw.compile.refusals import obstacles, raise_obstacles
+from tfthaw.compile.refusals import obstacles, raise_obstacles, to_keep
 from tfthaw.compile.rewrites.idle_seeds import drop_idle_seeds
 from tfthaw.compile.sizes import check_sizes, evaluate_within_limits
 from tfthaw.dtypes import Array, DType
@@ -22,10 +21,10 @@ from tfthaw.graph.calls import FREE_INLINED_NODES, check_growth
 from tfthaw.graph.importer import Importer
 from tfthaw.graph.saved_functions import SavedFunction, saved_functions
 from tfthaw.graph.variables import Variable
+from tfthaw.locks import new_lock
 from tfthaw.onnx.builder import building, parameter
 from tfthaw.onnx.ir import Block, PartialShape
 from tfthaw.onnx.optimize import optimize
-from tfthaw.onnx.optimize.finite_inputs import assume_finite_inputs
 from tfthaw.onnx.passes import remove_unused
 from tfthaw.runtime.plan import evaluate, prepare
 from tfthaw.runtime.resources import Resources, StoredTable
@@ -38,7 +37,6 @@ Parameters = Sequence[tuple[DType, PartialShape]]
 class Lowered:
     block: Block
     lowering: Lowering
-    needs_finite_inputs: bool = False
 
 
 class Compiler:
@@ -47,6 +45,7 @@ class Compiler:
         self._custom_ops = custom_ops
         self.resources = Resources(model)
         self.importer = Importer(model.meta_graph, partial(custom_signature, custom_ops))
+        self._compiling = new_lock()  # not the lock of the state, so that calls go on meanwhile
         self._is_initialized = False
         self._stored_tables: dict[tuple[str, str], StoredTable] = {}
         self._uninitialized: dict[object, TfthawError] = {}  # what an init op that failed would have set
@@ -61,8 +60,7 @@ class Compiler:
         providers: Sequence[Any] | None = None,
     ) -> Function:
         settings = Settings(threads, tuple(providers or [CPU]))
-        with collection_paused():
-            return Function(self, Request.of(signature, inputs, outputs), settings)
+        return Function(self, Request.of(signature, inputs, outputs), settings)
 
     @cached_property
     def functions(self) -> dict[str, SavedFunction]:
@@ -104,15 +102,10 @@ class Compiler:
         return []
 
     def lower(
-        self,
-        entry: Entry,
-        parameters: Parameters,
-        settings: Settings,
-        volatile: set[Variable],
-        is_finite: bool = True,
+        self, entry: Entry, parameters: Parameters, settings: Settings, volatile: set[Variable]
     ) -> Lowered:
         """An optimized block that can run. Variables are constants, unless `volatile` or assigned in it."""
-        with self.resources.lock, self._naming_the_model():
+        with self._compiling, self._naming_the_model():
             self.initialize()
             lowered = self._lower(entry.emit, parameters, settings, volatile)
             raise_obstacles(lowered.block, entry.subject)
@@ -122,10 +115,8 @@ class Compiler:
                 raise type(error)(*error.args)
             self.model.saved.check_the_rest()
             with building(Block([]), evaluate):
-                has_pooling = any("MaxPool" in op for op in lowered.lowering.ops)
-                relies_on_it = is_finite and has_pooling and assume_finite_inputs(lowered.block)
                 optimize(lowered.block)
-            return replace(lowered, needs_finite_inputs=relies_on_it)
+            return lowered
 
     def changed_tables(self) -> dict[str, Array]:
         """The new contents of the tables that the checkpoint holds, by checkpoint key."""
@@ -177,7 +168,7 @@ class Compiler:
                 check_sizes(lowered.block)
                 prepare(lowered.block, Settings(threads=1))()
             except TfthawError as error:  # a function that uses none of this may still run
-                self._uninitialized.update(dict.fromkeys(lowered.lowering.used, error))
+                self._uninitialized.update(dict.fromkeys(lowered.lowering.used, to_keep(error)))
         self.resources.volatile.clear()
         self._is_initialized = True
 

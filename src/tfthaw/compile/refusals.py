@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from tfthaw import dtypes
 from tfthaw.errors import InputError, TfthawError, UnsupportedError
@@ -11,6 +11,8 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import CHECK, UNSUPPORTED, Block, Effect, Node, Value, walk
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import flatten
+
+E = TypeVar("E", bound=Exception)
 
 NODES_NAMED = 3
 
@@ -42,6 +44,12 @@ def why_missing(op: str) -> str:
     return _REASONS.get(op, f"{kind}; `tfthaw.register_op` can supply it")
 
 
+def to_keep(error: E) -> E:
+    """The error without its tracebacks, which would keep alive all that the callers' frames hold."""
+    error.__cause__ = error.__context__ = None
+    return error.with_traceback(None)
+
+
 def refuse(context: Context, inputs: Sequence[Any], error: TfthawError) -> list[Value]:
     signature = context.node.signature
     output_dtypes = context.output_dtypes if signature else [dtypes.variant]
@@ -59,7 +67,7 @@ def refuse(context: Context, inputs: Sequence[Any], error: TfthawError) -> list[
         [(dtype, None) for dtype in output_dtypes],
         name=UNSUPPORTED,
         effect=Effect.WRITES if matters else Effect.READS,
-        attrs={"error": error},
+        attrs={"error": to_keep(error)},
     )
 
 

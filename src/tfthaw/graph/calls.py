@@ -43,36 +43,40 @@ def _tensor_count(node: Node) -> int:
 
 
 def check_inlining(graph: Graph, function: Callable[[str], Graph]) -> None:
-    measured: dict[str, tuple[int, int]] = {}
-    callers: list[str] = []
-    written = 0
+    meter = _InliningMeter(function)
+    inlined, _ = meter.measure(graph.nodes)
+    check_growth(meter.written, inlined)
 
-    def measure_function(name: str) -> tuple[int, int]:
-        if name in callers:
-            raise UnsupportedError(f"the function '{name}' calls itself; recursion is not supported")
-        if name not in measured:
-            callers.append(name)
-            _check_depth(len(callers))
-            measured[name] = measure(function(name).nodes)
-            callers.pop()
-        return measured[name]
 
-    def measure(nodes: Iterable[Node]) -> tuple[int, int]:
+class _InliningMeter:
+    def __init__(self, function: Callable[[str], Graph]) -> None:
+        self.written = 0
+        self._function = function
+        self._measured: dict[str, tuple[int, int]] = {}
+        self._callers: list[str] = []
+
+    def measure(self, nodes: Iterable[Node]) -> tuple[int, int]:
         """The number of nodes after inlining, and the depth of nesting."""
-        nonlocal written
         size = depth = 0
         for node in nodes:
-            written += 1
+            self.written += 1
             size += _tensor_count(node)
-            inner = [*map(measure_function, _callees(node)), *(measure(b.nodes) for b in node.bodies)]
+            inner = [*map(self._measure_call, _callees(node)), *(self.measure(b.nodes) for b in node.bodies)]
             for inner_size, inner_depth in inner:
                 levels = max(1, (len(inner) - 1).bit_length())  # a choice among many is made by halving
                 size, depth = size + inner_size, max(depth, inner_depth + levels)
         _check_depth(depth)
         return size, depth
 
-    inlined, _ = measure(graph.nodes)
-    check_growth(written, inlined)
+    def _measure_call(self, name: str) -> tuple[int, int]:
+        if name in self._callers:
+            raise UnsupportedError(f"the function '{name}' calls itself; recursion is not supported")
+        if name not in self._measured:
+            self._callers.append(name)
+            _check_depth(len(self._callers))
+            self._measured[name] = self.measure(self._function(name).nodes)
+            self._callers.pop()
+        return self._measured[name]
 
 
 def _check_depth(depth: int) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
@@ -16,6 +17,7 @@ from tfthaw.errors import FormatError, InputError, MissingKeyError, NotFoundErro
 from tfthaw.formats.shapes import Shape
 from tfthaw.formats.storage import is_local
 from tfthaw.formats.tensors import as_tensor
+from tfthaw.locks import new_lock
 from tfthaw.wording import counted, quoted
 
 if TYPE_CHECKING:
@@ -104,6 +106,7 @@ class Variable:
         self.version = 0
         self._revision = revision
         self._assigned: Array | None = None
+        self._lock = new_lock()  # no one gets a view while the value changes in place
 
     @property
     def slices(self) -> tuple[tuple[slice, ...], ...]:
@@ -142,8 +145,9 @@ class Variable:
 
     def view(self) -> Array:
         """The current value, not copied. Do not write to it."""
-        if self._assigned is not None:
-            return self._assigned
+        with self._lock:
+            if self._assigned is not None:
+                return self._assigned
         if not self.keys or self.saved is None:
             reason = "The model's files hold none for it."
             if self.saved is not None and self.saved.checkpoint is None:
@@ -153,9 +157,21 @@ class Variable:
 
     def assign(self, array: Array) -> None:
         """Replace the value, with no check and no copy. The caller must not write to the array again."""
-        self._assigned = array
-        self.version += 1
-        self._revision.count += 1
+        with self._lock:
+            self._assigned = array
+            self.version += 1
+            self._revision.count += 1
+
+    def update(self, change: Callable[[Array], None]) -> None:
+        """Let `change` write to the value: to a copy of it, if anyone else still has it or a view of it."""
+        with self._lock:
+            # Each view holds a reference to the array that owns the memory. One is the argument's.
+            is_shared = sys.getrefcount(self._assigned) > 2
+            array = self.view()
+            if is_shared or not (array is self._assigned and array.flags.owndata and array.flags.carray):
+                array = np.array(array, order="C")
+            change(array)
+            self.assign(array)
 
     def _own_share(self, stored: Array) -> Array:
         wanted = self.part.full_shape if self.part else self.shape

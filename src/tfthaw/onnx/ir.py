@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple, TypeAlias
@@ -23,6 +26,7 @@ Contents: TypeAlias = tuple[Dim | None, ...]
 CHECK = "Check"  # inputs: condition, the value to pass on or None, details for the message
 DEFERRED = "Deferred"  # an op that is lowered when it runs; attrs["reason"] says why
 UNSUPPORTED = "Unsupported"  # an op that cannot run; attrs["reason"] says why
+UPDATE = "UpdateVariable"  # changes attrs["variable"] in place, unless a value read from it is still needed
 
 ERFC = "Erfc"  # has no kernel: legalisation spells it out, unless it has become part of a Gelu
 
@@ -47,9 +51,10 @@ def common_shape(first: Shape, second: Shape) -> Shape:
 class NotStaticError(Exception):
     """An op needs a rank, size or value that only a run reveals. It is then lowered during the run."""
 
-    def __init__(self, value: Value, what: str) -> None:
+    def __init__(self, value: Value, what: str, dim: Dim | None = None) -> None:
         super().__init__(f"the {what} of one of its inputs is known only during a run")
-        self.value = value
+        self.value, self.what = value, what
+        self.dim = dim  # the name of the size, if one is all that it needs
 
 
 class Effect(Enum):
@@ -139,7 +144,7 @@ class Value:
     __and__, __or__, __xor__ = _operator("And"), _operator("Or"), _operator("Xor")
 
 
-@dataclass(slots=True, eq=False, repr=False)
+@dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
 class Node:
     op_type: str  # an ONNX op, or for a host step any name that passes may match on
     inputs: list[Value | None]
@@ -151,6 +156,10 @@ class Node:
     export: Callable[..., Any] | None = None  # emits the ONNX form of a host step, for files only
     effect: Effect = Effect.NONE
 
+    def __post_init__(self) -> None:
+        if (made := _made_nodes.get()) is not None:
+            made.append(weakref.ref(self))
+
     def operands(self) -> Iterator[Value]:
         """The inputs, and the outer values that the bodies use."""
         yield from (value for value in self.inputs if value is not None)
@@ -161,7 +170,34 @@ class Node:
         return f"{self.outputs} = {self.op_type}{self.inputs} from {self.source}"
 
 
-@dataclass(slots=True, eq=False)
+_made_nodes: ContextVar[list[weakref.ref[Node]] | None] = ContextVar("made_nodes", default=None)
+
+
+@contextmanager
+def nodes_freed_with(owner: object) -> Iterator[None]:
+    """Let the nodes that are made meanwhile go when `owner` does.
+
+    A node and its outputs refer to each other. Left to the garbage collector, which counts objects and not
+    bytes, the weights that they use could stay for good.
+    """
+    made: list[weakref.ref[Node]] = []
+    weakref.finalize(owner, _untie, made).atexit = False
+    token = _made_nodes.set(made)
+    try:
+        yield
+    finally:
+        _made_nodes.reset(token)
+        made[:] = [reference for reference in made if reference() is not None]
+
+
+def _untie(nodes: list[weakref.ref[Node]]) -> None:
+    for reference in nodes:
+        if (node := reference()) is not None:
+            for value in node.outputs:
+                value.producer = None
+
+
+@dataclass(slots=True, weakref_slot=True, eq=False)
 class Block:
     inputs: list[Value]
     nodes: list[Node] = field(default_factory=list)

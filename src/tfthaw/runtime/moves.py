@@ -1,5 +1,6 @@
 """NumPy forms of the ONNX ops that only move elements, for where a segment would cost more than the move."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -17,6 +18,8 @@ def _reshape(x: Array, target: Array, allowzero: int = 0) -> Array:
         raise ValueError(f"the shape {sizes} has a negative size")
     if not allowzero:
         sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
+    elif not x.size and 0 in sizes and sizes.count(-1) == 1:  # TensorFlow passes over the zeros on both sides
+        sizes[sizes.index(-1)] = math.prod(filter(None, x.shape)) // -math.prod(filter(None, sizes))
     return x.reshape(sizes)
 
 

@@ -1,7 +1,6 @@
 """Runs a block: ONNX segments, with host steps between them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -14,13 +13,14 @@ from tfthaw.errors import ExecutionError, TfthawError
 from tfthaw.formats.storage import release_mapped_pages
 from tfthaw.onnx.builder import building
 from tfthaw.onnx.folding import fold_constants
-from tfthaw.onnx.ir import CHECK, DEFERRED, Block, Node, Value, producers, walk
+from tfthaw.onnx.ir import DEFERRED, Block, Node, Value, nodes_freed_with, producers
 from tfthaw.onnx.legalize import legalize
 from tfthaw.onnx.optimize.slow_kernels import avoid_slow_kernels
 from tfthaw.onnx.passes import copy_nodes, remove_unused
-from tfthaw.runtime.schedule import constant_nodes, runs_on_host, schedule, segment_block
+from tfthaw.runtime.schedule import constant_nodes, schedule, segment_block
 from tfthaw.runtime.segment import Segment
 from tfthaw.runtime.sessions import Settings
+from tfthaw.runtime.stepwise import as_single_step
 
 Run = Callable[..., Sequence[Array]]
 
@@ -32,14 +32,24 @@ _TRUE = np.array(True)
 
 def prepare(block: Block, settings: Settings) -> Run:
     """The block as a function from input arrays to output arrays that the caller owns."""
+    _make_runnable(block, folds=True)
+    return Plan(block, settings).entry()
+
+
+def prepare_step(block: Block, settings: Settings, is_stepwise: bool) -> Run:
+    """Like `prepare`, for a block that is one host step of another plan."""
+    _make_runnable(block, folds=not is_stepwise)
+    return Plan(block, settings, is_stepwise, nested=True)
+
+
+def _make_runnable(block: Block, folds: bool) -> None:
     with building(Block([]), evaluate):
         # ONNX Runtime would fold too, but with every intermediate copy of the weights alive.
-        if fold_constants(block) > MANY_FOLDED_BYTES:
+        if folds and fold_constants(block) > MANY_FOLDED_BYTES:
             release_mapped_pages()
         avoid_slow_kernels(block)
         legalize(block)
     remove_unused(block)
-    return Plan(block, settings).entry()
 
 
 def evaluate(values: Sequence[Value]) -> None:
@@ -48,9 +58,9 @@ def evaluate(values: Sequence[Value]) -> None:
     if not missing:
         return
     copies: dict[Value, Value] = {}
-    nodes = copy_nodes(producers(missing, lambda value: value.array is not None), copies)
-    block = Block([], nodes, [copies[value] for value in missing])
-    with building(Block([]), evaluate):
+    with nodes_freed_with(block := Block([])), building(Block([]), evaluate):
+        block.nodes = copy_nodes(producers(missing, lambda value: value.array is not None), copies)
+        block.outputs = [copies[value] for value in missing]
         legalize(block)
     remove_unused(block)
     for node in block.nodes:
@@ -74,18 +84,24 @@ def _fetcher(slots: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
 
 
 class Plan:
+    """One that `is_stepwise` is slower, but has no sessions of its own and keeps no computed constants."""
+
     def __init__(
-        self, block: Block, settings: Settings, host_checks: bool = False, nested: bool = False
+        self, block: Block, settings: Settings, is_stepwise: bool = False, nested: bool = False
     ) -> None:
-        self._settings, self._host_checks = settings, host_checks
-        items = schedule(block, host_checks)
-        _precompute(block, items)
+        self._settings, self._is_stepwise = settings, is_stepwise
+        items: list[Node | list[Node]]
+        if is_stepwise:
+            items = [as_single_step(node) for node in block.nodes if not _is_computed(node)]
+        else:
+            items = schedule(block)
+            _precompute(block, items)
         is_alone = len(items) == 1 and not nested
         needed = set(block.outputs)
         parts: list[tuple[Run, Sequence[Value | None], list[Value]]] = []
         for item in reversed(items):
             if isinstance(item, Node):
-                inputs = [*item.inputs, *_variable_captures(item)]
+                inputs = [*item.inputs, *self._captures(item)]
                 parts.append((self._host_step(item), inputs, item.outputs))
             else:
                 segment = segment_block(item, needed)
@@ -138,27 +154,23 @@ class Plan:
 
     def _segment_step(self, block: Block, is_alone: bool) -> Run:
         segment = Segment(block, self._settings, is_alone)
-        if not any(node.op_type == CHECK for node in walk(block.nodes)):
-            return segment
-        # In ONNX Runtime a check can only fail. A segment is pure, so the host repeats it for the message.
-        explain = cache(partial(Plan, block, replace(self._settings, optimize=False), host_checks=True))
+        stepwise = cache(partial(Plan, block, self._settings, is_stepwise=True))
 
         def run(*arrays: Array) -> Sequence[Array]:
             try:
                 return segment(*arrays)
-            except ExecutionError as error:
-                try:
-                    explain()(*arrays)
-                except ExecutionError as explained:
-                    raise explained from None
-                raise error
+            except ExecutionError:
+                pass
+            # A session rejects some empty tensors, and a check in it fails without a message. A segment is
+            # pure, so it can be repeated node by node for the result or the reason.
+            return stepwise().entry()(*arrays)
 
         return run
 
     def _host_step(self, node: Node) -> Run:
         if not node.bodies:
             return _kernel_step(node)
-        captures = _variable_captures(node)
+        captures = self._captures(node)
         plans = [
             # Built on first use: the constants of a branch that is never taken need not be valid.
             cache(
@@ -166,7 +178,7 @@ class Plan:
                     Plan,
                     Block([*body.inputs, *captures], body.nodes, body.outputs),
                     self._settings,
-                    self._host_checks,
+                    self._is_stepwise,
                     nested=True,
                 )
             )
@@ -176,10 +188,14 @@ class Plan:
             return lambda condition, *captured: plans[0 if condition.item() else 1]()(*captured)
         return partial(_run_loop, node, plans[0])
 
+    def _captures(self, node: Node) -> list[Value]:
+        """The outer values that the plans of a node's bodies are given. They see to other constants."""
+        captures = dict.fromkeys(value for body in node.bodies for value in body.captures())
+        return [v for v in captures if (v.array is None if self._is_stepwise else not v.is_constant)]
 
-def _variable_captures(node: Node) -> list[Value]:
-    captures = (value for body in node.bodies for value in body.captures())
-    return [value for value in dict.fromkeys(captures) if not value.is_constant]
+
+def _is_computed(node: Node) -> bool:
+    return bool(node.outputs) and all(value.array is not None for value in node.outputs)
 
 
 def _precompute(block: Block, items: list[Node | list[Node]]) -> None:
@@ -189,7 +205,7 @@ def _precompute(block: Block, items: list[Node | list[Node]]) -> None:
         if isinstance(item, Node):
             wanted += [value for value in item.inputs if value is not None]
         else:
-            made_by_host = (node for node in constant_nodes(item) if runs_on_host(node, host_checks=True))
+            made_by_host = (node for node in constant_nodes(item) if node.kernel)
             wanted += [value for node in made_by_host for value in node.outputs]
     evaluate([value for value in wanted if value.is_constant])
 

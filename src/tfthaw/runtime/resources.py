@@ -25,7 +25,7 @@ class StoredTable(Protocol):
 class Resources:
     def __init__(self, model: BoundModel) -> None:
         self.model = model
-        self.lock = new_lock()  # held while compiling, and during a call that touches state
+        self.lock = new_lock()  # held during a call that touches state
         self.volatile: set[Variable] = set()  # variables that graphs assign, so they are no constants
         self._items: dict[Hashable, Any] = {}
 

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from tfthaw.onnx.ir import (
     CHECK,
+    DEFERRED,
     MAX_ONNX_NESTING,
+    UPDATE,
     Block,
     Effect,
     Node,
@@ -22,14 +24,14 @@ CHEAPER_ON_HOST = 5  # moves; starting a segment costs about as much
 MAX_SEGMENT_NODES = 5000  # the time that ONNX Runtime takes to load a graph grows faster than the graph
 
 
-def runs_on_host(node: Node, host_checks: bool) -> bool:
+def runs_on_host(node: Node) -> bool:
     """A loop or branch does if anything inside it does, or if it is nested more deeply than ONNX can be."""
     if node.bodies and nesting([node]) > MAX_ONNX_NESTING:
         return True
-    return any(inner.kernel and (host_checks or inner.op_type != CHECK) for inner in walk([node]))
+    return any(inner.kernel and inner.op_type != CHECK for inner in walk([node]))
 
 
-def schedule(block: Block, host_checks: bool) -> list[Node | list[Node]]:
+def schedule(block: Block) -> list[Node | list[Node]]:
     """Host nodes and groups of ONNX nodes, in an order in which they can run.
 
     Each node joins the earliest stage that has its operands. Even stages are the host's. Constant nodes
@@ -47,10 +49,9 @@ def schedule(block: Block, host_checks: bool) -> list[Node | list[Node]]:
         if _moves_pooled_values(node, ready):
             node = node if node.kernel else as_host_step(node)
             stage += stage % 2
-        elif stage % 2 == runs_on_host(node, host_checks):
+        elif stage % 2 == runs_on_host(node):
             stage += 1
-        if node.effect is not Effect.NONE:
-            order.place(node, stage)
+        order.place(node, stage)
         stages[stage].append(node)
         ready.update(dict.fromkeys(node.outputs, stage))
     steps: list[Node | list[Node]] = []
@@ -69,18 +70,30 @@ def schedule(block: Block, host_checks: bool) -> list[Node | list[Node]]:
 
 
 class _EffectOrder:
-    """Effects keep their order, except that a variable is read as soon as it has its value."""
+    """Effects keep their order, except that a variable is read as soon as it has its value.
+
+    An update waits for the earlier users of variables' values, since it would have to leave them a copy.
+    """
 
     def __init__(self) -> None:
         self._last = 0
         self._written: dict[object, int] = {}  # by variable, and under None for steps that may write any
+        self._read_values: set[Value] = set()
+        self._last_use = 0  # of one of these
 
     def earliest(self, node: Node) -> int:
         if node.effect is Effect.READS and "variable" in node.attrs:
             return max(self._written.get(node.attrs["variable"], 0), self._written.get(None, 0))
-        return self._last
+        is_update = any(inner.op_type in (UPDATE, DEFERRED) for inner in walk([node]))
+        return max(self._last, self._last_use) if is_update else self._last
 
     def place(self, node: Node, stage: int) -> None:
+        if self._read_values and not self._read_values.isdisjoint(node.operands()):
+            self._last_use = max(self._last_use, stage)
+        if node.effect is Effect.NONE:
+            return
+        if "variable" in node.attrs:
+            self._read_values.update(node.outputs)
         self._last = max(self._last, stage)
         if node.effect is Effect.WRITES and node.op_type != CHECK:
             self._written[node.attrs.get("variable")] = stage

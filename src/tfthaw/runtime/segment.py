@@ -44,19 +44,20 @@ _HEAVY_OPS = frozenset(
 QUICK_SECONDS = 0.1
 
 
+def _refer_to(weights: dict[str, Array], tensor: onnx.TensorProto, array: Array) -> None:
+    location = f"weights{len(weights)}"
+    weights[location] = array
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value=location)
+    tensor.external_data.add(key="length", value=str(array.nbytes))
+
+
 class _RunSerializer(Serializer):
     def __init__(self) -> None:
-        super().__init__(self._refer_to)
         self.weights: dict[str, Array] = {}
+        super().__init__(partial(_refer_to, self.weights))
         self.pools: dict[DType, list[Array]] = {}
         self._room_for_copies = MAX_COPIED_BYTES
-
-    def _refer_to(self, tensor: onnx.TensorProto, array: Array) -> None:
-        location = f"weights{len(self.weights)}"
-        self.weights[location] = array
-        tensor.data_location = onnx.TensorProto.EXTERNAL
-        tensor.external_data.add(key="location", value=location)
-        tensor.external_data.add(key="length", value=str(array.nbytes))
 
     def pool(self, dtype: DType) -> list[Array]:
         return self.pools.setdefault(dtype, [np.array([b"" if dtype is dtypes.string else 0], dtype.numpy)])

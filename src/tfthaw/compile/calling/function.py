@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from tfthaw.compile.calling.composite import RaggedTensor, SparseTensor
 from tfthaw.compile.calling.feeds import describe, to_arrays
-from tfthaw.compile.entry import Request
+from tfthaw.compile.entry import Entry, Request
 from tfthaw.dtypes import Array
 from tfthaw.graph.signatures import Signature, TensorSpec
-from tfthaw.runtime.plan import Run, prepare
+from tfthaw.locks import new_lock
+from tfthaw.onnx.ir import nodes_freed_with
+from tfthaw.runtime.plan import prepare
 from tfthaw.runtime.sessions import Settings
 
 if TYPE_CHECKING:
@@ -21,25 +23,21 @@ if TYPE_CHECKING:
     from tfthaw.compile.compiler import Compiler, Lowered, Parameters
     from tfthaw.ops.parsing.columns import FeatureSpec
 
-KEPT_VARIANTS = 16
+Ranks: TypeAlias = tuple[int, ...] | None  # of the inputs; None stands for the declared shapes
 
 
-@dataclass(frozen=True)
-class _NotFinite:
-    """The key of a slower variant, which also pools NaN as TensorFlow does."""
-
-    shapes: Any
-
-
-Key: TypeAlias = tuple[Any, ...] | _NotFinite | None
-
-
-@dataclass(slots=True)
 class _Variant:
-    run: Run
-    lowered: Lowered
-    revision: int  # of the model's variables, when the constants were last found to be current
-    uses_state: bool
+    """The function, compiled for some shapes and for the values that its constant variables have now."""
+
+    def __init__(self, compiler: Compiler, entry: Entry, parameters: Parameters, settings: Settings) -> None:
+        with nodes_freed_with(self):
+            self.lowered = compiler.lower(entry, parameters, settings, compiler.resources.volatile)
+            self.run = prepare(self.lowered.block, settings)
+        lowering = self.lowered.lowering
+        self.uses_state = bool(lowering.written or lowering.used & lowering.volatile)
+        # Of the model's variables, when the constants were last found to be current. The first call looks
+        # again: one may have been set while this was compiled.
+        self.revision = -1
 
 
 @dataclass(slots=True)
@@ -60,19 +58,19 @@ class Function:
         self._compiler, self._settings = compiler, settings
         self._entry = entry = compiler.entry(request)
         self._revision = compiler.model.revision
-        self._lock = compiler.resources.lock
-        self._variants: dict[Hashable, _Variant] = {}
+        self._compiling = new_lock()
+        self._variants: dict[Ranks, _Variant] = {}
+        self._usual_ranks: Ranks = None  # those of the first call that succeeded
         self._has_unknown_rank = any(shape is None for _, shape in entry.parameters)
         self._output_keys = list(entry.outputs)
         self._has_dense_outputs = all(spec.kind == "dense" for spec in entry.outputs.values())
         self._ready_forms = _ready_forms(entry.inputs)
         if self._has_unknown_rank:  # it is compiled for the ranks that calls bring, but refused now
-            lowered = compiler.lower(entry, entry.parameters, settings, compiler.resources.volatile)
+            with nodes_freed_with(self):
+                lowered = compiler.lower(entry, entry.parameters, settings, compiler.resources.volatile)
         else:
-            lowered = self._compile(None, entry.parameters).lowered
+            lowered = self._compile(None).lowered
         self.origin = Origin(compiler, request, settings, compiler.model.signatures, lowered)
-        floats = [position for position, (dtype, _) in enumerate(entry.parameters) if dtype.is_float]
-        self._must_be_finite = floats if lowered.needs_finite_inputs or self._has_unknown_rank else []
         self.changes_state = bool(lowered.lowering.written)
         """Whether a call assigns variables or tables."""
         self._examples: ExampleInputs | None = None
@@ -104,17 +102,13 @@ class Function:
     def __call__(self, inputs: Any = None, /, **named: Any) -> dict[str, Any]:
         feeds = named if inputs is None else {**inputs, **named} if named else inputs
         arrays = self._if_ready(feeds)
-        key: Key = None
         if arrays is None:
             arrays = to_arrays(self._entry, self._examples.convert(feeds) if self._examples else feeds)
-            key = self._variant_key(arrays)
-        for position in self._must_be_finite:
-            if not np.isfinite(arrays[position]).all():
-                key = _NotFinite(key)
-                break
-        variant = self._variants.get(key)
-        if variant is None or variant.uses_state or variant.revision != self._revision.count:
-            results = self._run_with_care(key, arrays)
+        variant = self._variants.get(None)
+        if self._has_unknown_rank:
+            results = self._run_for_ranks(arrays)
+        elif variant is None or variant.uses_state or variant.revision != self._revision.count:
+            results = self._run_with_care(None, arrays)
         else:
             results = variant.run(*arrays)
         if self._has_dense_outputs:
@@ -128,7 +122,7 @@ class Function:
         arrays = []
         for key, dtype, rank, sizes in self._ready_forms:
             array = feeds.get(key)
-            if type(array) is not np.ndarray or array.dtype != dtype or array.ndim != rank or not array.size:
+            if type(array) is not np.ndarray or array.dtype != dtype or array.ndim != rank:
                 return None
             if dtype.hasobject and set(map(type, array.ravel().tolist())) != {bytes}:
                 return None
@@ -139,58 +133,52 @@ class Function:
             arrays.append(array)
         return arrays
 
-    def _variant_key(self, arrays: Sequence[Array]) -> tuple[Any, ...] | None:
-        """The shapes to compile for, where the declared ones will not do."""
-        if not all(array.size for array in arrays):
-            # ONNX Runtime rejects many empty tensors. Compiling for them works around it.
-            return tuple(
-                array.shape if not array.size else self._general(i, array) for i, array in enumerate(arrays)
-            )
-        return tuple(map(self._general, range(len(arrays)), arrays)) if self._has_unknown_rank else None
+    def _run_for_ranks(self, arrays: Sequence[Array]) -> Sequence[Array]:
+        """The first ranks that work get a variant of their own. All others share the general one."""
+        ranks = tuple(array.ndim for array in arrays)
+        results = self._run_with_care(ranks if self._usual_ranks in (None, ranks) else None, arrays)
+        self._usual_ranks = self._usual_ranks or ranks
+        return results
 
-    def _general(self, position: int, array: Array) -> tuple[int | None, ...]:
-        return self._entry.parameters[position][1] or (None,) * array.ndim
+    def _run_with_care(self, ranks: Ranks, arrays: Sequence[Array]) -> Sequence[Array]:
+        variant = self._current_variant(ranks)
+        if not variant.uses_state:
+            return variant.run(*arrays)
+        with self._compiler.resources.lock:  # the call before this one may have outdated the variant
+            return self._current_variant(ranks).run(*arrays)
 
-    def _run_with_care(self, key: Key, arrays: Sequence[Array]) -> Sequence[Array]:
-        with self._lock:
-            variant = self._variants.get(key)
-            if variant is None or not self._is_current(variant):
-                declared = self._entry.parameters
-                shapes = key.shapes if isinstance(key, _NotFinite) else key
-                parameters = (
-                    [(d, s) for (d, _), s in zip(declared, shapes, strict=True)] if shapes else declared
-                )
-                variant = self._compile(key, parameters)
-                if key is None:
-                    self.origin.lowered = variant.lowered
-            if variant.uses_state:
-                return variant.run(*arrays)
-        return variant.run(*arrays)
+    def _current_variant(self, ranks: Ranks) -> _Variant:
+        if variant := self._if_current(ranks):
+            return variant
+        with self._compiling:
+            if variant := self._if_current(ranks):
+                return variant
+            variant = self._compile(ranks)
+            if ranks is None:
+                self.origin.lowered = variant.lowered
+            return variant
 
-    def _is_current(self, variant: _Variant) -> bool:
-        if variant.revision != self._revision.count:
+    def _if_current(self, ranks: Ranks) -> _Variant | None:
+        variant, revision = self._variants.get(ranks), self._revision.count
+        if variant is not None and variant.revision != revision:
             frozen = list(variant.lowered.lowering.frozen.items())
             if any(variable.version != version for variable, (version, _) in frozen):
-                return False
-            variant.revision = self._revision.count
-        return True
+                return None
+            variant.revision = revision
+        return variant
 
-    def _compile(self, key: Hashable, parameters: Parameters) -> _Variant:
-        lowered = self._compiler.lower(
-            self._entry,
-            parameters,
-            self._settings,
-            self._compiler.resources.volatile,
-            not isinstance(key, _NotFinite),
-        )
-        lowering = lowered.lowering
-        uses_state = bool(lowering.written or lowering.used & lowering.volatile)
-        if len(self._variants) >= KEPT_VARIANTS:
-            del self._variants[next(iter(self._variants))]
-        # The first call looks at the variables again: one may have been set while this was compiled.
-        variant = self._variants[key] = _Variant(
-            prepare(lowered.block, self._settings), lowered, -1, uses_state
-        )
+    def _compile(self, ranks: Ranks) -> _Variant:
+        parameters, settings = self._entry.parameters, self._settings
+        if ranks is not None:
+            parameters = [
+                (dtype, shape or (None,) * rank)
+                for (dtype, shape), rank in zip(parameters, ranks, strict=True)
+            ]
+        elif self._has_unknown_rank:
+            settings = replace(settings, packs_weights=False)
+        variant = _Variant(self._compiler, self._entry, parameters, settings)
+        kept = {key: other for key, other in self._variants.items() if key in (None, self._usual_ranks)}
+        self._variants = {**kept, ranks: variant}
         return variant
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -25,7 +25,6 @@ from tfthaw.compile.calling.function import Function
 from tfthaw.compile.compiler import Compiler
 from tfthaw.compile.custom_ops import CustomOp
 from tfthaw.compile.entry import Request
-from tfthaw.compile.garbage_collection import collection_paused
 from tfthaw.errors import FormatError, TfthawError, UnsupportedError
 from tfthaw.formats import storage
 from tfthaw.formats.checkpoint import load_checkpoint
@@ -252,8 +251,7 @@ def _unpack(
         compiler.resources.shared(key, partial(items.get, key))
     compiler.initialize()
     compiler.resources.volatile |= parcel.volatile
-    with collection_paused():
-        return Function(compiler, parcel.request, settings)
+    return Function(compiler, parcel.request, settings)
 
 
 def with_threads(function: Function, threads: int) -> Callable[[], Function]:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from tfthaw.errors import UnsupportedError
 from tfthaw.graph.variables import Variable
-from tfthaw.onnx.builder import parameter
-from tfthaw.onnx.ir import CHECK, Block, Effect, Node, Value, walk
-from tfthaw.onnx.passes import remove_unused
+from tfthaw.onnx.builder import host, parameter
+from tfthaw.onnx.ir import CHECK, UPDATE, Block, Effect, Node, Value, walk
+from tfthaw.onnx.passes import remove_unused, rewrite
 from tfthaw.ops.context import stored_as
-from tfthaw.ops.state.variables import ASSIGN, READ
+from tfthaw.ops.state.variables import ASSIGN, READ, read_during_run
 
 
 def refuse_state(block: Block, subject: str) -> None:
@@ -16,7 +16,9 @@ def refuse_state(block: Block, subject: str) -> None:
         if node.op_type == READ:
             node.attrs["variable"].view()  # says so if it has no value
     writers = [n for n in walk(block.nodes) if n.effect is Effect.WRITES and n.kernel and n.op_type != CHECK]
-    if variables := dict.fromkeys(repr(n.attrs["variable"].name) for n in writers if n.op_type == ASSIGN):
+    if variables := dict.fromkeys(
+        repr(n.attrs["variable"].name) for n in writers if n.op_type in (ASSIGN, UPDATE)
+    ):
         raise UnsupportedError(
             f"{subject} assigns {', '.join(list(variables)[:5])}, and an ONNX file keeps no state. "
             "With --state, each such variable becomes an input and an output."
@@ -29,12 +31,21 @@ def refuse_state(block: Block, subject: str) -> None:
 
 def thread_state(block: Block) -> list[Variable]:
     """Append an input and an output for each variable that the block assigns."""
+    rewrite(block, _as_assignment)
     variables = _assigned([block])
     first = {variable: parameter(stored_as(variable.dtype), variable.shape) for variable in variables}
     block.inputs += first.values()
     block.outputs += _thread(block, first).values()
     remove_unused(block)
     return variables
+
+
+def _as_assignment(node: Node) -> list[Value] | None:
+    if node.op_type != UPDATE:
+        return None
+    assert node.export is not None and node.kernel is not None
+    whole = node.export(read_during_run(node.attrs["variable"]), *node.inputs)
+    return host(node.kernel, [whole], [], name=ASSIGN, effect=Effect.WRITES, attrs=node.attrs)
 
 
 def _assigned(blocks: Sequence[Block]) -> list[Variable]:

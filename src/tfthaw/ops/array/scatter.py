@@ -1,7 +1,10 @@
 """Ops that write elements at given indices, into a copy of a tensor or into a variable."""
 
+import math
 import re
+from dataclasses import dataclass
 from functools import partial
+from itertools import zip_longest
 
 import numpy as np
 
@@ -11,7 +14,7 @@ from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.array.shapes import broadcast_to, empty
-from tfthaw.ops.array.slicing import MASKS, strided_slice
+from tfthaw.ops.array.slicing import MASKS, Subscript, strided_slice
 from tfthaw.ops.common.indices import (
     arange,
     concat,
@@ -27,13 +30,21 @@ from tfthaw.ops.common.indices import (
     with_spare,
     within,
 )
-from tfthaw.ops.common.operands import require_rank
+from tfthaw.ops.common.operands import require_min_rank, require_rank
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import op
-from tfthaw.ops.state.variables import LOCKING, update
+from tfthaw.ops.state.variables import LOCKING, read_to_change, update_in_place
 
 _ND_KINDS = ("Update", "Add", "Sub", "Min", "Max")
 _KINDS = (*_ND_KINDS, "Mul", "Div")
+_UFUNCS: dict[str, np.ufunc] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": np.divide,
+    "Min": np.minimum,
+    "Max": np.maximum,
+}
 
 
 def _kind(context: Context) -> str:
@@ -41,16 +52,29 @@ def _kind(context: Context) -> str:
     return str(re.findall("[A-Z][a-z]+", context.op)[-1])
 
 
-def _combine_on_host(kind: str, x: Array, rows: Array, updates: Array) -> Array:
-    if kind == "Div" and x.dtype.kind in "iu":  # it rounds towards zero
+def _combine_in_place(kind: str, x: Array, rows: Array, updates: Array) -> None:
+    """`scatter_rows` in NumPy, for a contiguous `x`. It touches no other row."""
+    if rows.size and rows.max() >= len(x):
+        raise ExecutionError(f"index {rows.max()} is not in [0, {len(x)})")
+    if kind == "Update":
+        x[rows] = updates
+    elif kind == "Div" and x.dtype.kind in "iu":  # it rounds towards zero
         if not updates.all():
             raise ExecutionError("updates must not contain 0")
-        signs, sizes = np.sign(x), np.abs(x).view(f"u{x.itemsize}")
-        np.multiply.at(signs, rows, np.sign(updates))
-        np.floor_divide.at(sizes, rows, np.abs(updates).view(sizes.dtype))
-        return np.asarray(signs * sizes.view(x.dtype))
-    result = x.copy()
-    (np.divide if kind == "Div" else np.add).at(result, rows, updates)
+        touched, places = np.unique(rows, return_inverse=True)
+        signs, sizes = np.sign(x[touched]), np.abs(x[touched]).view(f"u{x.itemsize}")
+        np.multiply.at(signs, places, np.sign(updates))
+        np.floor_divide.at(sizes, places, np.abs(updates).view(sizes.dtype))
+        x[touched] = signs * sizes.view(x.dtype)
+    else:
+        if kind in ("Min", "Max") and (is_nan := updates != updates).any():
+            updates = np.where(is_nan, x[rows], updates)
+        width = math.prod(x.shape[1:])  # `at` is many times faster on vectors
+        _UFUNCS[kind].at(x.reshape(-1), (rows[:, None] * width + np.arange(width)).ravel(), updates.ravel())
+
+
+def _combine_on_host(kind: str, x: Array, rows: Array, updates: Array) -> Array:
+    _combine_in_place(kind, result := x.copy(), rows, updates)
     return result
 
 
@@ -91,30 +115,53 @@ def occurrences(numbers: Value, limit: Value) -> Value:
     return scatter_rows(ox.full([limit], 0, dtypes.int64), numbers, ones, "Add")
 
 
-def _scatter_slices(x: Value, indices: Value, updates: Value, kind: str) -> Value:
-    """`indices` has any shape, and counts along the first axis."""
+def _slices_as_rows(x: Value, indices: Value, updates: Value) -> tuple[Value, Value]:
+    """The arguments for `scatter_rows`. `indices` has any shape, and counts along the first axis."""
+    require_min_rank(x, "input", 1)
     shape = ox.vector(ox.shape_of(indices), ox.shape_of(x, 1))
     updates = require_shape(updates, "updates", shape) if updates.rank else ox.expand(updates, shape)
-    rows = not_negative(flat(ox.as_int64(indices)), "indices")
-    return scatter_rows(x, rows, merge_axes(updates, 0, indices.rank), kind)
+    return not_negative(flat(ox.as_int64(indices)), "indices"), merge_axes(updates, 0, indices.rank)
+
+
+@dataclass(frozen=True)
+class _NdScatter:
+    """Scatters into a tensor whose first `depth` axes count as one. A bad index may lead to a spare row."""
+
+    kind: str
+    depth: int
+    has_spare: bool
+
+    @classmethod
+    def parse(
+        cls, x: Value, indices: Value, updates: Value, kind: str, policy: str
+    ) -> tuple["_NdScatter", Value, Value]:
+        indices = ox.as_int64(indices)
+        if indices.rank < 2:
+            raise ExecutionError(f"indices must have rank 2 or more, not {indices.rank}")
+        depth, outer = ox.static_size(indices, -1), indices.rank - 1
+        if depth > x.rank or not x.rank:
+            raise ExecutionError(f"indices of length {depth} do not fit an input of rank {x.rank}")
+        shape = ox.vector(ox.shape_of(indices, 0, outer), ox.shape_of(x, depth))
+        updates = merge_axes(require_shape(updates, "updates", shape), 0, outer)
+        indices, sizes = merge_axes(indices, 0, outer), ox.shape_of(x, 0, depth)
+        if ignores_bad_indices(policy):
+            return cls(kind, depth, True), row_numbers_or_spare(indices, sizes), updates
+        return cls(kind, depth, False), row_numbers(within(indices, sizes), sizes), updates
+
+    def into_copy(self, x: Value, rows: Value, updates: Value) -> Value:
+        table = merge_axes(x, 0, self.depth)
+        table = scatter_rows(with_spare(table, 0) if self.has_spare else table, rows, updates, self.kind)
+        return ox.reshape(ox.slice_axis(table, 0, 0, -1) if self.has_spare else table, ox.shape_of(x))
+
+    def in_place(self, x: Array, rows: Array, updates: Array) -> None:
+        table = x.reshape(math.prod(x.shape[: self.depth]), *x.shape[self.depth :])
+        kept = rows < len(table) if self.has_spare else slice(None)
+        _combine_in_place(self.kind, table, rows[kept], updates[kept])
 
 
 def scatter_nd(x: Value, indices: Value, updates: Value, kind: str, bad_indices_policy: str = "") -> Value:
-    indices = ox.as_int64(indices)
-    if indices.rank < 2:
-        raise ExecutionError(f"indices must have rank 2 or more, not {indices.rank}")
-    depth, outer = ox.static_size(indices, -1), indices.rank - 1
-    if depth > x.rank or not x.rank:
-        raise ExecutionError(f"indices of length {depth} do not fit an input of rank {x.rank}")
-    shape = ox.vector(ox.shape_of(indices, 0, outer), ox.shape_of(x, depth))
-    updates = merge_axes(require_shape(updates, "updates", shape), 0, outer)
-    indices, sizes, table = merge_axes(indices, 0, outer), ox.shape_of(x, 0, depth), merge_axes(x, 0, depth)
-    if ignores_bad_indices(bad_indices_policy):
-        table = scatter_rows(with_spare(table, 0), row_numbers_or_spare(indices, sizes), updates, kind)
-        table = ox.slice_axis(table, 0, 0, -1)
-    else:
-        table = scatter_rows(table, row_numbers(within(indices, sizes), sizes), updates, kind)
-    return ox.reshape(table, ox.shape_of(x))
+    scatter, rows, updates = _NdScatter.parse(x, indices, updates, kind, bad_indices_policy)
+    return scatter.into_copy(x, rows, updates)
 
 
 @op("ScatterNd")
@@ -134,19 +181,22 @@ def tensor_scatter(
 def variable_scatter_nd(
     handle: Value, indices: Value, updates: Value, *, bad_indices_policy: str, context: Context
 ) -> Value | None:
-    kind = _kind(context)
-    return update(handle, lambda x: scatter_nd(x, indices, updates, kind, bad_indices_policy), context)
+    x = read_to_change(handle, context)
+    scatter, *inputs = _NdScatter.parse(x, indices, updates, _kind(context), bad_indices_policy)
+    return update_in_place(handle, scatter.in_place, inputs, context, scatter.into_copy)
 
 
 @op(*(f"{prefix}Scatter{kind}" for prefix in ("", "Resource") for kind in _KINDS), ignore=LOCKING)
 def variable_scatter(handle: Value, indices: Value, updates: Value, *, context: Context) -> Value | None:
-    return update(handle, lambda x: _scatter_slices(x, indices, updates, _kind(context)), context)
+    inputs, kind = _slices_as_rows(read_to_change(handle, context), indices, updates), _kind(context)
+    kernel, export = partial(_combine_in_place, kind), partial(scatter_rows, kind=kind)
+    return update_in_place(handle, kernel, inputs, context, export)
 
 
 @op("InplaceUpdate", "InplaceAdd", "InplaceSub")
 def inplace(x: Value, rows: Value, updates: Value, *, context: Context) -> Value:
     wrapped = ox.emit("Mod", ox.as_int64(require_rank(rows, "i", 1)), ox.emit("Max", ox.size_of(x, 0), 1))
-    return _scatter_slices(x, wrapped, require_rank(updates, "v", x.rank), _kind(context))
+    return scatter_rows(x, *_slices_as_rows(x, wrapped, require_rank(updates, "v", x.rank)), _kind(context))
 
 
 @op("TensorStridedSliceUpdate", ignore=MASKS)
@@ -164,7 +214,17 @@ def strided_update(
 
 @op("StridedSliceAssign", "ResourceStridedSliceAssign", ignore=MASKS)
 def strided_assign(handle: Value, *arguments: Value, context: Context) -> Value | None:
-    return update(handle, lambda x: strided_update(x, *arguments, context=context), context)
+    masks = [context.attrs[name] for name in MASKS]
+
+    def kernel(x: Array, *arrays: Array) -> None:
+        *bounds, new = arrays
+        part = Subscript.parse(x.ndim, [ox.constant(bound, dtypes.int64) for bound in bounds], masks).view(x)
+        sizes = zip_longest(new.shape[::-1], part.shape[::-1], fillvalue=1)
+        if any(given not in (1, wanted) for given, wanted in sizes):
+            raise ExecutionError(f"it cannot broadcast shape {list(new.shape)} to {list(part.shape)}")
+        part[...] = new
+
+    return update_in_place(handle, kernel, arguments, context, partial(strided_update, context=context))
 
 
 @op("StridedSliceGrad", ignore=MASKS)

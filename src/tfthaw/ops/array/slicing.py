@@ -2,7 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
+
+from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import END, Value
@@ -75,6 +79,17 @@ class Subscript:
                 self.ranges[axis] = first, last, step
             axis += 1
         return self
+
+    def view(self, x: Array) -> Array:
+        """The part of an array, for a subscript that was parsed from constants."""
+        index: list[Any] = [slice(*self.ranges.get(axis, (None,))) for axis in range(x.ndim)]
+        for axis, position in self.picks.items():
+            if not -x.shape[axis] <= position < x.shape[axis]:
+                raise ExecutionError(
+                    f"index {position} is out of range for axis {axis} of size {x.shape[axis]}"
+                )
+            index[axis] = position
+        return np.expand_dims(x[*index, ...], self.new_axes)
 
     def apply(self, x: Value) -> Value:
         ranges = {

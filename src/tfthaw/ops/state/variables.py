@@ -1,6 +1,6 @@
 """Variables: their handles, reads and assignments. Both kinds, ref and resource, share these."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from tfthaw.errors import ExecutionError
 from tfthaw.graph.variables import Variable, fits
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Effect, Value
+from tfthaw.onnx.ir import UPDATE
 from tfthaw.ops.common.indices import require_shape
 from tfthaw.ops.context import Context, resolve, stored_as
 from tfthaw.ops.registry import op
@@ -29,11 +30,15 @@ def read(handle: Value, context: Context) -> Value:
     return context.scope.read(resolve(handle, Variable))
 
 
+def read_to_change(handle: Value, context: Context) -> Value:
+    context.scope.note_use(resolve(handle, Variable), writes=True)
+    return read(handle, context)
+
+
 def write(handle: Value, value: Value, context: Context) -> Value | None:
     """Assign, and return what the op does: a ref variable's handle, or nothing."""
     variable, volatile = resolve(handle, Variable), context.scope.resources.volatile
-    if value.dtype is not stored_as(variable.dtype):
-        raise ExecutionError(f"it assigns {value.dtype} to the {variable.dtype} variable '{variable.name}'")
+    _check_dtype(variable, value)
 
     def assign(array: Array) -> None:
         if not fits(array.shape, variable.shape):
@@ -47,8 +52,37 @@ def write(handle: Value, value: Value, context: Context) -> Value | None:
 
 
 def update(handle: Value, change: Callable[[Value], Value], context: Context) -> Value | None:
-    context.scope.note_use(resolve(handle, Variable), writes=True)
-    return write(handle, change(read(handle, context)), context)
+    return write(handle, change(read_to_change(handle, context)), context)
+
+
+def update_in_place(
+    handle: Value,
+    kernel: Callable[..., None],
+    inputs: Sequence[Value],
+    context: Context,
+    export: Callable[..., Value],
+) -> Value | None:
+    """Change a part of a variable, at a cost that follows the part. The last input has the new elements.
+
+    `kernel` takes the variable's array and the inputs, and writes only once it has checked them. `export`
+    takes the same as values, and gives the whole new value.
+    """
+    variable, volatile = resolve(handle, Variable), context.scope.resources.volatile
+    _check_dtype(variable, inputs[-1])
+
+    def change(*arrays: Array) -> None:
+        volatile.add(variable)
+        variable.update(lambda whole: kernel(whole, *arrays))
+
+    context.scope.note_use(variable, writes=True)
+    attrs = {"variable": variable}
+    ox.host(change, inputs, [], name=UPDATE, effect=Effect.WRITES, export=export, attrs=attrs)
+    return handle if context.output_dtypes else None
+
+
+def _check_dtype(variable: Variable, value: Value) -> None:
+    if value.dtype is not stored_as(variable.dtype):
+        raise ExecutionError(f"it assigns {value.dtype} to the {variable.dtype} variable '{variable.name}'")
 
 
 @op(
@@ -108,8 +142,7 @@ def assign_add_or_subtract(handle: Value, value: Value, *, context: Context) -> 
 
 @op("CountUpTo", "ResourceCountUpTo")
 def count_up_to(handle: Value, *, limit: int, context: Context) -> Value:
-    context.scope.note_use(resolve(handle, Variable), writes=True)
-    before = read(handle, context)
+    before = read_to_change(handle, context)
     ox.require(before < limit, f"reached the limit of {limit}")
     write(handle, before + 1, context)
     return before
