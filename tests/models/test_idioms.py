@@ -20,8 +20,8 @@ def test_pooling_with_strides_longer_than_the_window(pool, taps, stride):
 
 
 def test_an_empty_batch_can_be_flattened():
-    check(lambda x: tf.reshape(x, [tf.shape(x)[0], -1]), sample("float32", 0, 3, 2))
-    check(lambda x: tf.reshape(x, [-1, tf.shape(x)[1], 2]), sample("float32", 4, 0))
+    check(lambda x: tf.reshape(x, [tf.shape(x)[0], -1]), sample("float32", 0, 3, 2), export=True)
+    check(lambda x: tf.reshape(x, [-1, tf.shape(x)[1], 2]), sample("float32", 4, 0), export=True)
 
 
 @pytest.mark.parametrize("rows", [0, 1, 3])
@@ -30,7 +30,7 @@ def test_vectorized_products(rows):
     check(
         lambda x: tf.vectorized_map(lambda row: tf.linalg.matvec(matrix, row), x),
         sample("float32", rows, 4),
-        export=rows > 0,
+        export=True,
     )
 
 

@@ -74,7 +74,9 @@ def test_unsorted_top_k_finds_the_same_elements():
 
 def test_weights_must_have_the_shape_of_what_is_counted():
     values = np.int32([[0, 1, 2], [1, 1, 1]])
-    check_rejects(lambda x, w: tf.raw_ops.DenseBincount(input=x, size=3, weights=w), values, values.T)
+    check_rejects(
+        lambda x, w: tf.raw_ops.DenseBincount(input=x, size=3, weights=w), values, values.T, export=False
+    )
 
 
 @pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16])

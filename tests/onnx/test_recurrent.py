@@ -7,6 +7,7 @@ import tensorflow as tf
 import tf_keras
 from support.compiled import optimized_ops, tf1_control_flow
 from support.oracle import check, check_rejects, sample
+from support.unusual import check_unusual
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 from tf_keras.src.layers.rnn import legacy_cells
 
@@ -68,7 +69,10 @@ BOTH_KERAS = pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras3"
 def test_keras_layers(library, name):
     kind, options = LAYERS[name]
     layer = getattr(library.layers, kind)(2, return_state=True, **options)
-    check_fuses(kind.removeprefix("Simple"), frozen(lambda x: layer(x), X), X, shapes=["dynamic"])
+    build = frozen(lambda x: layer(x), X)
+    check_fuses(kind.removeprefix("Simple"), build, X, shapes=["dynamic"])
+    if library is keras:
+        check_unusual(with_features(build), X, axes=[0, 1])
 
 
 @BOTH_KERAS
@@ -86,6 +90,7 @@ def test_any_mask_and_initial_state(library, kind, options):
     count = 2 if kind == "LSTM" else 1
     build = frozen(lambda x, m, h: layer(x, mask=m, initial_state=[h, -h][:count]), X, MASK, STATE)
     check_fuses(kind.removeprefix("Simple"), build, X, MASK, STATE)
+    check_unusual(with_features(build), X, MASK, STATE, axes=[0])
 
 
 @BOTH_KERAS
@@ -191,17 +196,37 @@ def test_near_misses_stay_loops(name):
 def test_edges(op_type, cell):
     build = unrolled(cell)
     check_fuses(op_type, build, X, STATE)
-    check(with_features(build), X[:0], STATE[:0])
-    check(with_features(build), sample("float32", 4, 5, 3, extremes=True), STATE)
-    check(with_features(build), X, sample("float32", 4, 2, extremes=True))
-    check(lambda x, h: with_features(build)(x, h)[1], X[:, :0], STATE)
+    check(with_features(build), X[:0], STATE[:0], export=True)
+    check_fuses(op_type, build, sample("float32", 4, 5, 3, extremes=True), STATE)
+    check_fuses(op_type, build, X, sample("float32", 4, 2, extremes=True))
+    check(lambda x, h: with_features(build)(x, h)[1], X[:, :0], STATE, export=True)
+
+
+@pytest.mark.parametrize(
+    ("library", "dtype", "kind"),
+    [
+        (keras, "mixed_float16", "GRU"),
+        (keras, "mixed_bfloat16", "LSTM"),
+        (keras, "float16", "SimpleRNN"),
+        (tf_keras, "mixed_float16", "LSTM"),
+        (tf_keras, "mixed_bfloat16", "GRU"),
+    ],
+)
+def test_half_precision(library, dtype, kind):
+    layer = getattr(library.layers, kind)(2, dtype=dtype, return_sequences=True)
+    build = frozen(lambda x: tf.cast(layer(x), tf.float32), X)
+    check_unusual(with_features(build), X, axes=[0], tolerance=4e-2 if "bf" in dtype else 1e-2)
 
 
 def test_a_state_that_is_broadcast():
     check_fuses("LSTM", unrolled(lstm), X[:1], STATE, shapes=["dynamic"])
     check_rejects(with_features(unrolled(lstm)), X[:3], STATE)
     check(
-        with_features(lambda x, h: unrolled(lstm)(x, tf.zeros_like(h))), X[:1], STATE[:0], shapes=["dynamic"]
+        with_features(lambda x, h: unrolled(lstm)(x, tf.zeros_like(h))),
+        X[:1],
+        STATE[:0],
+        shapes=["dynamic"],
+        export=True,
     )
 
 

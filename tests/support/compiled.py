@@ -21,14 +21,12 @@ def tf1_control_flow():
 
 @contextmanager
 def optimized_ops():
-    """Counts the op types in the blocks that are optimized meanwhile, less the fallbacks of fused loops."""
+    """Counts the op types in the blocks that are optimized meanwhile."""
     counts, optimize = Counter(), compiler.optimize
 
     def record(block):
         optimize(block)
         counts.update(node.op_type for node in walk(block.nodes))
-        guards = [node for node in walk(block.nodes) if node.op_type == "If" and node.export]
-        counts.subtract(inner.op_type for node in guards for inner in walk(node.bodies[1].nodes))
 
     with mock.patch.object(compiler, "optimize", record):
         yield counts

@@ -7,6 +7,8 @@ Arrays that are passed become placeholders; whatever the function closes over be
 """
 
 import tempfile
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import ml_dtypes
@@ -95,11 +97,16 @@ class Case:
         self.feeds[sizes.name] = np.array(array.shape, np.int64)
         return tf.reshape(tensor, sizes)
 
-    def tensorflow(self):
+    @contextmanager
+    def session(self):
         config = tf.compat.v1.ConfigProto()
         config.graph_options.rewrite_options.disable_meta_optimizer = True
         with tf.compat.v1.Session(graph=self.graph, config=config) as session:
             session.run(self._setup)
+            yield session
+
+    def tensorflow(self):
+        with self.session() as session:
             return session.run(self.outputs, self.feeds)
 
     def write(self, folder):
@@ -125,7 +132,8 @@ class Case:
     def tfthaw(self):
         return list(self.compile()(self.feeds).values())
 
-    def exported(self):
+    def export(self):
+        """The exported file in a default session, as a function of feeds."""
         import onnx
         import onnxruntime
 
@@ -134,12 +142,22 @@ class Case:
             tfthaw.convert(self.write(folder), target, inputs=list(self.feeds), outputs=self.outputs)
             onnx.checker.check_model(target, full_check=True)
             session = onnxruntime.InferenceSession(target)
-        decode, encode = np.frompyfunc(bytes.decode, 1, 1), np.frompyfunc(str.encode, 1, 1)
-        feeds = {k: np.asarray(decode(v), object) if v.dtype == object else v for k, v in self.feeds.items()}
-        return [
-            np.asarray(encode(r), object) if r.dtype == object else r
-            for r in session.run(self.outputs, feeds)
-        ]
+        return partial(run_session, session, self.outputs)
+
+    def exported(self):
+        return self.export()(self.feeds)
+
+
+def run_session(session, outputs, feeds):
+    """With strings as bytes, as TensorFlow has them."""
+    decode, encode = np.frompyfunc(bytes.decode, 1, 1), np.frompyfunc(str.encode, 1, 1)
+    feeds = {k: np.asarray(decode(v), object) if v.dtype == object else v for k, v in feeds.items()}
+    return [np.asarray(encode(r), object) if r.dtype == object else r for r in session.run(outputs, feeds)]
+
+
+def failing_session():
+    """The context of a run that ONNX Runtime must fail."""
+    return pytest.raises(Exception, match="Non-zero status code returned while running")
 
 
 def check(build, *inputs, shapes=("static", "dynamic"), tolerance=None, export=False):
@@ -153,14 +171,21 @@ def check(build, *inputs, shapes=("static", "dynamic"), tolerance=None, export=F
                 assert_same(got, want, tolerance, f"output {position}, {mode} shapes, {way.__name__}")
 
 
-def check_rejects(build, *inputs, match=None, shapes=("dynamic",)):
-    """TensorFlow fails while running `build(*inputs)`, and so does tfthaw."""
+def check_rejects(build, *inputs, match=None, shapes=("dynamic",), export=True):
+    """TensorFlow fails while running `build(*inputs)`. So do tfthaw and, if it can be made, the ONNX file."""
     for mode in shapes:
         case = Case(build, inputs, mode)
         with pytest.raises(tf.errors.OpError):
             case.tensorflow()
         with pytest.raises(tfthaw.ExecutionError, match=match):
             case.tfthaw()
+        if export and mode != "unranked":
+            try:
+                run = case.export()
+            except tfthaw.TfthawError:
+                continue
+            with failing_session():
+                run(case.feeds)
 
 
 def check_refuses(build, *inputs, match):

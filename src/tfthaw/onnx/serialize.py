@@ -2,13 +2,16 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx
 
+from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.onnx.infer.inference import SHAPING_INPUTS, attribute, domain
-from tfthaw.onnx.ir import Block, Node, Source, Value
+from tfthaw.onnx.infer.shape_values import integers
+from tfthaw.onnx.ir import CHECK, Block, Node, Source, Value
 
 IR_VERSION = 10
 INLINE_BYTES = 1024  # larger constants are handed to `store`
@@ -135,6 +138,11 @@ class Serializer:
         self._names[value] = name
 
     def write_node(self, graph: onnx.GraphProto, node: Node) -> None:
+        if node.op_type == CHECK:
+            return self._write_check(graph, node)
+        if node.bodies and not node.outputs:
+            bodies = tuple(map(with_token_output, node.bodies))
+            node = replace(node, bodies=bodies, outputs=[Value(dtypes.bool_, None)])
         op_type, label = node.op_type, node.source.name
         for value in node.outputs:
             if value not in self._names:
@@ -158,3 +166,27 @@ class Serializer:
             self._write_block(
                 nested, body_name, body, [self.unique(f"{body_name}/output") for _ in body.outputs]
             )
+        return None
+
+    def _write_check(self, graph: onnx.GraphProto, node: Node) -> None:
+        """ONNX has no assertion, but a Gather fails on index 1 of one element."""
+
+        def step(op_type: str, *inputs: str, **attrs: int) -> str:
+            output = self.unique(node.source.name)
+            added = self.add(graph, op_type, node.source, inputs, [output])
+            added.attribute.extend(onnx.helper.make_attribute(*item) for item in attrs.items())
+            return output
+
+        condition = next(node.operands())
+        fails = step("Not", self.name(condition))
+        if integers(condition.shape) is None:  # it may be long, and a Gather is slow
+            fails = step("ReduceMax", step("Cast", fails, to=dtypes.uint8.onnx))
+        one_element = self.name(Value(dtypes.uint8, (1,), np.zeros(1, np.uint8)), "check")
+        step("Gather", one_element, step("Cast", fails, to=dtypes.int32.onnx))
+        for value in node.outputs:
+            self.alias(value, self.name(node.inputs[1]))
+
+
+def with_token_output(block: Block) -> Block:
+    """ONNX wants an output also of a graph that runs for its checks alone."""
+    return Block(block.inputs, block.nodes, [*block.outputs, Value(dtypes.bool_, (), np.array(True))])

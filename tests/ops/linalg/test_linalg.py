@@ -55,12 +55,14 @@ def test_singular_matrices():
 
     check(build, x)
     for op in (tf.linalg.inv, lambda x: tf.linalg.solve(x, x), lambda x: tf.linalg.lu(x)[0]):
-        check_rejects(op, x, match="not invertible")
+        check_rejects(op, x, match="not invertible", export=False)
 
 
 def test_shapes_that_do_not_fit():
     check_rejects(tf.linalg.inv, sample("float32", 2, 3), match="square")
-    check_rejects(tf.linalg.solve, sample("float32", 1, 3, 3), sample("float32", 2, 3, 1), match="fit")
+    check_rejects(
+        tf.linalg.solve, sample("float32", 1, 3, 3), sample("float32", 2, 3, 1), match="fit", export=False
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])

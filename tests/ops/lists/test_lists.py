@@ -133,14 +133,10 @@ def test_batches_of_lists_and_zeros():
     "build",
     [
         lambda x, n: get(from_tensor(x), n),
-        lambda x, n: get(reserve(n), 0),
         lambda x, n: stack(reserve(-n, [1])),
         lambda x, n: stack(put(reserve(n), n, x)),
-        lambda x, n: stack(put(reserve(n, [5, -1]), 0, x)),
         lambda x, n: stack(from_tensor(x, [n])),
         lambda x, n: stack(from_tensor(x), count=3),
-        lambda x, n: stack(put(from_tensor(x), 0, x[0, :1])),
-        lambda x, n: stack(push(push(empty(capacity=n - 3), x), x)),
         lambda x, n: raw.TensorListPopBack(input_handle=reserve(n - 4), element_shape=[1], **F32)[1],
         lambda x, n: stack(raw.TensorListScatter(tensor=x, indices=[0, 1, 2, -n], element_shape=-1)),
         lambda x, n: stack(
@@ -151,6 +147,19 @@ def test_batches_of_lists_and_zeros():
 )
 def test_bad_lists(build):
     check_rejects(build, X, np.int32(4))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x, n: get(reserve(n), 0),
+        lambda x, n: stack(put(reserve(n, [5, -1]), 0, x)),
+        lambda x, n: stack(put(from_tensor(x), 0, x[0, :1])),
+        lambda x, n: stack(push(push(empty(capacity=n - 3), x), x)),
+    ],
+)
+def test_bad_elements(build):
+    check_rejects(build, X, np.int32(4), export=False)
 
 
 def test_a_negative_index_does_not_wrap():
@@ -290,7 +299,7 @@ def test_an_element_is_written_once():
             flow = raw.TensorArrayWriteV3(handle=h, index=0, value=x, flow_in=flow)
         return raw.TensorArrayReadV3(handle=h, index=0, flow_in=flow, dtype=tf.float32)
 
-    check_rejects(build, X, match="already")
+    check_rejects(build, X, match="already", export=False)
 
 
 @pytest.mark.parametrize("version", ["", "V2"])

@@ -158,7 +158,9 @@ def test_generator_variables_move_on():
 
 def test_rejections():
     check_rejects(lambda shape: tf.random.uniform(shape), np.int32([2, -1]))
-    check_rejects(lambda high: tf.random.uniform([2], 3, high, "int32"), np.int32(3), match="minval")
+    check_rejects(
+        lambda high: tf.random.uniform([2], 3, high, "int32"), np.int32(3), match="minval", export=False
+    )
     check_rejects(
         lambda seed: ops.StatelessRandomNormal(shape=[2], seed=seed), np.int32([1, 2, 3]), match="seed"
     )

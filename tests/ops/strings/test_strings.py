@@ -96,8 +96,10 @@ def test_joins():
 
     for shape in [(2, 3, 2), (2, 0, 2)]:
         x = noise(int(np.prod(shape)), TEXT).reshape(shape)
-        check(build, x, x[::-1], np.array(b"s", object), shapes=SHAPES, export=bool(x.size))
-    check_rejects(lambda a, b: tf.strings.join([a, b]), strings("a"), strings("a", "b"), match="shapes")
+        check(build, x, x[::-1], np.array(b"s", object), shapes=SHAPES, export=True)
+    check_rejects(
+        lambda a, b: tf.strings.join([a, b]), strings("a"), strings("a", "b"), match="shapes", export=False
+    )
 
 
 def test_strings_are_moved_whole_in_an_exported_file():
@@ -310,7 +312,9 @@ def test_string_to_number():
     ],
 )
 def test_string_that_is_no_number(text, dtype):
-    check_rejects(lambda x: tf.strings.to_number(x, dtype), strings("1", text), match="not a valid")
+    check_rejects(
+        lambda x: tf.strings.to_number(x, dtype), strings("1", text), match="not a valid", export=False
+    )
 
 
 def test_string_format():

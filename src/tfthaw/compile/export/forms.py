@@ -1,6 +1,7 @@
 """Leaves only ONNX nodes in a block, or says what stands in the way."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tfthaw import dtypes
 from tfthaw.compile.entry import Entry
@@ -9,12 +10,13 @@ from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx.builder import add_node, current
 from tfthaw.onnx.export.complex_parts import without_complex
 from tfthaw.onnx.export.list_tensors import lists_to_tensors
-from tfthaw.onnx.folding import fold
+from tfthaw.onnx.folding import fold, fold_constants
 from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import (
     CHECK,
     DEFERRED,
     Block,
+    Effect,
     Node,
     NotStaticError,
     Value,
@@ -23,10 +25,12 @@ from tfthaw.onnx.ir import (
     walk,
 )
 from tfthaw.onnx.legalize import legalize
+from tfthaw.onnx.legalize.guards import guard_kernels
 from tfthaw.onnx.passes import remove_unused, rewrite
 from tfthaw.runtime.plan import BAD_ARGUMENTS
 
 MAX_ROUNDS = 4  # an ONNX form may itself need mending, and a mend may need an ONNX form
+_CHECK_SUFFIX = "/check_of_inputs"
 _PARSERS = ("ParseExample", "ParseSingleExample", "ParseSequenceExample", "ParseSingleSequenceExample")
 
 
@@ -34,20 +38,23 @@ def to_plain_onnx(block: Block) -> None:
     lists_to_tensors(block)
     for round_number in range(MAX_ROUNDS):
         fold(block, [node for node in walk(block.nodes) if node.kernel and is_precomputed(node)])
-        replaceable = any(node.export or node.op_type == CHECK for node in walk(block.nodes))
-        if round_number and not replaceable:
+        if round_number and not any(node.export for node in walk(block.nodes)):
             break
         rewrite(block, _onnx_form)
         remove_unused(block)
         legalize(block, exporting=True)
         remove_unused(block)
+    rewrite(block, _check_alone)
+    _drop_checks_of_host_steps(block)
+    fold_constants(block)
+    guard_kernels(block)
+    rewrite(block, _check_alone)
     rewrite(block, lambda node: node.inputs[0] if node.op_type == "Identity" and not node.kernel else None)
 
 
 def _onnx_form(node: Node) -> Value | Sequence[Value] | None:
     if node.op_type == CHECK:
-        passed_on = node.inputs[1]
-        return [] if passed_on is None else _with_sizes_of(node.outputs[0], passed_on)
+        return _check_alone(node)
     if node.export is None:
         return without_complex(node)
     emitted = current().nodes
@@ -63,6 +70,16 @@ def _onnx_form(node: Node) -> Value | Sequence[Value] | None:
     return results
 
 
+def _check_alone(node: Node) -> list[Value] | None:
+    """A check that passes no value on, and has no message. ONNX Runtime's error will give its name."""
+    if node.op_type != CHECK:
+        return None
+    name = node.source.name.removesuffix(_CHECK_SUFFIX) + _CHECK_SUFFIX
+    source, inputs = node.source._replace(name=name), [node.inputs[0], None]
+    add_node(replace(node, inputs=inputs, outputs=[], source=source, effect=Effect.WRITES))
+    return [_with_sizes_of(value, [*node.operands()][1]) for value in node.outputs]
+
+
 def _with_sizes_of(checked: Value, value: Value) -> Value:
     """A check may have established sizes, which the ops behind it rely on."""
     if value.shape == checked.shape or value.is_constant:
@@ -71,8 +88,24 @@ def _with_sizes_of(checked: Value, value: Value) -> Value:
     return add_node(Node("Identity", [value], [copy], current().source)).outputs[0]
 
 
+def _is_host_step(node: Node) -> bool:
+    return node.kernel is not None and node.op_type != CHECK
+
+
+def _drop_checks_of_host_steps(block: Block) -> None:
+    """A model is not refused for an assertion that ONNX cannot express."""
+    unknown: set[Value | None] = set()
+    for node in walk(block.nodes):
+        if any(map(_is_host_step, walk([node]))) or not unknown.isdisjoint(node.operands()):
+            unknown.update(node.outputs, *(body.inputs for body in node.bodies))
+
+    if unknown:
+        rewrite(block, lambda node: [] if node.op_type == CHECK and node.inputs[0] in unknown else None)
+        remove_unused(block)
+
+
 def raise_host_steps(block: Block, entry: Entry, input_names: Sequence[str]) -> None:
-    steps = [node for node in walk(block.nodes) if node.kernel]
+    steps = list(filter(_is_host_step, walk(block.nodes)))
     if steps:
         lines = list_by_op([(node, _reason(node)) for node in steps])
         heading = f"{entry.subject} cannot be exported, because ONNX cannot express:"
@@ -116,7 +149,7 @@ def _advice(block: Block, steps: list[Node], input_names: Sequence[str]) -> str:
 
 def _cut(block: Block, input_names: Sequence[str]) -> str:
     """The tensors behind the last host steps, or else those in front of the first."""
-    on_host = {node for node in block.nodes if any(inner.kernel for inner in walk([node]))}
+    on_host = {node for node in block.nodes if any(map(_is_host_step, walk([node])))}
     ends = [value for node in on_host for value in node.outputs]
     # Only the outputs of whole TensorFlow nodes have names, so the cut runs between those.
     sources = {node.source for node in on_host}

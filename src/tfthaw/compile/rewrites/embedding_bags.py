@@ -17,7 +17,7 @@ from tfthaw.graph.nodes import Node, Port
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import Value
 from tfthaw.onnx.matching import made_by
-from tfthaw.ops.common.indices import pick, shape_hint
+from tfthaw.ops.common.indices import pick, shape_hint, within
 from tfthaw.ops.common.row_sums import row_sums, sum_rows
 from tfthaw.ops.sparse.layout import check_bounds, check_sparse
 
@@ -145,4 +145,7 @@ def _on_host(kind: str, table: Array, indices: Array, ids: Array, shape: Array) 
 
 def _in_onnx(kind: str, table: Value, indices: Value, ids: Value, shape: Value) -> Value:
     kept = ox.reshape(ox.emit("NonZero", ids >= 0), [-1])
-    return row_sums(table, pick(ids, kept), pick(pick(indices, 0, 1), kept), pick(shape, 0), kind=kind)
+    height = pick(shape, 0)
+    return row_sums(
+        table, pick(ids, kept), within(pick(pick(indices, 0, 1), kept), height), height, kind=kind
+    )

@@ -174,8 +174,13 @@ def _largest(x: Value) -> Value:
     return ox.emit("ReduceMax", ox.emit("Concat", floor, x, axis=0), [0], keepdims=0)
 
 
+def _not_negative(numbers: Value) -> Value:
+    """ONNX would count from the end."""
+    return ox.checked(numbers, numbers >= 0, "an index or a length is negative")
+
+
 def _store(items: _Dense, indices: Value, rows: Value, shapes: Value, grows: bool) -> _Dense:
-    indices = ox.as_int64(indices)
+    indices = _not_negative(ox.as_int64(indices))
     data, table, kind = _lengthened(items, _largest(indices) + 1) if grows else items
     if kind.fixed is None:
         data = _padded(data, 1, ox.shape_of(rows, 1))
@@ -207,6 +212,8 @@ def _set(items: _Dense, index: Value | None, item: Value, grows: bool) -> _Dense
 
 def _split(items: _Dense, tensor: Value, lengths: Value) -> _Dense:
     tensor = _with_rank(tensor, items.kind.rank)
+    fits = ox.equal(ox.emit("ReduceSum", lengths), ox.size_of(tensor, 0))
+    lengths = ox.checked(_not_negative(lengths), fits, "the lengths do not add up")
     within = ox.emit("Range", 0, _largest(lengths), 1)
     starts = ox.unsqueeze(ox.emit("CumSum", lengths, 0, exclusive=1), 1)
     count, lengths = ox.size_of(tensor, 0), ox.unsqueeze(lengths, 1)
@@ -217,7 +224,7 @@ def _split(items: _Dense, tensor: Value, lengths: Value) -> _Dense:
 
 
 def _resize(items: _Dense, length: Value) -> _Dense:
-    data, shapes, kind = _lengthened(items, length)
+    data, shapes, kind = _lengthened(items, _not_negative(length))
     return _Dense(ox.slice_axis(data, 0, 0, length), ox.slice_axis(shapes, 0, 0, length), kind)
 
 
@@ -232,7 +239,8 @@ def _usual_sizes(items: _Dense, shapes: Value, hint: Value) -> Value:
 def _gather(items: _Dense, indices: Value | None, hint: Value) -> list[Value]:
     rows, shapes, kind = items
     if indices is not None:
-        rows, shapes = (ox.emit("Gather", x, ox.reshape(indices, [-1])) for x in (rows, shapes))
+        indices = _not_negative(ox.reshape(indices, [-1]))
+        rows, shapes = (ox.emit("Gather", x, indices) for x in (rows, shapes))
     if kind.fixed is not None or not kind.rank:
         return [rows]
     sizes = _usual_sizes(items, shapes, hint)

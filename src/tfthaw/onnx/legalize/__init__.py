@@ -7,6 +7,7 @@ from tfthaw import dtypes
 from tfthaw.onnx.builder import building, current
 from tfthaw.onnx.ir import Block, Node, Value
 from tfthaw.onnx.legalize import deviations, joins, on_host, signed_zeros, strings, substitutes, widening
+from tfthaw.onnx.legalize.guards import guard_kernels
 from tfthaw.onnx.legalize.kernels import has_kernel, main_dtype
 from tfthaw.onnx.legalize.saturation import bounded_tanh, delicate_values, exact_sigmoid
 from tfthaw.onnx.passes import rewrite
@@ -19,14 +20,16 @@ _SPECIAL_OPS = frozenset(
 
 
 def legalize(block: Block, exporting: bool = False) -> None:
-    """Leave only nodes that give TensorFlow's answer. In an exported file, strings are ONNX's own."""
+    """Leave only nodes that give TensorFlow's answer. An export repeats this, and then adds the guards."""
     rewrite(block, _Legalizer(block, exporting))
+    if not exporting:
+        guard_kernels(block)
 
 
 class _Legalizer:
     def __init__(self, block: Block, exporting: bool) -> None:
         self._exporting, self._delicate = exporting, delicate_values(block, exporting)
-        self._signed, self._positive = signed_zeros.signed_values(block), joins.positive_dims(block)
+        self._signed = signed_zeros.signed_values(block)
 
     def __call__(self, node: Node) -> Sequence[Value] | None:
         if node.kernel or node.bodies or all(value.array is not None for value in node.outputs):
@@ -38,8 +41,8 @@ class _Legalizer:
             return self._replace(node, partial(on_host.cast, exporting=self._exporting))
         if self._exporting and dtype is dtypes.string and op_type in ("Gather", "Pad"):
             return self._replace(node, strings.by_position, is_final=True)
-        if op_type == "Concat" and not self._exporting:
-            return self._replace(node, partial(joins.checked_join, positive=self._positive), is_final=True)
+        if op_type == "Concat":
+            return self._replace(node, partial(joins.checked_join, exporting=self._exporting), is_final=True)
         is_signed = op_type == "Where" and node.outputs[0] in self._signed
         if is_signed and (results := self._replace(node, signed_zeros.exact_choice)):
             return results
@@ -52,8 +55,8 @@ class _Legalizer:
         if op_type in substitutes.ALWAYS and (results := self._replace(node, substitutes.ALWAYS[op_type])):
             return results
         if has_kernel(node, self._exporting):
-            mend = deviations.MENDS.get(op_type)
-            return self._replace(node, mend, is_final=True) if mend else None
+            form = deviations.MENDS.get(op_type)
+            return self._replace(node, form, is_final=True) if form else None
         widen = partial(widening.widened, exporting=self._exporting)
         return (
             self._replace(node, widen)

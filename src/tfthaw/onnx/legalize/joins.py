@@ -3,26 +3,16 @@
 import numpy as np
 
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.ir import Block, Dim, Node, Value, walk
+from tfthaw.onnx.ir import Node, Value
 from tfthaw.onnx.legalize.kernels import POOLED
 from tfthaw.onnx.legalize.reduction import again
 
 _JOINING = frozenset({"Concat", "ConcatV2", "Pack", "ParallelConcat"})  # others join what they know to fit
-_SLIDING = frozenset({"Conv", "ConvTranspose", "MaxPool", "AveragePool", "Resize"})
 
 
-def positive_dims(block: Block) -> set[Dim]:
-    """The names of sizes that are never 0: those of images, and of inputs, as empty ones get a variant."""
-    images = [node.outputs[0] for node in walk(block.nodes) if node.op_type in _SLIDING and not node.kernel]
-    shapes = [*(value.shape or () for value in block.inputs), *((image.shape or ())[2:] for image in images)]
-    return {dim for shape in shapes for dim in shape if isinstance(dim, str)}
-
-
-def checked_join(node: Node, positive: set[Dim]) -> Value | None:
+def checked_join(node: Node, exporting: bool) -> Value | None:
     def has_elements(part: Value) -> bool:
-        return part.shape is not None and all(
-            dim in positive or (isinstance(dim, int) and dim) for dim in part.shape
-        )
+        return part.shape is not None and all(isinstance(dim, int) and dim for dim in part.shape)
 
     if node.source.op not in _JOINING or all(map(has_elements, node.operands())):
         return None
@@ -38,7 +28,8 @@ def checked_join(node: Node, positive: set[Dim]) -> Value | None:
     first, *others = map(other_sizes, {other_dims(part): part for part in node.operands()}.values())
     if not others:
         return None
-    if (joined := node.outputs[0]).dtype in POOLED:  # they are on the host anyway, where NumPy checks them
+    joined = node.outputs[0]
+    if joined.dtype in POOLED and not exporting:  # they are on the host anyway, where NumPy checks them
         return ox.host(
             lambda *parts: np.concatenate(parts, axis), node.inputs, [(joined.dtype, joined.shape)]
         )[0]

@@ -1,16 +1,14 @@
 """Replaces a loop whose whole body is recurrent cells with ONNX's LSTM, GRU and RNN nodes."""
 
-import math
-import operator
 from contextlib import suppress
-from functools import partial, reduce
+from functools import partial
 
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.builder import add_node, building, current
+from tfthaw.onnx.builder import building, current
 from tfthaw.onnx.ir import Block, Effect, Node, Value
 from tfthaw.onnx.optimize.loop_cells import Cell, find_cell
-from tfthaw.onnx.optimize.loop_counts import Loop, has_loops, is_counted, known_size, made_by
+from tfthaw.onnx.optimize.loop_counts import Loop, has_loops, is_counted, known_size
 from tfthaw.onnx.optimize.loop_gates import NoMatchError, expect, operands
 from tfthaw.onnx.optimize.loop_masks import Choice, Mask, choice, first_steps
 from tfthaw.onnx.passes import rewrite
@@ -30,43 +28,11 @@ def _fuse(node: Node) -> Value | list[Value] | None:
         return None
     with suppress(NoMatchError):
         with building(Block([])) as fused:
-            fusion = _Fusion(loop)
-            fused.outputs = fusion.outputs()
-        return _if_ordinary(loop, fusion, fused)
+            fused.outputs = _Fusion(loop).outputs()
+        current().nodes.extend(fused.nodes)
+        return fused.outputs
     rewrite(loop.body, partial(_project_inputs, loop, current().nodes))
     return None
-
-
-def _if_ordinary(loop: Loop, fusion: "_Fusion", fused: Block) -> list[Value]:
-    """ONNX Runtime's cells turn NaN into numbers, and abort on an empty input. So the loop stays, for those.
-
-    The faults are not ONNX's, so an exported file holds the cells alone.
-    """
-    assert loop.trips is not None
-    steps, inputs = loop.trips, fusion.inputs
-    numbers = [*inputs, *(first for first in loop.first.values() if not _is_zero(first))]
-    tests = [
-        steps > 0,
-        *(ox.emit("Size", value) > 0 for value in (*inputs, *fusion.other_batches)),
-        *(ox.emit("ReduceSumSquare", value, keepdims=0) < math.inf for value in numbers),
-    ]
-
-    def inline(block: Block) -> list[Value]:
-        current().nodes.extend(block.nodes)
-        return block.outputs
-
-    def step_by_step() -> list[Value]:
-        results = [*add_node(loop.node).outputs]
-        for position in range(len(loop.carried), len(results)):
-            shape = fused.outputs[position].dims
-            if shape[1] == inputs[0].dims[1] and isinstance(units := shape[2], int):
-                results[position] = ox.reshape(results[position], [steps, ox.size_of(inputs[0], 1), units])
-        return results
-
-    results = ox.branch(reduce(operator.and_, tests), partial(inline, fused), step_by_step)
-    if (node := made_by(results[0], "If")) is not None:
-        node.export = lambda condition: inline(node.bodies[0])
-    return results
 
 
 def _project_inputs(loop: Loop, outer: list[Node], node: Node) -> Value | None:
@@ -99,8 +65,6 @@ class _Fusion:
         self._updates = {s: found.taken for s, found in self._choices.items() if found.otherwise in (s, None)}
         read = {value for node in loop.body.nodes for value in node.operands()}
         self._read_states = [state for state in loop.carried if state in read]
-        self.inputs: list[Value] = []
-        self.other_batches: list[Value] = []  # states and masks whose batch may differ from the input's
         self._mask: Mask | None = None
         self._batch: Value | None = None
         self._sequences: dict[Value, Value] = {}  # by the value of the body that they collect, packed
@@ -116,7 +80,6 @@ class _Fusion:
             return self._sequences[cell.input]
         if (rows := self._loop.sequence_of(cell.input)) is None:
             raise NoMatchError
-        self.inputs.append(rows)
         rows = first_steps(rows, self._steps)
         if self._batch is None:
             self._batch = self._common_batch(rows)
@@ -134,7 +97,6 @@ class _Fusion:
         for value, axis in others:
             expect(value.shape)
             if value.dims[axis] not in (1, rows.dims[1]):
-                self.other_batches.append(value)
                 batch = ox.where(ox.equal(batch, 1), ox.size_of(value, axis), batch)
         return batch
 
@@ -172,11 +134,15 @@ class _Fusion:
         found = self._choices[state]
         expect(found.taken in self._finals)
         last, steps = self._finals[found.taken], known_size(self._steps)
-        if self._mask is None:
-            may_not_run = state in self._read_states and not (isinstance(steps, int) and steps > 0)
-            return ox.where(self._steps > 0, last, self._loop.first[state]) if may_not_run else last
-        if (holder := self._holder(found)) is None:
-            return ox.emit("Gather", self._sequence(found), -1)
+        if self._mask is None or (holder := self._holder(found)) is None:
+
+            def after_steps() -> list[Value]:
+                return [last if self._mask is None else ox.emit("Gather", self._sequence(found), -1)]
+
+            is_kept = self._mask is None and state in self._read_states  # by the cell, if it takes no step
+            if is_kept or (isinstance(steps, int) and steps > 0):
+                return after_steps()[0]
+            return ox.branch(self._steps > 0, after_steps, lambda: [self._loop.first[state]])[0]
         return ox.where(ox.unsqueeze(self._mask.lengths > 0, 1), last, self._loop.first[holder])
 
     def _holder(self, found: Choice) -> Value | None:

@@ -14,13 +14,14 @@ from tfthaw.ops.common.indices import (
     dim_hint,
     element_count,
     flat,
+    not_negative,
     pick,
     require_shape,
     size_hint,
 )
 from tfthaw.ops.common.operands import require_rank
 from tfthaw.ops.context import Context
-from tfthaw.ops.ragged.ragged_export import rows_and_columns
+from tfthaw.ops.ragged.ragged_export import checked_splits, rows_and_columns
 from tfthaw.ops.registry import host_op, op
 from tfthaw.ops.sparse.layout import Sparse, check_bounds, check_sparse
 
@@ -59,11 +60,14 @@ def _count(
 def _count_in_onnx(
     values: Value, size: Value, weights: Value, is_binary: bool, rows: Value | int, shape: Value
 ) -> Value:
-    bins, width = ox.as_int64(values), ox.as_int64(size)
+    bins, width = not_negative(ox.as_int64(values), "its input"), ox.as_int64(size)
     total = element_count(shape)
     places = flat(ox.where(bins < width, rows * width + bins, total))
     amounts = ox.full(ox.shape_of(places), 1, weights.dtype)
     if not is_binary and 0 not in weights.dims:  # ones stand in for weights that turn out to be empty
+        given = ox.emit("Size", weights)
+        fits = ox.equal(given, 0) | ox.equal(given, ox.emit("Size", values))
+        weights = ox.checked(weights, fits, "its weights do not fit its input")
         amounts = ox.slice_axis(
             ox.emit("Concat", flat(weights), amounts, axis=0), 0, 0, ox.size_of(places, 0)
         )
@@ -114,6 +118,7 @@ def _sparse_shapes(
 def _sparse_in_onnx(
     indices: Value, values: Value, shape: Value, size: Value, weights: Value, *, binary_output: bool
 ) -> Value:
+    values = ox.checked(values, (indices >= 0) & (indices < shape), "an index is out of bounds")
     if ox.static_size(shape, 0) == 1:
         return _count_in_onnx(values, size, weights, binary_output, 0, ox.vector(size))
     return _count_in_onnx(
@@ -135,7 +140,7 @@ def sparse_bincount(
 def _ragged_in_onnx(
     splits: Value, values: Value, size: Value, weights: Value, *, binary_output: bool
 ) -> Value:
-    rows, _ = rows_and_columns(splits)
+    rows, _ = rows_and_columns(checked_splits(splits, ox.emit("Size", values)))
     return _count_in_onnx(
         flat(values), size, weights, binary_output, rows, ox.vector(ox.size_of(splits, 0) - 1, size)
     )

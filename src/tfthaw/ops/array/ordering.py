@@ -11,13 +11,15 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops.common.grouping import first_seen, row_keys
 from tfthaw.ops.common.indices import (
+    arange,
+    flat,
     not_negative,
     pick,
     require_shape,
     size_hint,
     with_spare,
 )
-from tfthaw.ops.common.operands import require_rank
+from tfthaw.ops.common.operands import matched, require_rank
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import host_op, op
 
@@ -85,9 +87,21 @@ def _unique_on_host(axis: int, count: int, index: DType, x: Array) -> list[Array
 
 
 def _unique_in_onnx(axis: int, count: int, index: DType, x: Value) -> list[Value]:
-    wide = ox.as_int64(x) if x.dtype.kind in ("int", "uint", "bool") else x
-    values, _, *numbers = ox.emit_many("Unique", 4, wide, sorted=0, axis=axis if x.rank > 1 else None)
-    return [ox.cast(values, x.dtype), *(ox.cast(item, index) for item in numbers)][:count]
+    def distinct(keys: Value, along: int | None = None) -> list[Value]:
+        return ox.emit_many("Unique", 4, keys, sorted=0, axis=along)[1:]
+
+    keys = ox.as_int64(x) if x.dtype.kind in ("int", "uint", "bool") else x
+    if x.dtype.is_float:  # each NaN differs from everything, so its position stands for it
+        is_nan = ox.emit("IsNaN", flat(x))
+        keys = ox.where(is_nan, -1 - arange(ox.emit("Size", x)), distinct(ox.where(is_nan, 0, flat(x)))[1])
+        keys = ox.reshape(keys, ox.shape_of(x))
+    if x.rank == 1:
+        firsts, *numbers = distinct(keys)
+    else:  # ONNX Runtime aborts on slices of an empty tensor
+        alike = ox.full([ox.size_of(x, axis)], 0, dtypes.int64)
+        has_elements = ox.emit("Size", x) > 0
+        firsts, *numbers = ox.branch(has_elements, partial(distinct, keys, axis), partial(distinct, alike))
+    return [pick(x, firsts, axis), *(ox.cast(item, index) for item in numbers)][:count]
 
 
 @op("Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2")
@@ -129,7 +143,7 @@ def _like_values(rows: Value, values: Value) -> list[PartialShape]:
 
 
 def _search_in_onnx(rows: Value, values: Value, *, out_type: DType, context: Context) -> Value:
-    rows, values = ox.unsqueeze(rows, 1), ox.unsqueeze(values, 2)
+    rows, values = ox.unsqueeze(matched(rows, values, (0, 0)), 1), ox.unsqueeze(values, 2)
     is_before = rows < values if context.op == "LowerBound" else ~(values < rows)
     return ox.emit("ReduceSum", ox.cast(is_before, out_type), [2], keepdims=0)
 

@@ -12,10 +12,8 @@ from tfthaw.dtypes import DType
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
-from tfthaw.onnx.ir import Fact
 from tfthaw.ops.common.indices import arange
 from tfthaw.ops.common.operands import (
-    at_least_zero,
     is_channels_first,
     matched,
     product,
@@ -66,16 +64,7 @@ def _natively(op_type: str, x: Value, shape: Window) -> Value | None:
     if "auto_pad" in attributes and any(slide.taps < slide.stride for slide in shape.slides):
         return None  # ONNX Runtime's pooling rejects the negative padding that its convolution ignores
     first = shape.to_first(x)
-    result = shape.with_kept_sizes(ox.emit(op_type, first, **attributes), first)
-    # Where an axis is shorter than the window, ONNX Runtime pools what there is, and TensorFlow nothing.
-    ends = {
-        axis: at_least_zero(slide.steps(length))
-        for axis, (slide, length) in enumerate(shape.lengths(x), 2)
-        if isinstance(length, Value) and slide.fixed_pads is not None and min(slide.stride, slide.taps) > 1
-    }
-    if ends:
-        result = ox.emit("Slice", result, [0] * len(ends), ox.vector(*ends.values()), list(ends))
-    return shape.from_first(result)
+    return shape.from_first(shape.with_kept_sizes(ox.emit(op_type, first, **attributes), first))
 
 
 @op("MaxPool", "MaxPool3D")
@@ -89,13 +78,14 @@ def max_pool(
     )
     if any(max(slide.fixed_pads or (0,)) >= slide.taps for slide in shape.slides):
         raise ExecutionError("its padding must be smaller than its window")
-    if x.dtype.is_float and shape.rank == 2:
-        x = ox.where(x > _lowest(x.dtype), x, _lowest(x.dtype))  # TensorFlow passes over NaN
-        x.note = Fact.REPLACES_NAN
-    result = _natively("MaxPool", x, shape)
-    if result is None:
-        return shape.from_last(reduced("ReduceMax", shape.patches(x, _lowest(x.dtype)), shape.tap_axes))
-    return result
+    lowest = _lowest(x.dtype)
+    if x.dtype is dtypes.float32 and (result := _natively("MaxPool", x, shape)) is not None:
+        return result  # legalisation sees to NaN
+    if x.dtype.is_float:
+        x = ox.where(x > lowest, x, lowest)  # TensorFlow passes over NaN
+    if (result := _natively("MaxPool", x, shape)) is not None:
+        return result
+    return shape.from_last(reduced("ReduceMax", shape.patches(x, lowest), shape.tap_axes))
 
 
 def _max_over_channels(x: Value, ksize: Ints, strides: Ints) -> Value:

@@ -3,13 +3,21 @@
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.array.scatter import occurrences, scatter_rows
-from tfthaw.ops.common.indices import arange, concat, element_count, flat, pick
+from tfthaw.ops.common.indices import arange, concat, element_count, flat, not_negative, pick
 from tfthaw.ops.context import Context
 from tfthaw.ops.sparse import sparse_export
 
 
 def _lengths(splits: Value) -> Value:
     return ox.slice_axis(splits, 0, 1) - ox.slice_axis(splits, 0, 0, -1)
+
+
+def checked_splits(splits: Value, total: Value | None = None) -> Value:
+    """They must rise from 0 to the number of values."""
+    splits = ox.as_int64(splits)
+    ends = ox.vector(0, pick(splits, -1) if total is None else total)
+    splits = ox.checked(splits, _lengths(splits) >= 0, "the row splits must rise")
+    return ox.checked(splits, ox.equal(pick(splits, [0, -1]), ends), "the row splits do not fit the values")
 
 
 def _splits(lengths: Value) -> Value:
@@ -29,7 +37,7 @@ def _longest(lengths: Value) -> Value:
 
 
 def ragged_range(starts: Value, limits: Value, deltas: Value, *, context: Context) -> tuple[Value, Value]:
-    span = flat(limits - starts)
+    span, deltas = flat(limits - starts), ox.checked(deltas, ~ox.equal(deltas, 0), "a delta must not be 0")
     if span.dtype.is_integer:
         steps = (span + deltas - ox.emit("Sign", deltas)) / deltas
     else:
@@ -46,11 +54,11 @@ def gather(nested: list[Value], values: Value, indices: Value) -> list[Value]:
         arange(element_count(ox.shape_of(indices, 0, axis)) + 1) * pick(sizes, axis)
         for axis in range(1, indices.rank)
     ]
-    chosen = flat(ox.as_int64(indices))
+    chosen = not_negative(flat(ox.as_int64(indices)), "indices")
     for splits in map(ox.as_int64, nested):
-        found.append(_splits(pick(_lengths(splits), chosen)))
+        found.append(_splits(not_negative(pick(_lengths(splits), chosen), "row lengths")))
         rows, columns = rows_and_columns(found[-1])
-        chosen = pick(pick(splits, chosen), rows) + columns
+        chosen = pick(not_negative(pick(splits, chosen), "row splits"), rows) + columns
     return [*(ox.cast(splits, nested[0].dtype) for splits in found[not indices.rank :]), pick(values, chosen)]
 
 
@@ -61,7 +69,8 @@ def to_sparse(nested: list[Value], values: Value) -> list[Value]:
         arange(element_count(ox.shape_of(values, 0, axis)) + 1) * ox.size_of(values, axis)
         for axis in range(1, values.rank)
     ]
-    for splits in [*map(ox.as_int64, nested), *uniform]:
+    totals = [*(ox.size_of(splits, 0) - 1 for splits in nested[1:]), ox.size_of(values, 0)]
+    for splits in [*map(checked_splits, nested, totals), *uniform]:
         rows, columns = rows_and_columns(splits)
         indices = concat([pick(indices, rows), ox.unsqueeze(columns, 1)], 1)
     sizes += [_longest(_lengths(ox.as_int64(splits))) for splits in nested]
@@ -83,9 +92,10 @@ def to_tensor(
     sizes, places = [size(0, height)], arange(height)
     is_kept = places < sizes[0]
     for kind, partition in levels:
-        splits = (
-            partition if kind == b"ROW_SPLITS" else _splits(occurrences(partition, ox.size_of(places, 0)))
-        )
+        if kind == b"ROW_SPLITS":
+            splits = checked_splits(partition)
+        else:
+            splits = _splits(occurrences(not_negative(partition, "row ids"), ox.size_of(places, 0)))
         rows, columns = rows_and_columns(splits)
         sizes.append(size(len(sizes), _longest(_lengths(splits))))
         places, is_kept = (
