@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from tfthaw.compile.calling.composite import RaggedTensor, SparseTensor
-from tfthaw.compile.calling.feeds import describe, to_arrays
+from tfthaw.compile.calling.feeds import describe, merged, to_arrays
 from tfthaw.compile.entry import Entry, Request
 from tfthaw.dtypes import Array
 from tfthaw.graph.signatures import Signature, TensorSpec
@@ -100,7 +100,7 @@ class Function:
         return self._entry.defaults
 
     def __call__(self, inputs: Any = None, /, **named: Any) -> dict[str, Any]:
-        feeds = named if inputs is None else {**inputs, **named} if named else inputs
+        feeds = named if inputs is None else merged(self._entry, inputs, named) if named else inputs
         arrays = self._if_ready(feeds)
         if arrays is None:
             arrays = to_arrays(self._entry, self._examples.convert(feeds) if self._examples else feeds)
