@@ -12,15 +12,13 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 PACKAGE = Path(__file__).resolve().parent.parent / "src" / "tfthaw" / "proto"
 SCHEMA = PACKAGE / "schema"
-DESCRIPTORS = SCHEMA / "descriptors.bin"
-STUBS = PACKAGE / "messages.pyi"
 
 
-def compile_descriptors() -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
-        target = Path(folder, "set")
-        sources = sorted(path.name for path in SCHEMA.glob("*.proto"))
-        protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I.", "--include_imports", f"-o{target}"]
+def _compile(folder: Path, *options: str) -> bytes:
+    with tempfile.TemporaryDirectory() as scratch:
+        target = Path(scratch, "set")
+        sources = sorted(path.relative_to(SCHEMA).as_posix() for path in folder.glob("*.proto"))
+        protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I.", *options, f"-o{target}"]
         subprocess.run([*protoc, *sources], cwd=SCHEMA, check=True)
         schema = FileDescriptorSet.FromString(target.read_bytes())
     for file in schema.file:
@@ -28,9 +26,19 @@ def compile_descriptors() -> bytes:
     return schema.SerializeToString()
 
 
+def descriptor_files() -> dict[Path, bytes]:
+    """The serving messages load later than the rest, when all that they import is in the pool."""
+    return {
+        SCHEMA / "descriptors.bin": _compile(SCHEMA, "--include_imports"),
+        SCHEMA / "serving" / "descriptors.bin": _compile(SCHEMA / "serving"),
+    }
+
+
 if __name__ == "__main__":
-    DESCRIPTORS.write_bytes(compile_descriptors())
+    for path, descriptors in descriptor_files().items():
+        path.write_bytes(descriptors)
 
-    from schema_stubs import stub_file  # only now: it loads the descriptors that were just written
+    from schema_stubs import stub_files  # only now: it loads the descriptors that were just written
 
-    STUBS.write_text(stub_file())
+    for name, text in stub_files().items():
+        (PACKAGE / name).write_text(text)

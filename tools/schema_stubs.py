@@ -1,12 +1,13 @@
-"""The text of messages.pyi: every field and builder method, for editors and mypy."""
+"""The text of messages.pyi and serving.pyi: every field and builder method, for editors and mypy."""
 
 import inspect
 import re
 import typing
 from collections.abc import Iterable, Iterator
 
-from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor
+from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor, FileDescriptor
 
+from tfthaw.proto import serving
 from tfthaw.proto.accessors import is_map, value_field
 from tfthaw.proto.builder import FieldMethod, field_methods
 from tfthaw.proto.pool import FILES
@@ -42,12 +43,13 @@ QUALIFIED |= {"Iterable": "_abc.Iterable", "Mapping": "_abc.Mapping", "Self": "_
 
 
 def class_name(message: Descriptor) -> str:
-    return message.full_name.removeprefix(message.file.package + ".")
+    module = "_s" if message.file in serving.FILES else "_m"
+    return module + message.full_name.removeprefix(message.file.package)
 
 
 def element_type(field: FieldDescriptor) -> str:
     if field.message_type:
-        return f"_m.{class_name(field.message_type)}"
+        return class_name(field.message_type)
     return {
         field.TYPE_STRING: "_b.str",
         field.TYPE_BYTES: "_b.bytes",
@@ -111,7 +113,7 @@ def method_stub(method: FieldMethod) -> Iterator[str]:
 
 
 def builder_stub(message: Descriptor) -> Iterator[str]:
-    name = f"_m.{class_name(message)}"
+    name = class_name(message)
     methods = [line for method in field_methods(message) for line in method_stub(method)]
     yield f"class Builder(_Builder[{name}]):"
     yield from indented(methods or ["..."])
@@ -146,11 +148,19 @@ def message_stub(message: Descriptor) -> Iterator[str]:
     yield from indented(message_body(message))
 
 
-def stub_file() -> str:
-    lines = [HEADER.rstrip()]
-    for file in FILES:
+def module_stub(files: list[FileDescriptor], header: str, footer: str) -> str:
+    lines = [header.rstrip()]
+    for file in files:
         for enum in file.enum_types_by_name.values():
             lines += ["", *enum_stub(enum)]
         for message in file.message_types_by_name.values():
             lines += ["", *message_stub(message)]
-    return "\n".join([*lines, FORMER_NAMES])
+    return "\n".join([*lines, footer])
+
+
+def stub_files() -> dict[str, str]:
+    serving_header = HEADER + "from tfthaw.proto import serving as _s\n"
+    return {
+        "messages.pyi": module_stub(FILES, HEADER, FORMER_NAMES),
+        "serving.pyi": module_stub(serving.FILES, serving_header, ""),
+    }

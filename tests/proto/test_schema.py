@@ -23,8 +23,10 @@ DROPPED = {
 
 def test_descriptors_and_stubs_are_in_step_with_the_proto_files():
     tool = runpy.run_path(TOOLS / "generate_schema.py")
-    assert tool["DESCRIPTORS"].read_bytes() == tool["compile_descriptors"]()
-    assert tool["STUBS"].read_text() == runpy.run_path(TOOLS / "schema_stubs.py")["stub_file"]()
+    for path, descriptors in tool["descriptor_files"]().items():
+        assert path.read_bytes() == descriptors
+    for name, text in runpy.run_path(TOOLS / "schema_stubs.py")["stub_files"]().items():
+        assert (tool["PACKAGE"] / name).read_text() == text
 
 
 def field_facts(message):
@@ -78,7 +80,7 @@ def test_import_is_light_and_leaves_the_default_pool_free_for_tensorflow():
     script = """
 import sys, tfthaw.proto
 from google.protobuf import descriptor_pool
-assert not {"numpy", "tfthaw.proto.builder"} & set(sys.modules)
+assert not {"numpy", "tfthaw.proto.builder", "tfthaw.proto.serving"} & set(sys.modules)
 try:
     descriptor_pool.Default().FindMessageTypeByName("tensorflow.GraphDef")
 except KeyError:

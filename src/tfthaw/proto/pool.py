@@ -2,13 +2,18 @@
 
 import os
 
+from google.protobuf.descriptor import FileDescriptor
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from google.protobuf.descriptor_pool import DescriptorPool
 
 POOL = DescriptorPool()
 
-# tools/generate_schema.py compiles this file from the .proto files beside it.
-with open(os.path.join(os.path.dirname(__file__), "schema", "descriptors.bin"), "rb") as _stream:
-    _SCHEMA = FileDescriptorSet.FromString(_stream.read())
 
-FILES = [POOL.AddSerializedFile(file.SerializeToString()) for file in _SCHEMA.file]
+def add_files(descriptors: str) -> list[FileDescriptor]:
+    """`descriptors` is a file that tools/generate_schema.py compiled from the .proto files beside it."""
+    with open(os.path.join(os.path.dirname(__file__), "schema", descriptors), "rb") as stream:
+        schema = FileDescriptorSet.FromString(stream.read())
+    return [POOL.AddSerializedFile(file.SerializeToString()) for file in schema.file]
+
+
+FILES = add_files("descriptors.bin")
