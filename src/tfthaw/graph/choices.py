@@ -30,13 +30,13 @@ def signature_name(model: BoundModel, wanted: str | None) -> str:
 
 def only_output(model: BoundModel) -> str:
     """For a model without signatures: the one tensor that its graph ends in."""
-    outputs = _likely_outputs(model)
+    outputs = likely_outputs(model)
     if len(outputs) != 1:
         raise _no_signature(model, None)
     return outputs[0]
 
 
-def _likely_outputs(model: BoundModel) -> list[str]:
+def likely_outputs(model: BoundModel) -> list[str]:
     is_tf2 = model.meta_graph.HasField("object_graph_def")  # its top level only saves and restores
     return [] if is_tf2 else [output["tensor"] for output in likely_endpoints(model)[1]]
 
@@ -46,7 +46,7 @@ def _no_signature(model: BoundModel, wanted: str | None) -> NotFoundError:
     if model.signatures:
         sentences.append(f"It has: {', '.join(model.signatures)}")
     else:
-        likely = ",".join(_likely_outputs(model)[:NAMES_LISTED])
+        likely = ",".join(likely_outputs(model)[:NAMES_LISTED])
         sentences.append(
             f"Name the tensors to compute with --outputs{f', such as {likely}' if likely else ''}"
         )
