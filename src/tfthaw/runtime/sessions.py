@@ -15,6 +15,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as ort_state
 from tfthaw.cores import usable_cores
 from tfthaw.dtypes import Array
 from tfthaw.errors import InputError
+from tfthaw.runtime.optimizers import LEFT_OUT
 
 Session: TypeAlias = ort.InferenceSession
 Provider = str | tuple[str, dict[str, Any]]
@@ -30,7 +31,6 @@ ERRORS = (
 )
 CPU = "CPUExecutionProvider"
 MAX_PACKED_BYTES = 2**30  # packed matrices multiply a little faster, but are a second copy of the weights
-_SLOWER_FUSIONS = ["SkipLayerNormFusion"]  # on a CPU its kernel takes several times as long as the two apart
 _LOG_NOTHING = 4  # every failure is raised, so the log would only repeat it
 
 
@@ -80,7 +80,7 @@ def create_session(
         options,
         providers=settings.providers,
         enable_fallback=False,
-        disabled_optimizers=_SLOWER_FUSIONS,
+        disabled_optimizers=LEFT_OUT,
     )
 
 

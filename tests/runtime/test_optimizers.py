@@ -1,0 +1,34 @@
+"""ONNX Runtime runs only the optimisers that tfthaw allows. Its log is the one place that names them."""
+
+import re
+
+import pytest
+import tensorflow as tf
+from support.oracle import check, sample
+
+from tfthaw.runtime import sessions
+from tfthaw.runtime.optimizers import ALLOWED, LEFT_OUT
+
+# ONNX Runtime runs these whatever it is told. They add what a graph needs in order to run.
+REQUIRED = {"EnsureUniqueDQForNodeUnit", "CastFloat16Transformer", "MemcpyTransformer"}
+REQUIRED |= {"RemoveDuplicateCastTransformer"}
+
+
+@pytest.fixture
+def applied(monkeypatch, capfd):
+    monkeypatch.setattr(sessions, "_LOG_NOTHING", 1)
+
+    def names():
+        check(tf.abs, sample("float32", 2), shapes=["static"])
+        return set(re.findall(r"GraphTransformer (\w+) modified", capfd.readouterr().err))
+
+    return names
+
+
+def test_no_optimiser_runs_unless_it_is_allowed(applied):
+    assert applied() - REQUIRED <= ALLOWED
+
+
+def test_every_listed_optimiser_exists(applied, monkeypatch):
+    monkeypatch.setattr(sessions, "LEFT_OUT", frozenset())
+    assert (ALLOWED | LEFT_OUT) - applied() <= {"NchwcTransformer"}  # which needs wide vectors
