@@ -122,10 +122,11 @@ def slow_activations(p):
 @pattern
 def small_probabilities(p):
     logits = p.input(4, 8) - 20
-    small = p.choice(tf.sigmoid(logits), -tf.nn.silu(logits), -tf.nn.gelu(logits * 0.25 - 1))
+    probability = tf.sigmoid(logits)
+    small = p.choice(probability, -tf.nn.silu(logits), -tf.nn.gelu(logits * 0.25 - 1))
     small = p.choice(
         small * tf.abs(p.input(4, 8)),
-        small @ tf.abs(p.weights(8, 8)),
+        probability @ tf.abs(p.weights(8, 8)),  # the tails of the other two are lost in a product
         small + 1e-12,
         small * 1e9,
         small / tf.reduce_sum(small, -1, keepdims=True),
@@ -276,8 +277,9 @@ def slices_joined_by_depth(p):
 @pattern
 def neutral_numbers(p):
     x = p.input(4, 8)
-    y = p.choice(x + 0, x - 0, x * 1, x / 1, 1 / x * p.input(4, 8), (x + 1e7) - 1e7)
-    return p.choice(tf.abs(y), 1 / y, y - x)
+    zero, one = p.choice((0, 1), (1e-50, 1 + 1e-9))
+    y = p.choice(x + zero, x - zero, x * one, x / one, one / x * p.input(4, 8), (x + 1e7) - 1e7)
+    return tf.abs(y), 1 / y
 
 
 @pattern
@@ -373,7 +375,7 @@ def sums_over_several_axes(p):
 def length_of_a_range(p):
     step = p.choice(0.01, 0.1, 0.3, 1 / 3, 0.7)
     numbers = tf.range(*map(p.number, (p.choice(0, 0.1, -1), p.choice(1, 0.6, 2.1, 7), step)))
-    return tf.shape(p.input(3, 1) > numbers), tf.size(numbers), numbers[-1]
+    return tf.raw_ops.Shape(input=p.input(3, 1) > numbers), numbers[-1]
 
 
 @pattern
@@ -382,7 +384,7 @@ def range_of_large_integers(p):
     large = int(np.iinfo(dtype).max) // 4 + 1
     start = p.choice(tf.constant(0, dtype), tf.cast(p.integer(0), dtype))
     numbers = tf.range(start, dtype(large * 2 + 1), dtype(large))
-    return numbers, tf.size(numbers)
+    return numbers, tf.raw_ops.Size(input=numbers)
 
 
 @pattern

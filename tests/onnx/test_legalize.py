@@ -1,4 +1,4 @@
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 import numpy as np
 import onnx
@@ -73,7 +73,6 @@ def test_arithmetic_on_sizes_is_left_alone():
 def test_a_small_probability_keeps_its_digits():
     x = np.float32([-80, -30, -17, 0, 30])
     np.testing.assert_allclose(run(lambda x: ox.emit("Sigmoid", x), x), 1 / (1 + np.exp(-x)), rtol=1e-6)
-    assert legal_ops(lambda x: ox.emit("Sigmoid", x), x, exporting=True) == ["Sigmoid"]
 
 
 def test_tanh_stays_within_one():
@@ -137,10 +136,14 @@ NEAR_MISSES = [
 @pytest.mark.parametrize("form", GELUS)
 def test_gelu_becomes_one_node(form, tmp_path):
     x = sample("float32", 4, 9)
-    check(GELUS[form], x, shapes=["dynamic"])
-    case = Case(GELUS[form], [x], "dynamic")
+
+    def build(x):
+        return GELUS[form](x) @ sample("float32", 9, 2)
+
+    check(build, x, shapes=["dynamic"])
+    case = Case(build, [x], "dynamic")
     tfthaw.convert(case.write(tmp_path), tmp_path / "a.onnx", inputs=list(case.feeds), outputs=case.outputs)
-    assert Counter(node.op_type for node in onnx.load(tmp_path / "a.onnx").graph.node) == {"Gelu": 1}
+    assert [node.op_type for node in onnx.load(tmp_path / "a.onnx").graph.node] == ["Gelu", "MatMul"]
 
 
 def test_what_only_resembles_gelu_is_computed_as_written():

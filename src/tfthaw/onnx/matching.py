@@ -6,6 +6,8 @@ from tfthaw.onnx.builder import static
 from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import Node, Value
 
+MODERATE = 2**16
+
 
 def made_by(value: Value | None, *op_types: str) -> Node | None:
     """The node that computes a value in each run, if it is one of these ONNX ops."""
@@ -25,6 +27,11 @@ def scalar(value: Value | None) -> float | None:
     ):
         return None
     return float(static(value).item())
+
+
+def is_moderate(constant: Value) -> bool:
+    """Whether it can be folded into weights: that neither overflows nor cancels a rounding that it caused."""
+    return bool((abs(static(constant).astype(float)) <= MODERATE).all())
 
 
 def constant_ints(value: Value | None) -> list[int] | None:

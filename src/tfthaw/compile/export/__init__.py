@@ -14,6 +14,7 @@ from tfthaw.errors import UnsupportedError
 from tfthaw.formats.storage import PathLike
 from tfthaw.graph.signatures import TensorSpec
 from tfthaw.onnx.builder import building
+from tfthaw.onnx.export.fences import fence_off_misfires
 from tfthaw.onnx.export.files import write_model
 from tfthaw.onnx.export.older_opsets import spell_out_newer_ops
 from tfthaw.onnx.folding import fold_constants
@@ -64,6 +65,7 @@ def export_onnx(
             raise UnsupportedError(f"{entry.subject} cannot be exported: for one op, {error}") from error
         raise_host_steps(block, entry, input_names)
         fold_constants(block)
+        fence_off_misfires(block)
     output_names = _apart_from(dict(zip(input_names, block.inputs, strict=True)), output_names, block.outputs)
     write_model(block, input_names, output_names, target, opset or OPSET, overwrite, entry.subject)
     ends = zip([*input_names, *output_names], block.inputs + block.outputs, strict=True)

@@ -1,9 +1,11 @@
-"""Outputs of the commonest nodes in their plainest cases, where asking ONNX would dominate compile time."""
+"""Outputs of nodes where ONNX's inference would dominate compile time, or differ from TensorFlow."""
 
 import math
 from collections.abc import Callable
 
-from tfthaw.onnx.ir import Node, Value
+import numpy as np
+
+from tfthaw.onnx.ir import Node, Value, new_dim
 
 
 def _like_input(node: Node) -> Value | None:
@@ -49,10 +51,23 @@ def _reshape(node: Node) -> Value | None:
     return Value(x.dtype, tuple(sizes)) if fits else None
 
 
+def _range(node: Node) -> Value | None:
+    """ONNX works the length out in float64. TensorFlow rounds to the dtype at each step."""
+    start, limit, delta = node.operands()
+    if not start.dtype.is_float:
+        return None
+    if start.array is None or limit.array is None or delta.array is None:
+        return Value(start.dtype, (new_dim(),))
+    with np.errstate(all="ignore"):
+        steps = float((limit.array - start.array) / delta.array)
+    return Value(start.dtype, (max(math.ceil(steps), 0) if math.isfinite(steps) else new_dim(),))
+
+
 SHORTCUTS: dict[str, Callable[[Node], Value | None]] = {
     **dict.fromkeys(("Relu", "Sigmoid", "Tanh", "Sqrt", "Reciprocal", "Neg", "Exp", "Clip"), _like_input),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _broadcast),
     "Cast": _cast,
+    "Range": _range,
     "Transpose": _transpose,
     "Reshape": _reshape,
 }

@@ -145,8 +145,10 @@ def _refine_reshape(node: Node, output: Value) -> None:
     if wanted is None or not node.attrs.get("allowzero"):
         return
     dims = [None if isinstance(dim, int) and dim < 0 else dim for dim in wanted]
-    if dims.count(None) == 1 and data.shape is not None:
-        dims[dims.index(None)] = quotient(data.shape, tuple(dim for dim in dims if dim is not None))
+    others = tuple(dim for dim in dims if dim is not None)
+    # Beside a size that turns out to be 0, any number fits. Only -1 stands for the quotient there too.
+    if dims.count(None) == 1 and data.shape is not None and (-1 in wanted or integers(others) is not None):
+        dims[dims.index(None)] = quotient(data.shape, others)
     output.shape = named_shape(dims)
 
 

@@ -28,7 +28,7 @@ def legalize(block: Block, exporting: bool = False) -> None:
 
 class _Legalizer:
     def __init__(self, block: Block, exporting: bool) -> None:
-        self._exporting, self._delicate = exporting, delicate_values(block, exporting)
+        self._exporting, self._delicate = exporting, delicate_values(block)
         self._signed = signed_zeros.signed_values(block)
 
     def __call__(self, node: Node) -> Sequence[Value] | None:

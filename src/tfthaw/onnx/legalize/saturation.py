@@ -1,60 +1,63 @@
-"""ONNX Runtime's fast Sigmoid and Tanh are right to 1e-7. That leaves no digit of a smaller probability,
+"""ONNX Runtime's fast Sigmoid, Tanh and Gelu are off by about 1e-7. That leaves no digit of a smaller result,
 and lets Tanh pass 1.
 
-It is harmless in a gate, and ruins a logarithm or a ranking. So they are mended only where it would show.
+So a Sigmoid is always spelled out, unless it is part of a swish. Swish, Gelu and Tanh keep their fast kernels
+only where nothing reads them before they are summed in a product, whose own rounding is as large.
 """
 
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.ir import Block, Node, Value, walk
+from tfthaw.onnx.ir import CHECK, Block, Node, Value, walk
+from tfthaw.onnx.legalize.kernels import only_moves
+from tfthaw.onnx.matching import is_moderate, made_by, scalar, with_constant
 
-_MAGNIFYING = frozenset(
-    {"Log", "Reciprocal", "Div", "Pow", "Sqrt", "ArgMax", "ArgMin", "TopK", "Sign", "Asin", "Acos", "Atanh"}
-    | {"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"}
-)
 _ABSORBING = frozenset(
     {"MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose", "LSTM", "GRU", "RNN", "Shape", "Size"}
-    | {"Sigmoid", "Tanh", "Softmax", "LogSoftmax", "Exp"}
+    | {"Sigmoid", "Softmax", "LogSoftmax", "Exp"}
+)
+# An error in an input of these shows only if one in the output does.
+_PASSING_ON = frozenset(
+    {"Add", "Sub", "Mul", "Sum", "Neg", "Max", "Min", "Clip", "Relu", "LeakyRelu", "Tanh", "Gelu"}
+    | {"ReduceSum", "ReduceMean", "ReduceMax", "MaxPool", "AveragePool", "GlobalAveragePool", "Resize"}
+    | {"LayerNormalization", "DepthToSpace", "SpaceToDepth"}
 )
 
 
-def _is_probability(value: Value) -> bool:
-    node = value.producer
-    if node is not None and node.op_type == "Mul":
-        return all(_made_as_probability(factor) for factor in node.operands())
-    return _made_as_probability(value)
-
-
-def _made_as_probability(value: Value) -> bool:
-    return value.is_constant or (
-        value.producer is not None and value.producer.op_type in ("Sigmoid", "Softmax")
+def _hides_small_errors(node: Node, delicate: set[Value]) -> bool:
+    if node.kernel is None and node.op_type in _ABSORBING:
+        return True
+    if node.op_type == "Mul" and any(v.array is not None and not is_moderate(v) for v in node.operands()):
+        return False
+    passes_on = node.op_type == CHECK or (
+        not node.kernel and (node.op_type in _PASSING_ON or only_moves(node))
     )
+    return passes_on and delicate.isdisjoint(node.outputs)
 
 
-def _passed_on(node: Node) -> list[Value]:
-    """The inputs whose small values show in the node's outputs."""
-    if node.op_type == "Mul":  # next to anything but another probability, a factor is a gate
-        x, y = node.operands()
-        return [factor for factor, other in ((x, y), (y, x)) if factor is other or _is_probability(other)]
-    results = [value for body in node.bodies for value in body.outputs]
-    return [] if node.op_type in _ABSORBING else [*(v for v in node.inputs if v is not None), *results]
+def _gate_of_swish(node: Node) -> Value | None:
+    """The factor in `x * sigmoid(c * x)`, which is near 0 only where the whole product is."""
+    factors = list(node.operands()) if node.op_type == "Mul" and not node.kernel else []
+    for x, gate in zip(factors, factors[::-1], strict=True):
+        if sigmoid := made_by(gate, "Sigmoid"):
+            (argument,) = sigmoid.operands()
+            scaled, factor = with_constant(made_by(argument, "Mul")) or (None, None)
+            if argument is x or (scaled is x and (scalar(factor) or 0) >= 0.5):
+                return gate
+    return None
 
 
-def delicate_values(block: Block, exporting: bool) -> set[Value]:
-    """Those whose last digits may matter. An exported file's outputs stay plain, as readers expect them."""
+def delicate_values(block: Block) -> set[Value]:
+    """Those for which an error of 1e-7 is not known to be harmless."""
     nodes = list(walk(block.nodes))
-    if not any(node.op_type in ("Sigmoid", "Tanh") for node in nodes):
+    if not any(node.op_type in ("Sigmoid", "Tanh", "Erfc") for node in nodes):
         return set()
-    pending = [] if exporting else [*block.outputs]
-    for node in nodes:
-        if node.kernel or node.op_type in _MAGNIFYING:
-            pending += node.operands()
-    found: set[Value] = set()
-    while pending:
-        if (value := pending.pop()) not in found:
-            found.add(value)
-            pending += [] if value.producer is None else _passed_on(value.producer)
-    return found
+    delicate = {*block.outputs, *(value for node in nodes for body in node.bodies for value in body.outputs)}
+    for node in reversed(nodes):
+        inputs = {value for value in node.inputs if value is not None}
+        if _hides_small_errors(node, delicate):
+            inputs = {value for value in inputs if made_by(value, "Sigmoid")} - {_gate_of_swish(node)}
+        delicate |= inputs
+    return delicate
 
 
 def exact_sigmoid(node: Node) -> Value:

@@ -7,11 +7,14 @@ from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import current
 from tfthaw.onnx.ir import Block, Node, Value
-from tfthaw.onnx.matching import constant_ints, made_by, scalar, varies_along, with_constant
+from tfthaw.onnx.matching import constant_ints, is_moderate, made_by, scalar, varies_along, with_constant
 from tfthaw.onnx.passes import rewrite, use_counts
 
 
 def fold_into_convolutions(block: Block) -> None:
+    convolutions = [node for node in block.nodes if node.op_type == "Conv"]
+    changes = [with_constant(node) for node in block.nodes if convolutions and node.op_type in ("Mul", "Add")]
+    current().evaluate([pair[1] for pair in changes if pair])  # in one session, not in one each
     rewrite(block, partial(_rule, use_counts(block)))
 
 
@@ -50,7 +53,7 @@ def _with_affine(node: Node, uses: Counter[Value]) -> Value | None:
         return None
     result, change = operands
     conv = made_by(result, "Conv")
-    if conv is None or uses[result] != 1 or not varies_along(change, 1, result):
+    if conv is None or uses[result] != 1 or not varies_along(change, 1, result) or not is_moderate(change):
         return None
     x, weights, bias = [*conv.inputs, None][:3]
     if weights is None or not weights.is_constant or (bias is not None and not bias.is_constant):

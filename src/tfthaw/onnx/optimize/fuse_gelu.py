@@ -1,11 +1,13 @@
 """Finds GELU in the forms that Keras and TensorFlow write it in: with Erfc, with Erf, or with Tanh."""
 
 import math
+from functools import partial
 
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import ERFC, Block, Node, Value, walk
-from tfthaw.onnx.matching import made_by, scalar, with_constant
+from tfthaw.onnx.legalize.saturation import delicate_values
+from tfthaw.onnx.matching import MODERATE, made_by, scalar, with_constant
 from tfthaw.onnx.passes import rewrite
 
 MAX_SCALINGS = 4
@@ -24,6 +26,8 @@ def _scaling(node: Node | None) -> tuple[Value, float] | None:
         return next(node.operands()), -1.0
     operand, constant = with_constant(node) or (None, None)
     if operand is None or constant is None or constant.shape != () or not (number := scalar(constant)):
+        return None
+    if not 1 / MODERATE < abs(number) < MODERATE:
         return None
     if node.op_type == "Mul":
         return operand, number
@@ -70,7 +74,7 @@ def _approximation(gate: Value, x: Value) -> str | None:
     return "tanh" if _is_cubic(_argument(odd, "Tanh", math.sqrt(2 / math.pi)), x) else None
 
 
-def _fuse(node: Node) -> Value | None:
+def _fuse(delicate: set[Value], node: Node) -> Value | None:
     if node.op_type not in ("Mul", "Div") or node.outputs[0].dtype is not dtypes.float32:
         return None
     inner, outer_factor = _unscaled(node.outputs[0])
@@ -80,6 +84,8 @@ def _fuse(node: Node) -> Value | None:
     if not _is_near(outer_factor * first_factor * second_factor, 0.5):
         return None
     for x, gate in ((first, second), (second, first)):
+        if made_by(gate, ERFC) and node.outputs[0] in delicate:  # Gelu's kernel loses the negative tail
+            return None
         if x.shape is not None and gate.shape == x.shape and (form := _approximation(gate, x)):
             return ox.emit("Gelu", x, approximate=form)
     return None
@@ -87,4 +93,4 @@ def _fuse(node: Node) -> Value | None:
 
 def fuse_gelus(block: Block) -> None:
     if any(node.op_type in (ERFC, "Erf", "Pow") for node in walk(block.nodes)):
-        rewrite(block, _fuse)
+        rewrite(block, partial(_fuse, delicate_values(block)))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import Block, Node, Value, walk
-from tfthaw.onnx.matching import constant_ints, made_by, scalar, varies_along, with_constant
+from tfthaw.onnx.matching import constant_ints, is_moderate, made_by, scalar, varies_along, with_constant
 from tfthaw.onnx.passes import rewrite, use_counts
 
 MAX_TERMS = 4
@@ -118,6 +118,8 @@ class _Fusion:
         x, scale, *bias = norm.operands()
         if not varies_along(operands[1], -1, x) or not all(v.is_constant for v in (scale, *bias)):
             return None
+        if not is_moderate(operands[1]):
+            return None
         change = _per_feature(operands[1], x)
         if node.op_type == "Mul":
             return ox.emit(norm.op_type, x, *(value * change for value in (scale, *bias)), **norm.attrs)
@@ -129,7 +131,7 @@ def _terms(value: Value, moments: _Moments, depth: int = 2) -> list[_Term]:
     if value is moments.x or _averaged(value) is moments.x:
         return [_Term(1, "x" if value is moments.x else "m", ())]
     if value.is_constant:
-        return [_Term(1, "", (value,))] if varies_along(value, -1, moments.x) else []
+        return [_Term(1, "", (value,))] if varies_along(value, -1, moments.x) and is_moderate(value) else []
     if depth and (node := made_by(value, "Sub", "Neg", "Mul")):
         return _combined(node.op_type, [_terms(operand, moments, depth - 1) for operand in node.operands()])
     return []

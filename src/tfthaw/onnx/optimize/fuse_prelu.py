@@ -1,19 +1,21 @@
 """Spells `where(x > 0, x, slope * x)` as arithmetic, which ONNX Runtime runs faster than Where or PRelu."""
 
 import math
+from functools import partial
 
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import Block, Node, Value
+from tfthaw.onnx.legalize.signed_zeros import signed_values
 from tfthaw.onnx.matching import made_by, scalar, with_constant
 from tfthaw.onnx.passes import rewrite
 
 
 def fuse_prelus(block: Block) -> None:
-    rewrite(block, _rule)
+    rewrite(block, partial(_rule, signed_values(block)))
 
 
-def _rule(node: Node) -> Value | None:
-    if node.op_type != "Where" or node.kernel:
+def _rule(signed: set[Value], node: Node) -> Value | None:
+    if node.op_type != "Where" or node.kernel or node.outputs[0] in signed:
         return None
     condition, x, scaled = node.operands()
     test = made_by(condition, "Greater", "GreaterOrEqual")

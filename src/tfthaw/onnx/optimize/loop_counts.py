@@ -7,11 +7,15 @@ from typing import NamedTuple
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import add_node, building, current
+from tfthaw.onnx.helpers import has_only_sizes
 from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import CHECK, Block, Dim, Effect, Node, Value, producers, walk
 from tfthaw.onnx.passes import rewrite
 
 _COUNTER_DTYPES = (dtypes.int32, dtypes.int64)
+# A counter that starts this near 0 is exact in either dtype for a billion iterations.
+_NEAR_ZERO = range(-(2**20), 2**20)
+_OUT_OF_REACH = 2**62  # no loop gets there, and sums with such a limit do not wrap around
 # These cannot fail, so they may run even if the loop does not.
 _SAFE_OPS = frozenset(
     {"Shape", "Size", "Cast", "Transpose", "Unsqueeze", "Not", "Neg", "Abs", "Exp", "Sqrt", "Tanh", "Sigmoid"}
@@ -71,7 +75,7 @@ class Loop:
         if (found := self.counter(value)) is None:
             return None
         start = 0 if found[0] is self.iteration else known_size(self.first[found[0]])
-        return start + found[1] if isinstance(start, int) else None
+        return start + found[1] if isinstance(start, int) and start in _NEAR_ZERO else None
 
     def is_outer(self, value: Value) -> bool:
         return value not in self._own
@@ -101,7 +105,7 @@ def _plus_constant(value: Value) -> tuple[Value, int]:
     while value.dtype in _COUNTER_DTYPES and (node := made_by(value, "Add", "Cast")):
         operands = sorted(node.operands(), key=lambda operand: operand.is_constant)
         step = known_size(operands[1]) if node.op_type == "Add" else 0
-        if not isinstance(step, int) or operands[0].dtype not in _COUNTER_DTYPES:
+        if not isinstance(step, int) or step not in _NEAR_ZERO or operands[0].dtype not in _COUNTER_DTYPES:
             break
         value, offset = operands[0], offset + step
     return value, offset if value.dtype in _COUNTER_DTYPES else 0
@@ -122,7 +126,7 @@ def _count(node: Node) -> list[Value] | None:
         loop.trips = trips
     results = list(node.outputs)
     for position, carried in enumerate(loop.carried):
-        if is_counted(loop) and loop.counter(carried):
+        if is_counted(loop) and loop.offset(carried) is not None:
             assert loop.trips is not None
             results[position] = loop.first[carried] + ox.cast(loop.trips, carried.dtype)
     _derive_counters(loop)
@@ -171,11 +175,14 @@ class _Bound(NamedTuple):
         """Equal for tests that are certain to agree."""
         root, offset = _plus_constant(self.low)
         start, end = known_size(root), known_size(self.limit)
-        low = start + offset + self.offset if isinstance(start, int) else (root, offset + self.offset)
+        is_known = isinstance(start, int) and start in _NEAR_ZERO
+        low = int(start or 0) + offset + self.offset if is_known else (self.low, self.offset)
         return low, self.limit if end is None else end
 
     def room(self) -> Value:
         limit = ox.as_int64(self.limit)
+        if self.limit.dtype is dtypes.int64 and not has_only_sizes(limit):
+            limit = ox.emit("Clip", limit, -_OUT_OF_REACH, _OUT_OF_REACH)
         return limit if known_size(self.low) == -self.offset else limit - ox.as_int64(self.low) - self.offset
 
 
@@ -192,6 +199,8 @@ def _trip_count(loop: Loop) -> Value | None:
     for bound in map(_bound, _conjuncts(loop.body.outputs[0])):
         counter = bound and loop.counter(bound.low)
         if not bound or not counter or counter[0] not in loop.first or bound.limit in loop.varying:
+            return None
+        if loop.offset(bound.low) is None:  # from an unknown start, it may wrap around
             return None
         bounds.append(_Bound(loop.first[counter[0]], bound.offset + counter[1] - 1, bound.limit))
     starts = loop.node.inputs[1]

@@ -11,6 +11,7 @@ import numpy as np
 from tfthaw.dtypes import Array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import CHECK, Effect, Node, Value, producers
+from tfthaw.onnx.matching import is_moderate
 from tfthaw.onnx.optimize.loop_counts import made_by
 
 MAX_DEPTH = 24  # no cell nests its sums and slices deeper
@@ -95,7 +96,7 @@ def _columns(value: Value) -> tuple[Value, slice] | None:
 def _row(value: Value, size: int) -> Array:
     """A constant that is the same for the whole batch."""
     array = ox.static(value)
-    expect(array.shape in ((), (1,), (size,), (1, size)))
+    expect(array.shape in ((), (1,), (size,), (1, size)) and is_moderate(value))
     return np.broadcast_to(array.reshape(-1), (size,))
 
 
