@@ -36,6 +36,19 @@ def tensorflow_results(case):
             return [session.run(case.outputs, feeds) for feeds in (case.feeds, *nudged)]
 
 
+def _is_close(got, want, nearby):
+    limits, wide, nearby = np.finfo(want.dtype), want.astype(np.float64), np.array(nearby, np.float64)
+    noise = np.nan_to_num(np.abs(nearby - wide)).max(0)
+    sizes = np.abs(wide[np.isfinite(wide)])
+    typical = np.quantile(sizes, 0.9) if sizes.size else 0
+    rounding = min(ROUNDINGS * limits.eps, 0.02) * (np.abs(wide) + typical) + limits.tiny
+    allowed = rounding + 20 * (noise + np.quantile(noise, 0.75, method="lower"))
+    is_near = (got == want) | (np.isfinite(wide) & (np.abs(got - wide) <= allowed))
+    # A sum whose terms overflow is NaN or infinite, depending on their order.
+    is_lost = np.isnan(want) & ~np.isfinite(got)
+    return is_near | is_lost | (np.isnan(nearby) != np.isnan(want)).any(0)
+
+
 def difference(got, want, *nearby):
     """How `got` differs from `want` by more than rounding explains, if it does."""
     want = np.asarray(want)
@@ -43,23 +56,10 @@ def difference(got, want, *nearby):
         return f"{got.dtype}{list(got.shape)} in place of {want.dtype}{list(want.shape)}"
     if not want.size or any(np.shape(other) != want.shape for other in nearby):
         return None
-    agrees = (got == want) | ((got != got) & (want != want))
     if want.dtype.kind == "f":
-        limits, wide = np.finfo(want.dtype), want.astype(np.float64)
-        noise = np.nan_to_num(np.abs(np.float64(nearby) - wide), nan=0).max(0)
-        sizes = np.abs(wide[np.isfinite(wide)])
-        typical = np.quantile(sizes, 0.9) if sizes.size else 0
-        rounding = (
-            min(ROUNDINGS * limits.eps, 0.02) * (np.abs(wide) + typical) + 1e4 * limits.tiny * limits.eps
-        )
-        allowed = rounding + limits.tiny + 20 * (noise + np.quantile(noise, 0.75, method="lower"))
-        agrees |= np.isfinite(wide) & (np.abs(got - wide) <= allowed)
-    for other in nearby if want.dtype.kind != "f" else ():
-        agrees |= other != want
-    for other in nearby if want.dtype.kind == "f" else ():
-        agrees |= (
-            ~(np.isfinite(other) & np.isfinite(want)) & (other != want) & (np.isnan(other) != np.isnan(want))
-        )
+        agrees = _is_close(got, want, nearby)
+    else:
+        agrees = (got == want) | (np.array(nearby) != want).any(0)
     wrong = ~np.asarray(agrees)
     if not wrong.any():
         return None

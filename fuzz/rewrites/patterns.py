@@ -242,7 +242,7 @@ def between_convolutions(p):
             y, *(tf.cast(tf.abs(p.weights(16)), tf.float32) for _ in range(4)), is_training=False
         )[0],
     )
-    return conv(p, between(conv(p, images(p))))
+    return tf.cast(conv(p, between(conv(p, images(p)))), tf.float32)  # as precise as resizing is
 
 
 @pattern
@@ -253,7 +253,8 @@ def reduction_behind_a_convolution(p):
 
 @pattern
 def convolutions_of_sequences(p):
-    x = tf.nn.relu(tf.nn.conv1d(p.input(2, 8, 8), p.weights(3, 8, 8), 1, "SAME") + p.weights(8))
+    x = tf.ensure_shape(p.input(2, 8, 8), [None, None, 8])
+    x = tf.nn.relu(tf.nn.conv1d(x, p.weights(3, 8, 8), 1, "SAME") + p.weights(8))
     y = tf.nn.conv1d(tf.pad(x, [[0, 0], [2, 0], [0, 0]]), p.weights(3, 8, 8), 1, "VALID")
     return tf.reduce_mean(tf.concat([x + y, y], 2), 1)
 

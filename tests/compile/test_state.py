@@ -107,3 +107,25 @@ def test_a_dropout_seed_is_state_only_where_it_is_used(tmp_path, training):
         f=(lambda x: model(x, training=training), floats(None, 4, 3)),
     )
     assert tfthaw.load(tmp_path).compile().changes_state is training
+
+
+@pytest.mark.parametrize("name", ["seed_generator_state", "calls"])
+def test_a_counter_counts_whatever_its_name(tmp_path, name):
+    count = tf.Variable([0, 0], name=name)
+    save(tmp_path, module(count=count), f=(lambda x: (count.assign_add([1, 1]), x)[1], floats()))
+    model = tfthaw.load(tmp_path)
+    model.compile()(1.0)
+    assert model.variables[name].value.tolist() == [1, 1]
+
+
+def test_a_seed_advances_if_another_function_draws_from_it(tmp_path):
+    seed = tf.Variable([3, 4], name="position")
+
+    def draw(x):
+        return x + tf.random.stateless_uniform([], seed.assign_add([0, 1]))
+
+    save(tmp_path, module(seed=seed), skip=(lambda x: (draw(x), x)[1], floats()), draw=(draw, floats()))
+    model = tfthaw.load(tmp_path)
+    model.compile("skip")(0.0)
+    assert [*model.compile("draw")(0.0).values()] == [tf.random.stateless_uniform([], [3, 6]).numpy()]
+    tfthaw.convert(tmp_path, tmp_path / "skip.onnx", signature="skip")  # the file holds nothing that draws

@@ -1,7 +1,7 @@
 """Turns the parts of one model into functions that share its state."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -12,7 +12,7 @@ from tfthaw.compile.entry import Emit, Entry, Request, graph_emitter, graph_entr
 from tfthaw.compile.function_entry import function_entry
 from tfthaw.compile.lowering import Lowering, Scope
 from tfthaw.compile.refusals import obstacles, raise_obstacles, to_keep
-from tfthaw.compile.rewrites.idle_seeds import drop_idle_seeds
+from tfthaw.compile.rewrites.idle_seeds import drop_assignments, needed, random_seeds
 from tfthaw.compile.sizes import check_sizes, evaluate_within_limits
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import FormatError, TfthawError
@@ -37,6 +37,7 @@ Parameters = Sequence[tuple[DType, PartialShape]]
 class Lowered:
     block: Block
     lowering: Lowering
+    seeds: set[Variable]  # of random generators, among the variables that it assigns
 
 
 class Compiler:
@@ -102,12 +103,22 @@ class Compiler:
         return []
 
     def lower(
-        self, entry: Entry, parameters: Parameters, settings: Settings, volatile: set[Variable]
+        self,
+        entry: Entry,
+        parameters: Parameters,
+        settings: Settings,
+        volatile: set[Variable],
+        is_alone: bool = False,
     ) -> Lowered:
-        """An optimized block that can run. Variables are constants, unless `volatile` or assigned in it."""
+        """An optimized block that can run. Variables are constants, unless `volatile` or assigned in it.
+
+        A block that `is_alone`, as in an exported file, shares its state with no other function.
+        """
         with self._compiling, self._naming_the_model():
             self.initialize()
             lowered = self._lower(entry.emit, parameters, settings, volatile)
+            if lowered.seeds:
+                self._drop_idle_seeds(lowered, is_alone)
             raise_obstacles(lowered.block, entry.subject)
             check_sizes(lowered.block)
             for resource in lowered.lowering.used & self._uninitialized.keys():
@@ -135,10 +146,20 @@ class Compiler:
                 block.outputs = emit(Scope(lowering), block.inputs)
             wrongly_frozen = {variable for variable in lowering.frozen if variable in lowering.written}
             if not wrongly_frozen:
+                seeds = random_seeds(block) & lowering.written if lowering.written else set()
                 remove_unused(block)
-                lowering.written -= drop_idle_seeds(block, lowering.written)
-                return Lowered(block, lowering)
+                return Lowered(block, lowering, seeds)
             volatile = volatile | wrongly_frozen
+
+    def _drop_idle_seeds(self, lowered: Lowered, is_alone: bool) -> None:
+        """Leave the seeds unchanged that no result depends on, so that the function counts as stateless."""
+        seeds = lowered.seeds - needed(lowered.block, lowered.seeds)
+        for name in () if is_alone or not seeds else dict.fromkeys([*self.model.signatures, *self.functions]):
+            with suppress(TfthawError):  # a function that cannot run reads nothing
+                entry = self.entry(Request(name))
+                seeds -= needed(self._lower(entry.emit, entry.parameters, Settings(), seeds).block, seeds)
+        drop_assignments(lowered.block, seeds)
+        lowered.lowering.written -= seeds
 
     def initialize(self) -> None:
         """Do what TensorFlow does on loading: restore the tables, then run the init op."""

@@ -16,6 +16,7 @@ from tfthaw.graph.op_signatures import OpSignature, standard_signature
 from tfthaw.proto import FunctionDef, MetaGraphDef, NodeDef
 
 MAX_CALL_NAME = 4096  # characters, for a call whose inner tensors are fed or fetched
+SEEDING_OP = "StatelessRandomGetKeyCounter"
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 
 
@@ -81,7 +82,9 @@ class Importer:
         outputs = [port(function.ret[arg.name]) for arg in function.signature.output_arg]
         # TensorFlow runs a function's stateful nodes whether or not anything waits for them.
         stateful = [name for name, node_def in scope.node_defs.items() if self._is_stateful(node_def.op)]
-        targets = [scope.node(name) for name in (*sorted(function.control_ret.values()), *stateful)]
+        # Even where no draw is used, these show which variables are random seeds.
+        seeding = [name for name, node_def in scope.node_defs.items() if node_def.op == SEEDING_OP]
+        targets = [scope.node(name) for name in (*sorted(function.control_ret.values()), *stateful, *seeding)]
         return scope.complete(Graph(list(arguments.values()), outputs, targets), port)
 
     def _is_stateful(self, op: str) -> bool:

@@ -49,7 +49,7 @@ def export_onnx(
     entry = compiler.entry(Request.of(signature, inputs, outputs))
     input_names, output_names = tensor_names(entry.inputs), tensor_names(entry.outputs)
     parameters = input_shapes(compiler, entry, input_names, shapes or {})
-    block = compiler.lower(entry, parameters, Settings(), set()).block
+    block = compiler.lower(entry, parameters, Settings(), set(), is_alone=True).block
     with building(Block([]), evaluate):
         if features:
             input_names = features_as_inputs(block, input_names, entry.subject)
