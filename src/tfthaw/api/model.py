@@ -24,13 +24,17 @@ if TYPE_CHECKING:
     from tfthaw.graph.saved_functions import SavedFunction
 
 
-def load(path: PathLike, tags: Tags = None, *, checkpoint: PathLike | None = None) -> Model:
+def load(
+    path: PathLike, tags: Tags = None, *, checkpoint: PathLike | None = None, mmap: bool = False
+) -> Model:
     """Open a SavedModel, a Hub module, a graph (.pb, .pbtxt) or a .meta file, local or at a URL.
 
     `tags` chooses among several meta graphs; the default is the only one, or the one tagged `serve`.
     `checkpoint` names the values for a graph file, or other values than a model's own.
+    `mmap` maps the weights instead of copying them, for a model larger than memory. Its files must then stay
+    as they are: writing into one changes the answers, or ends the process.
     """
-    return Model(BoundModel(path, tags, checkpoint))
+    return Model(BoundModel(path, tags, checkpoint, mmap))
 
 
 def save_model(

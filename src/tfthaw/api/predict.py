@@ -26,6 +26,7 @@ def predict(
     outputs: Sequence[str] | None = None,
     batch_size: int | None = None,
     threads: int | None = None,
+    mmap: bool = False,
     ray: bool | str = False,
     encoding: str = "utf-8",
     decimal_comma: bool = False,
@@ -58,7 +59,7 @@ def predict(
             )
         function = model
     else:
-        loaded = model if isinstance(model, Model) else load(model, tags)
+        loaded = model if isinstance(model, Model) else load(model, tags, mmap=mmap)
         function = loaded.compile(signature, inputs=inputs, outputs=outputs, threads=1)
     mapped = {name: _names(names) for name, names in (columns or {}).items()}
     options = Options(mapped, _names(keep), batch_size, decimal_comma, empty_rows)

@@ -34,6 +34,10 @@ EmptyRows = Annotated[
     Literal["skip", "score"] | None,
     typer.Option("--empty-rows", help="What to do with CSV rows whose cells are all empty."),
 ]
+Mmap = Annotated[
+    bool,
+    typer.Option("--mmap", help="Map the weights, for a model larger than memory. They must not change."),
+]
 Force = Annotated[bool, typer.Option("--force", "-f", help="Replace the target if it exists.")]
 All = Annotated[bool, typer.Option("--all", "-a", help="List everything, however long.")]
 Json = Annotated[bool, typer.Option("--json", help="Print everything as JSON.")]

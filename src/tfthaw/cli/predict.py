@@ -56,6 +56,7 @@ def predict(
     as_they_are: Annotated[
         bool, typer.Option("--no-escape-formulas", help="In CSV, put no ' before text such as =1+1.")
     ] = False,
+    mmap: options.Mmap = False,
     force: options.Force = False,
 ) -> None:
     """Run a model on every row of some tables.
@@ -83,6 +84,7 @@ def predict(
             outputs=options.split_commas(outputs),
             batch_size=batch_size,
             threads=threads,
+            mmap=mmap,
             ray=address or ray,
             encoding=encoding,
             decimal_comma=decimal_comma,

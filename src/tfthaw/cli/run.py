@@ -34,6 +34,7 @@ def run(
     decimal_comma: options.DecimalComma = False,
     empty_rows: options.EmptyRows = None,
     as_json: options.Json = False,
+    mmap: options.Mmap = False,
     force: options.Force = False,
 ) -> None:
     """Make one prediction.
@@ -53,7 +54,7 @@ def run(
     from tfthaw import load
     from tfthaw.cli.run_files import InputReader, plain, write_outputs
 
-    function = load(path, options.split_commas(tags)).compile(
+    function = load(path, options.split_commas(tags), mmap=mmap).compile(
         signature, inputs=options.split_commas(inputs), outputs=options.split_commas(outputs), threads=threads
     )
     reader = InputReader(function, options.column_mapping(column), encoding, decimal_comma, empty_rows)

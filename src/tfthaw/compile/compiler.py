@@ -11,11 +11,12 @@ from tfthaw.compile.custom_ops import CustomOp, custom_signature, registered
 from tfthaw.compile.entry import Emit, Entry, Request, graph_emitter, graph_entry
 from tfthaw.compile.function_entry import function_entry
 from tfthaw.compile.lowering import Lowering, Scope
+from tfthaw.compile.ownership import take_ownership
 from tfthaw.compile.refusals import obstacles, raise_obstacles, to_keep
 from tfthaw.compile.rewrites.idle_seeds import drop_assignments, needed, random_seeds
 from tfthaw.compile.sizes import check_sizes, evaluate_within_limits
 from tfthaw.dtypes import Array, DType
-from tfthaw.errors import FormatError, TfthawError
+from tfthaw.errors import FormatError, NotFoundError, TfthawError
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.calls import FREE_INLINED_NODES, check_growth
 from tfthaw.graph.importer import Importer
@@ -43,6 +44,7 @@ class Lowered:
 class Compiler:
     def __init__(self, model: BoundModel, custom_ops: Mapping[str, CustomOp] = registered) -> None:
         self.model = model
+        model.saved.keeps_values = True
         self._custom_ops = custom_ops
         self.resources = Resources(model)
         self.importer = Importer(model.meta_graph, partial(custom_signature, custom_ops))
@@ -92,12 +94,7 @@ class Compiler:
             lowered = self._lower(entry.emit, entry.parameters, Settings(), set())
             if lines := obstacles(lowered.block):
                 return lines
-            lowering = self.lower(entry, entry.parameters, Settings(), set()).lowering
-            unset = [
-                v for v in lowering.used - lowering.written if isinstance(v, Variable) and not v.has_value
-            ]
-            if unset:
-                min(unset, key=lambda variable: variable.name).view()  # raises, with the reason
+            self.lower(entry, entry.parameters, Settings(), set())
         except TfthawError as error:
             return [str(error).removeprefix(f"{self.model.path}: ")]
         return []
@@ -124,6 +121,7 @@ class Compiler:
             for resource in lowered.lowering.used & self._uninitialized.keys():
                 error = self._uninitialized[resource]
                 raise type(error)(*error.args)
+            take_ownership(self.model, lowered.block, lowered.lowering)
             self.model.saved.check_the_rest()
             with building(Block([]), evaluate):
                 optimize(lowered.block)
@@ -175,6 +173,9 @@ class Compiler:
                     raise FormatError(f"the restore op fills '{node}' as a table, which it is not")
                 self._stored_tables[keys] = table
                 table.restore(*(model.checkpoint[key] for key in keys))
+            elif handle.array is not None and model.file.is_folder:
+                absent = NotFoundError(f"The table '{node}' has no content. {model.saved.why_absent}")
+                self._uninitialized.update(dict.fromkeys(handle.array.flat, absent))
         lowered_count = 0
         for name in model.init_ops:
             if lowered_count > FREE_INLINED_NODES:  # each of many init ops may need the same large graph
@@ -191,7 +192,7 @@ class Compiler:
             except TfthawError as error:  # a function that uses none of this may still run
                 self._uninitialized.update(dict.fromkeys(lowered.lowering.used, to_keep(error)))
         self.resources.volatile.clear()
-        self._is_initialized = True
+        self._is_initialized = model.keeps_assets = True  # what the init op read is in its tables
 
     @contextmanager
     def _naming_the_model(self) -> Iterator[None]:

@@ -9,6 +9,7 @@ from typing import Any
 from tfthaw.edit.save import VARIABLES, asset_bytes, asset_path, refuse_other_folder, write_assets
 from tfthaw.errors import InputError, TfthawError
 from tfthaw.formats import atomic, storage
+from tfthaw.formats.checkpoint import load_checkpoint
 from tfthaw.formats.ckpt.writer import save_checkpoint
 from tfthaw.formats.meta_graphs import node_name
 from tfthaw.formats.model_files import ModelFile, serialize
@@ -33,11 +34,11 @@ def assemble(
     message = _saved_model(graph)
     refuse_other_folder(target, overwrite)
     with atomic.new_folder(target, overwrite=overwrite) as folder:
-        file = ModelFile(folder / SAVED_MODEL_FILES[text], "saved_model", text, message)
-        file.path.write_bytes(serialize(message, text=text))
+        (path := folder / SAVED_MODEL_FILES[text]).write_bytes(serialize(message, text=text))
         write_assets(folder, {name: asset_bytes(content) for name, content in assets.items()})
         if variables:
             save_checkpoint(folder / VARIABLES / VARIABLES, variables, state_file=False)
+        file = ModelFile(path, "saved_model", text, message, load_checkpoint(path) if variables else None)
         for tags in file.tag_sets:
             _check(BoundModel(file, tags))
     return target

@@ -40,6 +40,8 @@ def average(
     """
     if isinstance(sources, str | PathLike) or len(sources) < 2:
         raise InputError("Give two or more checkpoints to average.")
+    is_model = (source := identify(sources[-1])).means_model
+    model = read_model_file(source) if is_model and not is_flat(storage.as_path(target)) else None
     checkpoints = [load_checkpoint(source) for source in sources]
     last, path = checkpoints[-1], storage.as_path(target)
     infos = describe(last)
@@ -53,11 +55,9 @@ def average(
     changes = [f"averaged {counted(len(floats), 'tensor')} over {len(checkpoints)} checkpoints"]
     if others := [key for key in infos if key not in floats]:
         changes.append(f"took from the last: {listed(others)}")
-    source = storage.as_path(sources[-1])
-    is_model = identify(source).means_model
-    if is_model and not is_flat(path):
-        file = read_model_file(source)
-        path, notes = write_model(file, path, tensors, {}, overwrite=overwrite, progress=progress)
+    if model:
+        model.snapshot.check([model.path])  # so the last checkpoint is that of this graph
+        path, notes = write_model(model, path, tensors, {}, overwrite=overwrite, progress=progress)
         return Report(str(path), changes, notes)
     path = tensor_target(target)
     report = Report(str(path), changes, [GRAPH_LEFT_OUT] * is_model)

@@ -24,7 +24,7 @@ from tfthaw.formats.paths.contents import identify
 from tfthaw.formats.paths.kinds import is_flat
 from tfthaw.formats.tensors import as_tensor
 from tfthaw.graph.bound_model import BoundModel
-from tfthaw.graph.variables import SavedValues
+from tfthaw.graph.saved_values import SavedValues
 
 CASTABLE = (dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64)
 
@@ -76,7 +76,7 @@ def edit_copy(
 
 
 def _cannot_cast(source: Path, dtype: str) -> UnsupportedError:
-    stored = SavedValues(source).checkpoint if read_model_file(source).kind != "graph" else None
+    stored = SavedValues(read_model_file(source).weights).checkpoint
     if stored is None:
         return UnsupportedError(
             f"{source} has no checkpoint to cast. The constants of a graph must keep the dtype of its ops."

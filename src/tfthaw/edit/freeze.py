@@ -53,6 +53,7 @@ def freeze(
     _refuse_unheld(nodes, functions, model)
 
     variables = {name: variable_by_node[name] for name, node in nodes.items() if node.op in VARIABLE_OPS}
+    model.saved.keeps_values = True
     if (size := sum(variable.view().nbytes for variable in variables.values())) > MAX_MESSAGE_BYTES:
         raise LimitError(
             f"The variables take {size:,} bytes, and a graph file holds 2 GiB. Convert to .onnx."

@@ -15,7 +15,7 @@ from tfthaw.formats import storage
 from tfthaw.formats.model_files import ModelFile
 from tfthaw.formats.paths.kinds import COMPANIONS, SAVED_MODEL_FILES
 from tfthaw.graph.assets import ASSETS_FOLDER, inside, read_assets, resolve_file
-from tfthaw.graph.variables import SavedValues
+from tfthaw.graph.saved_values import SavedValues
 from tfthaw.graph.walks import constants
 
 _LINKED_FOLDERS = ("variables", ASSETS_FOLDER)  # by download caches
@@ -69,7 +69,7 @@ def _named_files(file: ModelFile) -> Iterator[Path]:
         yield from filter(None, paths)
     if not storage.is_local(file.path):
         yield from (file.folder / name for name in COMPANIONS)
-        checkpoint = SavedValues(file.path).checkpoint
+        checkpoint = SavedValues(file.weights).checkpoint
         yield from checkpoint.files if checkpoint else ()
 
 
@@ -81,7 +81,7 @@ def _read_by_graph(file: ModelFile, others: list[Path]) -> Iterator[Path]:
             for text in map(os.fsdecode, tensor.string_val if len(tensor.string_val) == 1 else ()):
                 if not names.isdisjoint(storage.path_names(text)):
                     with suppress(TfthawError):
-                        yield resolve_file(file.path, text)
+                        yield resolve_file(file.path, text, file.snapshot)
 
 
 def carry_over(source: Path, target: Path) -> None:

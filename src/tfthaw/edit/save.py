@@ -17,7 +17,7 @@ from tfthaw.formats.ckpt.writer import save_checkpoint
 from tfthaw.formats.model_files import ModelFile, read_model_file, serialize
 from tfthaw.formats.paths.kinds import FINGERPRINT, SAVED_MODEL_FILES
 from tfthaw.formats.paths.weights import WeightSearch
-from tfthaw.graph.assets import ASSETS_FOLDER, belongs_to, inside, refuse_foreign_link
+from tfthaw.graph.assets import ASSETS_FOLDER, belongs_to, inside, read_assets, refuse_foreign_link
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.wording import quoted
 
@@ -39,8 +39,11 @@ def save_bound_model(
     )
     for note in notes:
         warnings.warn(note, SaveWarning, stacklevel=3)
-    if tensors is not None and storage.is_same(written, model.path):
-        model.saved.reopen(model.path)  # the index that it had read describes files that are gone
+    if storage.is_same(written, model.path):  # the files that it had seen are gone
+        again = read_model_file(written, mmap=model.checkpoint is not None and model.checkpoint.is_mapped)
+        model.file.snapshot.renew(again.snapshot)
+        if tensors is not None:
+            model.saved.reopen(again.weights)
     return written
 
 
@@ -134,6 +137,9 @@ def _write_changed_folder(
         if source not in left_out
         and (same_values or source.parent != own_prefix.parent or not source.name.startswith(VARIABLES))
     ]
+    named = (asset.path for graph in file.saved_model.meta_graphs for asset in read_assets(graph, file.path))
+    file.snapshot.check(path for path in named if path and path not in left_out)  # one may have been removed
+    file.snapshot.add(sources)
     for source in sources:
         refuse_foreign_link(file.path, source)
     others = [path for path in others if path not in left_out]
@@ -146,7 +152,8 @@ def _write_changed_folder(
         elif tensors is not None:
             save_checkpoint(folder / VARIABLES / VARIABLES, tensors, state_file=False, progress=progress)
         for source in sources:
-            _copy(source, folder.joinpath(*source.relative_to(file.folder).parts))
+            with file.snapshot.reading(source):
+                _copy(source, folder.joinpath(*source.relative_to(file.folder).parts))
         if not same_graph:
             (folder / SAVED_MODEL_FILES[text]).write_bytes(serialize(file.saved_model, text=text))
         write_assets(folder, assets)

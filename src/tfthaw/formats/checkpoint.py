@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
@@ -15,11 +15,14 @@ from tfthaw.formats.ckpt.bundle import BundleReader
 from tfthaw.formats.ckpt.objects import ObjectGraph
 from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY, Progress, Reader, StoredTensor
 from tfthaw.formats.paths.contents import Given, identify
+from tfthaw.formats.snapshot import Snapshot
 from tfthaw.wording import counted
 
 if TYPE_CHECKING:
     from tfthaw.formats.ckpt.iterators import IteratorState
     from tfthaw.formats.ckpt.overlay import Overlay
+
+T = TypeVar("T")
 
 __all__ = ["OBJECT_GRAPH_KEY", "Checkpoint", "StoredTensor", "load_checkpoint"]
 
@@ -29,30 +32,49 @@ def load_checkpoint(path: Given, *, verify: bool = True, mmap: bool = False) -> 
 
     `path` is a prefix, any of the checkpoint's files, a folder, a SavedModel or a .meta file, local or a URL.
     A .safetensors or .npz file opens too.
-    With `verify=False`, a V2 tensor that fails its checksum is returned as it is. With `mmap=True`,
-    `checkpoint[key]` is `checkpoint.view(key)`.
+    With `verify=False`, a V2 tensor that fails its checksum is returned as it is. With `mmap=True`, tensors
+    are read-only and point into the mapped files, which must then stay as they are.
     """
     kind, prefix, files = identify(path).weights
+    reader: Reader | None = BundleReader(files[0]) if kind == "v2" else None
+    if reader and verify:  # the index has each tensor's checksum, so it already stands for one version
+        return Checkpoint(prefix, reader, verify, mmap)
+    snapshot = Snapshot(files[0])
+    snapshot.add(reader.files if reader else files)
+    with snapshot.reading():
+        return Checkpoint(prefix, _open(kind, files), verify, mmap, snapshot)
+
+
+def _open(kind: str, files: Sequence[Path]) -> Reader:
+    if kind == "v2":
+        return BundleReader(files[0])
     if kind == "flat":
         from tfthaw.formats.flat.reader import FlatReader
 
-        return Checkpoint(prefix, FlatReader(prefix), verify, mmap)
-    if kind == "v1":
-        from tfthaw.formats.ckpt.v1 import V1Reader
+        return FlatReader(files[0])
+    from tfthaw.formats.ckpt.v1 import V1Reader
 
-        return Checkpoint(prefix, V1Reader(files), verify, mmap)
-    return Checkpoint(prefix, BundleReader(files[0]), verify, mmap)
+    return V1Reader(files)
 
 
 class Checkpoint(Mapping[str, Array]):
     """Tensors by key, in key order. It keeps no file open, and can be pickled and shared by threads."""
 
-    def __init__(self, prefix: Path, reader: Reader, verify: bool = True, mmap: bool = False) -> None:
+    def __init__(
+        self,
+        prefix: Path,
+        reader: Reader,
+        verify: bool = True,
+        mmap: bool = False,
+        snapshot: Snapshot | None = None,
+    ) -> None:
         self.prefix = prefix
+        self.is_mapped = mmap
+        """Whether it was opened with `mmap=True`."""
         self._reader = reader
         self._keys = reader.keys
         self._verify = verify
-        self._mmap = mmap
+        self._snapshot = snapshot
 
     @property
     def version(self) -> int:
@@ -67,22 +89,25 @@ class Checkpoint(Mapping[str, Array]):
     def __getitem__(self, key: str) -> Array:
         if key not in self._keys:
             raise self._missing(key)
-        return self._reader.view(key, self._verify) if self._mmap else self._reader.read(key, self._verify)
+        return self._read(self._reader.view if self.is_mapped else self._reader.read, key, self._verify)
 
     def view(self, key: str) -> Array:
-        """A read-only, verified array that points into the mapped file if it can, and is a copy if not.
+        """As `checkpoint[key]`, but always read-only."""
+        array = self[key]
+        array.flags.writeable = False
+        return array
 
-        If another program shortens the file while the array is in use, the system ends this process.
-        """
-        if key not in self._keys:
-            raise self._missing(key)
-        return self._reader.view(key, self._verify)
+    def _read(self, read: Callable[..., T], *arguments: object) -> T:
+        if self._snapshot is None:
+            return read(*arguments)
+        with self._snapshot.reading():
+            return read(*arguments)
 
     def check(self, keys: Iterable[str]) -> None:
         """Raise if any of these tensors is damaged. For a job that does not need their values."""
         for key in keys:
             with suppress(UnsupportedError):
-                self._reader.check(key)
+                self._read(self._reader.check, key)
 
     def read_string(self, key: str) -> bytes:
         """A tensor that is one string. Listing the objects goes through here, so that NumPy is not loaded."""
@@ -135,7 +160,7 @@ class Checkpoint(Mapping[str, Array]):
 
         for done, key in enumerate(self, 1):
             with noted():
-                self._reader.read(key, True)
+                self._read(self._reader.read, key, True)
             if progress:
                 progress(done, len(self))
         found += self._reader.file_problems()
@@ -159,7 +184,7 @@ class Checkpoint(Mapping[str, Array]):
     __hash__ = object.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Checkpoint, (self.prefix, self._reader, self._verify, self._mmap)
+        return Checkpoint, (self.prefix, self._reader, self._verify, self.is_mapped, self._snapshot)
 
     def __repr__(self) -> str:
         version = f"V{self.version}, " if self.version else ""

@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from google.protobuf.message import DecodeError, EncodeError
 
-from tfthaw.errors import FormatError, InputError, LimitError, NotFoundError, UnsupportedError
+from tfthaw.errors import (
+    FormatError,
+    InputError,
+    LimitError,
+    NotFoundError,
+    StorageError,
+    TfthawError,
+    UnsupportedError,
+)
 from tfthaw.formats import storage
+from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
 from tfthaw.formats.paths.contents import Given, identify
 from tfthaw.formats.paths.kinds import HUB_MARKER, SAVED_MODEL_FILES
+from tfthaw.formats.snapshot import Snapshot
 from tfthaw.proto import POOL, GraphDef, MetaGraphDef, SavedModel
 
 Kind: TypeAlias = Literal["saved_model", "hub_module", "meta_graph", "graph"]
@@ -23,7 +33,7 @@ Root: TypeAlias = SavedModel | MetaGraphDef | GraphDef
 MAX_MESSAGE_BYTES = 2**31 - 1  # protobuf's own limit
 
 _ROOTS: tuple[type[Root], ...] = (SavedModel, MetaGraphDef, GraphDef)
-_ROOT_BY_FIELD = {field.name.encode(): root for root in _ROOTS for field in root.DESCRIPTOR.fields}
+_ROOT_BY_FIELD = {item.name.encode(): root for root in _ROOTS for item in root.DESCRIPTOR.fields}
 # Suffixes do not tell text from binary: write_graph puts text in a .pb unless it is told otherwise.
 _FIRST_TEXT_FIELD = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*+\n)*+(\w++)\s*+[:{<]")
 
@@ -36,6 +46,10 @@ class ModelFile:
     kind: Kind
     is_text: bool
     saved_model: SavedModel
+    #: The checkpoint that belonged to the graph when that was read, or why there was none.
+    weights: Checkpoint | TfthawError | None = field(default=None, compare=False)
+    #: The files beside the graph, as they were then.
+    snapshot: Snapshot = field(default_factory=Snapshot, compare=False)
 
     @property
     def folder(self) -> Path:
@@ -82,11 +96,32 @@ class ModelFile:
         return f"<ModelFile {str(self.path)!r}: {self.kind}>"
 
 
-def read_model_file(path: Given) -> ModelFile:
+def read_model_file(path: Given, *, mmap: bool = False) -> ModelFile:
     """Parse the model that a folder, any of its files, or a parent of numbered versions stands for."""
     if (found := (contents := identify(path)).model) is None:
         raise contents.why_no_model()
     file = found.path
+    snapshot = Snapshot(file)
+    with snapshot.reading(file):  # if the graph is the same after all this, nothing swapped the model
+        model = _read_graph(file)
+        inner = [file.parent / name for name in ("assets", "variables") if model.is_folder]
+        snapshot.add_folders([file.parent, *inner])
+        return replace(
+            model, weights=None if model.kind == "graph" else _weights(file, mmap), snapshot=snapshot
+        )
+
+
+def _weights(graph_file: Path, mmap: bool) -> Checkpoint | TfthawError:
+    """A model whose checkpoint is missing or damaged still opens, to be looked at."""
+    try:
+        return load_checkpoint(graph_file, mmap=mmap)
+    except TfthawError as error:
+        if type(error) is StorageError:
+            raise
+        return type(error)(*error.args)  # without the frames that it was raised in
+
+
+def _read_graph(file: Path) -> ModelFile:
     if storage.is_local(file) and storage.file_size(file) > MAX_MESSAGE_BYTES and file.suffix != ".pbtxt":
         raise LimitError(
             f"{file} is over 2 GiB, so TensorFlow cannot have written it as a graph. Check the path."

@@ -85,9 +85,10 @@ def read_error(path: object, error: Exception) -> TfthawError:
 
 
 def _attempt(path: Path, read: Callable[[], T]) -> T:
+    failures = (OSError, ValueError, OverflowError) if is_local(path) else (Exception,)
     try:
         return read()
-    except Exception as error:
+    except failures as error:
         failure = read_error(path, error)
         if is_local(path):
             raise failure from error

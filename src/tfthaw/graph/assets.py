@@ -12,6 +12,7 @@ from urllib.parse import unquote
 from tfthaw.errors import NotFoundError, UnsupportedError
 from tfthaw.formats import storage
 from tfthaw.formats.meta_graphs import collection_messages
+from tfthaw.formats.snapshot import Snapshot
 from tfthaw.proto import AssetFileDef, MetaGraphDef
 
 ASSETS_FOLDER = "assets"
@@ -86,7 +87,7 @@ def inside(folder: Path, name: str) -> Path | None:
     return None if any(part[1:2] == ":" for part in parts) else folder.joinpath(*parts)
 
 
-def resolve_file(graph_file: Path, name: str) -> Path:
+def resolve_file(graph_file: Path, name: str, snapshot: Snapshot) -> Path:
     """The file in the model's folder that a name in its graph stands for.
 
     A name from before the export, or from another machine, finds the file of the same base name there.
@@ -100,7 +101,9 @@ def resolve_file(graph_file: Path, name: str) -> Path:
         None if base_name[:1] == "." else inside(folder, base_name),
     ]
     for candidate in (direct, *nearby):
-        if candidate is not None and storage.is_file(candidate, is_guess=candidate.parent == folder):
+        if candidate is not None and (
+            snapshot.has(candidate) or storage.is_file(candidate, is_guess=candidate.parent == folder)
+        ):
             refuse_foreign_link(graph_file, candidate)
             return candidate
     if direct is not None:

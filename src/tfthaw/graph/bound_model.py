@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from tfthaw.errors import FormatError
 from tfthaw.formats import storage
+from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
 from tfthaw.formats.meta_graphs import collection_names, node_name, variable_defs
 from tfthaw.formats.model_files import ModelFile, Tags, read_model_file
 from tfthaw.graph.assets import ASSETS_FOLDER, Asset, folder_prefix, inside, read_assets, resolve_file
+from tfthaw.graph.saved_values import SavedValues
 from tfthaw.graph.signatures import INIT_OP_SIGNATURE, Signature, read_signatures
 from tfthaw.graph.variable_binding import VariableBinding
-from tfthaw.graph.variables import Revision, SavedValues, Variable, Variables
-
-if TYPE_CHECKING:
-    from tfthaw.formats.checkpoint import Checkpoint
+from tfthaw.graph.variables import Revision, Variable, Variables
 
 FROZEN_INIT_OP = "init_all_tables"  # a graph file has no collections, so custom fixes the name
 _INIT_OP_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "serving_init_op")
@@ -34,19 +34,23 @@ class BoundModel:
         path: storage.PathLike | ModelFile,
         tags: Tags = None,
         checkpoint: storage.PathLike | None = None,
+        mmap: bool = False,
     ) -> None:
-        self.file = path if isinstance(path, ModelFile) else read_model_file(path)
+        self.file = path if isinstance(path, ModelFile) else read_model_file(path, mmap=mmap)
         self.meta_graph = self.file.select(tags)
         self.revision = Revision()
         self.new_assets: dict[str, bytes | None] = {}  # by file name, until the model is saved; None removes
-        if checkpoint is None:
-            self.saved = SavedValues(None if self.file.kind == "graph" else self.file.path)
-        else:
-            from tfthaw.formats.checkpoint import load_checkpoint
-
-            given = load_checkpoint(checkpoint)
-            self.saved = SavedValues(given.prefix)
-            self.saved.checkpoint = given
+        #: Whether an asset stays once it is read, so that it no longer depends on its file.
+        self.keeps_assets = False
+        self.saved = SavedValues(
+            self.file.weights if checkpoint is None else load_checkpoint(checkpoint, mmap=mmap)
+        )
+        if checkpoint is not None:  # the two may lie in one folder, which was swapped between the reads
+            self.file.snapshot.check([self.file.path])
+        named = []
+        with suppress(FormatError):  # whoever lists the assets is told why
+            named = read_assets(self.meta_graph, self.file.path)
+        self.file.snapshot.add(asset.path for asset in named if asset.path)
 
     @property
     def path(self) -> Path:
@@ -101,9 +105,9 @@ class BoundModel:
         new = {inside(folder / ASSETS_FOLDER, key): data for key, data in self.new_assets.items()}
         data = new.get(inside(folder, name.removeprefix(folder_prefix(folder))))
         if data is None:
-            file = resolve_file(self.file.path, name)
+            file = resolve_file(self.file.path, name, self.file.snapshot)
             data = new.get(file)
-            return storage.read_file(file) if data is None else data
+            return self.file.snapshot.read(file, keep=self.keeps_assets) if data is None else data
         return data
 
     @cached_property

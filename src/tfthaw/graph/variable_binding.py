@@ -17,7 +17,8 @@ from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY
 from tfthaw.formats.meta_graphs import node_name, variable_defs
 from tfthaw.formats.tensors import to_shape
 from tfthaw.graph.restore_op import CALL_OPS, Restored, RestoreTargets, called_function, trace_restore_op
-from tfthaw.graph.variables import Part, PartitionedVariable, Revision, SavedValues, Variable, Variables
+from tfthaw.graph.saved_values import SavedValues
+from tfthaw.graph.variables import Part, PartitionedVariable, Revision, Variable, Variables
 from tfthaw.proto import MetaGraphDef, NodeDef, SavedVariable, VariableDef
 
 VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")
@@ -86,7 +87,7 @@ class VariableBinding:
         listed = variable_defs(meta_graph, "variables")
         if not listed and "save/restore_all" in self._nodes:
             return trace_restore_op(meta_graph.graph_def, self._nodes, "save/restore_all")
-        if not listed and self._saved.path is not None:
+        if not listed:
             listed = [VariableDef(variable_name=name) for name in self._handles if name in self._saved]
         return RestoreTargets({node_name(item.variable_name): _restored_by_name(item) for item in listed})
 

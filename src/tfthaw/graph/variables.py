@@ -8,22 +8,17 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import FormatError, InputError, MissingKeyError, NotFoundError
 from tfthaw.formats.shapes import Shape
-from tfthaw.formats.storage import is_local
 from tfthaw.formats.tensors import as_tensor
+from tfthaw.graph.saved_values import SavedValues
 from tfthaw.locks import new_lock
 from tfthaw.wording import counted, quoted
-
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from tfthaw.formats.checkpoint import Checkpoint
 
 
 @dataclass
@@ -39,54 +34,6 @@ class Part:
 
     full_shape: tuple[int, ...]
     slices: tuple[slice, ...]
-
-
-class SavedValues:
-    """A model's checkpoint, opened on first use. A model without one still opens."""
-
-    def __init__(self, path: Path | None) -> None:
-        self.path = path
-        self.why_absent = "A graph file holds no values: name its checkpoint, or use the frozen graph."
-        self._views: dict[str, Array] = {}
-        self._is_checked = False
-
-    @cached_property
-    def checkpoint(self) -> Checkpoint | None:
-        from tfthaw.formats.checkpoint import load_checkpoint
-
-        try:
-            return None if self.path is None else load_checkpoint(self.path)
-        except NotFoundError as error:
-            self.why_absent = str(error)
-            return None
-
-    def __contains__(self, key: str) -> bool:
-        return self.checkpoint is not None and key in self.checkpoint
-
-    def view(self, key: str, variable: str) -> Array:
-        if key not in self._views:
-            if self.checkpoint is None:
-                raise NotFoundError(f"The variable {variable!r} has no value. {self.why_absent}")
-            if key not in self.checkpoint:
-                raise NotFoundError(
-                    f"The variable {variable!r} has no value: {self.checkpoint.prefix} lacks {key!r}. "
-                    "Check that the graph and the checkpoint come from the same export."
-                )
-            self._views[key] = self.checkpoint.view(key)
-        return self._views[key]
-
-    def check_the_rest(self) -> None:
-        """Damage to tensors that a job leaves alone stops it too. A remote one is not fetched for that."""
-        checkpoint = vars(self).get("checkpoint")
-        if checkpoint is not None and not self._is_checked and is_local(checkpoint.prefix):
-            checkpoint.check(key for key in checkpoint if key not in self._views)
-            self._is_checked = True
-
-    def reopen(self, path: Path) -> None:
-        """Read from another copy of the checkpoint from now on."""
-        self.path = path
-        self.__dict__.pop("checkpoint", None)
-        self._views.clear()
 
 
 class Variable:

@@ -53,7 +53,8 @@ def test_every_problem_is_reported_and_the_rest_stays_readable(tmp_path):
 
 
 def test_a_file_that_shrinks_between_views_is_an_error(tmp_path):
-    checkpoint = load_checkpoint(save_checkpoint(tmp_path / "ckpt", dict.fromkeys("ab", np.ones(4096))))
+    prefix = save_checkpoint(tmp_path / "ckpt", dict.fromkeys("ab", np.ones(4096)))
+    checkpoint = load_checkpoint(prefix, mmap=True)
     first = checkpoint.view("a")
     os.truncate(checkpoint.files[1], first.nbytes)
     with pytest.raises(FormatError, match="cut short"):

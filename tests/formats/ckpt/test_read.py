@@ -86,13 +86,15 @@ def test_big_endian_is_swapped_as_in_tensorflow(tmp_path):
     assert load_checkpoint(prefix)["c"].tolist() == [1 + 2j, 3]
 
 
-def test_arrays_are_owned_and_views_are_mapped(tmp_path):
+def test_arrays_are_owned_unless_mapping_is_asked_for(tmp_path):
     big = sample(dtypes.float32, (3, 1_000_001))
     checkpoint = load_checkpoint(save_checkpoint(tmp_path / "ckpt", {"w": big, "b": True, "odd": np.ones(2)}))
-    view, owned = checkpoint.view("w"), checkpoint["w"]
+    mapped = load_checkpoint(checkpoint.prefix, mmap=True)
+    view, owned = mapped["w"], checkpoint["w"]
+    assert not is_mapped(checkpoint.view("w")) and not checkpoint.view("w").flags.writeable
     assert is_mapped(view) and not view.flags.writeable
     assert content(view) == content(big)
-    assert checkpoint.view("odd").flags.aligned
+    assert mapped["odd"].flags.aligned
     del view
     os.truncate(checkpoint.files[1], 0)
     assert owned.flags.writeable and content(owned) == content(big)
@@ -124,7 +126,7 @@ def test_many_shards_and_loads_hold_few_files_open(tmp_path):
     )
     gc.collect()
     before = len(os.listdir("/proc/self/fd"))
-    checkpoints = [load_checkpoint(prefix) for _ in range(200)]
+    checkpoints = [load_checkpoint(prefix, mmap=True) for _ in range(200)]
     views = [checkpoint.view(str(n % 150)) for n, checkpoint in enumerate(checkpoints)]
     assert [view[0] for view in views] == [n % 150 for n in range(200)]
     assert len(os.listdir("/proc/self/fd")) <= before + storage.MAX_MAPPED_FILES

@@ -25,15 +25,18 @@ from tfthaw.compile.calling.function import Function
 from tfthaw.compile.compiler import Compiler
 from tfthaw.compile.custom_ops import CustomOp
 from tfthaw.compile.entry import Request
+from tfthaw.compile.ownership import reads_assets
 from tfthaw.errors import FormatError, TfthawError, UnsupportedError
 from tfthaw.formats import storage
 from tfthaw.formats.checkpoint import load_checkpoint
 from tfthaw.formats.model_files import ModelFile, read_model_file
+from tfthaw.formats.snapshot import Snapshot
 from tfthaw.formats.tensors import raw_bytes
 from tfthaw.formats.wire import crc32c
 from tfthaw.graph.bound_model import BoundModel
+from tfthaw.graph.saved_values import SavedValues
 from tfthaw.graph.signatures import Signature
-from tfthaw.graph.variables import Revision, SavedValues, Variable
+from tfthaw.graph.variables import Revision, Variable
 from tfthaw.locks import new_lock
 from tfthaw.proto import MetaGraphDef, SavedModel
 from tfthaw.runtime.lookup_tables import Table
@@ -63,6 +66,7 @@ class _Parcel:
     by_object: dict[int, Variable]
     volatile: set[Variable]
     checkpoint: Path | None
+    is_mapped: bool
     checksums: dict[Variable, int]  # of the values that are left in the checkpoint
     final_tables: dict[Hashable, Any]
     assets: dict[str, bytes | None]
@@ -81,8 +85,10 @@ class _CarriedModel(BoundModel):
         super().__init__(file)
         self.signatures, self.new_assets, self.init_ops = parcel.signatures, parcel.assets, []
         self._parcel = parcel
-        self.saved = SavedValues(parcel.checkpoint)
-        self.saved.checkpoint = load_checkpoint(parcel.checkpoint) if parcel.checkpoint else None
+        self.saved = SavedValues(
+            load_checkpoint(parcel.checkpoint, mmap=parcel.is_mapped) if parcel.checkpoint else None
+        )
+        self.saved.keeps_values = True  # what is checked is what will be used
         for variable, checksum in parcel.checksums.items():
             variable.saved = self.saved
             if _checksum(variable) != checksum:
@@ -162,9 +168,10 @@ def reduce_function(function: Function) -> tuple[Callable[..., Function], tuple[
         for key, item in compiler.resources.items():
             if not isinstance(item, Table | Variable) or item in used:
                 (final if isinstance(item, Table) and item.is_final else changing)[key] = item
-        version = (compiler.model.revision.count, *final)
+        is_stored = _is_still_stored(compiler.model)
+        version = (compiler.model.revision.count, is_stored, *final)
         if function not in _sent or _sent[function][0] != version:
-            parcel = _dumps(_pack(function, final))
+            parcel = _dumps(_pack(function, final, is_stored))
             _sent[function] = version, hashlib.sha256(parcel).digest(), parcel
         _, digest, parcel = _sent[function]
         state = _dumps(changing)
@@ -172,13 +179,21 @@ def reduce_function(function: Function) -> tuple[Callable[..., Function], tuple[
     return restore_function, (digest, parcel, state, cloudpickle.dumps(ops), function.origin.settings)
 
 
-def _pack(function: Function, final_tables: dict[Hashable, Any]) -> _Parcel:
+def _is_still_stored(model: BoundModel) -> bool:
+    try:
+        model.file.snapshot.check(model.saved.files)
+    except TfthawError:
+        return False
+    return True
+
+
+def _pack(function: Function, final_tables: dict[Hashable, Any], is_stored: bool) -> _Parcel:
     compiler, lowering = function.origin.compiler, function.origin.lowered.lowering
     model, revision = compiler.model, Revision()
     needed = [item for item in lowering.used | lowering.frozen.keys() if isinstance(item, Variable)]
     values = {variable: variable.view() for variable in needed if variable.has_value}
     stored = {variable for variable in values if not variable.is_assigned and variable.dtype.itemsize}
-    if sum(values[variable].nbytes for variable in stored) <= MAX_CARRIED_BYTES:
+    if not is_stored or sum(values[variable].nbytes for variable in stored) <= MAX_CARRIED_BYTES:
         stored = set()
     twins: dict[Variable, Variable] = {}
     for variable in (*model.variable_by_node.values(), *model.variable_by_object.values()):
@@ -190,13 +205,14 @@ def _pack(function: Function, final_tables: dict[Hashable, Any]) -> _Parcel:
                 _revision=revision,
                 _assigned=None if value is None else np.asarray(value, order="C"),
             )
-    assets = {}
-    if "ReadFile" in lowering.ops:
-        names = [asset.filename for asset in model.assets if asset.path and storage.is_file(asset.path)]
-        assets = {name: model.read_asset(os.fsencode(f"assets/{name}")) for name in names}
     stored_graph = _stored_graph(model.file, model.meta_graph)
     return _Parcel(
-        replace(model.file, saved_model=SavedModel(meta_graphs=[] if stored_graph else [model.meta_graph])),
+        replace(
+            model.file,
+            saved_model=SavedModel(meta_graphs=[] if stored_graph else [model.meta_graph]),
+            weights=None,
+            snapshot=model.file.snapshot if reads_assets(lowering) else Snapshot(),  # it has the assets
+        ),
         stored_graph,
         function.origin.signatures,
         function.origin.request,
@@ -204,9 +220,10 @@ def _pack(function: Function, final_tables: dict[Hashable, Any]) -> _Parcel:
         {number: twins[variable] for number, variable in model.variable_by_object.items()},
         {twins[variable] for variable in compiler.resources.volatile if variable in twins},
         model.checkpoint.prefix if stored and model.checkpoint is not None else None,
+        bool(stored and model.checkpoint and model.checkpoint.is_mapped),
         {twin: _checksum(variable) for variable, twin in twins.items() if variable in stored},
         final_tables,
-        {**model.new_assets, **assets} if "ReadFile" in lowering.ops else {},
+        model.new_assets if reads_assets(lowering) else {},
     )
 
 

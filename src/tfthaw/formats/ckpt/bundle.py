@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,6 +19,7 @@ from tfthaw.formats.ckpt import slices
 from tfthaw.formats.ckpt.reader import StoredTensor
 from tfthaw.formats.ckpt.table import Table, build_table
 from tfthaw.formats.shapes import checked_shape
+from tfthaw.formats.snapshot import changed
 from tfthaw.formats.wire import Damage, crc32c, masked, parse, read_varint
 from tfthaw.proto import BundleEntryProto, BundleHeaderProto, TensorSliceProto
 
@@ -158,31 +159,12 @@ class BundleReader:
     def _shards(self) -> Shards:
         from tfthaw.formats.ckpt.shards import Shards
 
-        return Shards(self._index, self._header, self._variants)
-
-    def _variants(self) -> list[Entry]:
-        entries = (self._entry(key, data) for key, data in self._entries.items())
-        return [entry for entry in entries if entry.dtype is dtypes.variant]
+        return Shards(self._index, self._header, partial(_variants, self._index, self._entries))
 
     def _named(self, key: str) -> Entry:
         if (entry := self._decoded.get(key)) is None:
-            entry = self._decoded[key] = self._entry(key, self._entries[key])
+            entry = self._decoded[key] = _entry(self._index, key, self._entries[key])
         return entry
-
-    def _entry(self, key: str, data: bytes) -> Entry:
-        try:
-            message = parse(BundleEntryProto, data)
-            return Entry(
-                dtypes.from_number(message.dtype),
-                checked_shape(message.shape),
-                message.shard_id,
-                message.offset,
-                message.size,
-                message.crc32c,
-                message.slices[:],
-            )
-        except FormatError as error:
-            raise Damage(error).within(self._index, repr(key)) from None
 
     def _pieces(self, key: str, entry: Entry) -> list[tuple[slices.Extents, Entry]]:
         pieces: dict[slices.Extents, Entry] = {}
@@ -194,7 +176,7 @@ class BundleReader:
                 data = self._slice_entries.get(slices.slice_key(key, message))
                 if data is None:
                     raise Damage(f"the slice {list(extents)} is missing")
-                piece = self._entry(key, data)
+                piece = _entry(self._index, key, data)
                 if (piece.dtype, piece.shape) != (entry.dtype, slices.slice_shape(extents)):
                     raise Damage(f"the slice {list(extents)} is stored as {piece.dtype}{list(piece.shape)}")
                 pieces[extents] = piece
@@ -204,4 +186,25 @@ class BundleReader:
 
     def _check_not_replaced(self) -> None:
         if storage.is_file(self._index) and crc32c(storage.read_file(self._index)) != self._index_crc:
-            raise FormatError(f"{self._index} was replaced after it was opened. Load it again.") from None
+            raise changed(self._index) from None
+
+
+def _entry(index: Path, key: str, data: bytes) -> Entry:
+    try:
+        message = parse(BundleEntryProto, data)
+        return Entry(
+            dtypes.from_number(message.dtype),
+            checked_shape(message.shape),
+            message.shard_id,
+            message.offset,
+            message.size,
+            message.crc32c,
+            message.slices[:],
+        )
+    except FormatError as error:
+        raise Damage(error).within(index, repr(key)) from None
+
+
+def _variants(index: Path, stored: dict[str, bytes]) -> list[Entry]:
+    entries = (_entry(index, key, data) for key, data in stored.items())
+    return [entry for entry in entries if entry.dtype is dtypes.variant]

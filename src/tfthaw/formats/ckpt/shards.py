@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from math import prod
@@ -14,6 +13,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from tfthaw import dtypes
+from tfthaw.cores import usable_cores
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import FormatError, NotFoundError, TfthawError, UnsupportedError
 from tfthaw.formats import storage
@@ -29,7 +29,7 @@ MAX_SHARED_BYTES = 2**22
 _SMALL_SIZE, _WINDOW_SIZE, _KEPT_WINDOWS = 2**13, 2**16, 16
 _HUGE_PAGE_SIZE = 2**21
 _BYTES_PER_THREAD = 2**21
-_MAX_THREADS = min(4, os.cpu_count() or 1)
+_MAX_THREADS = 4
 _REMOTE_REQUEST_SIZE = 2**26
 
 
@@ -245,7 +245,7 @@ def _fill(path: Path, offset: int, buffer: memoryview) -> int:
         return crc32c(buffer)
     from concurrent.futures import ThreadPoolExecutor
 
-    threads = min(_MAX_THREADS, size // _BYTES_PER_THREAD)
+    threads = min(_MAX_THREADS, usable_cores(), size // _BYTES_PER_THREAD)
     step = -(-size // threads) if storage.is_local(path) else _REMOTE_REQUEST_SIZE
     parts = [(offset + start, buffer[start : start + step]) for start in range(0, size, step)]
     with ThreadPoolExecutor(max(threads - 1, 1)) as pool:

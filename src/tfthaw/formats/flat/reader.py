@@ -40,7 +40,6 @@ class FlatReader(Reader):
     def __init__(self, file: Path) -> None:
         storage.refuse_lfs_pointer(file)
         self._file = file
-        self._stamp = _stamp(file)
         self._tensors = _as_checkpoint(file)
 
     @property
@@ -56,20 +55,10 @@ class FlatReader(Reader):
 
     def read(self, key: str, verify: bool) -> Array:
         """An .npz file's checksums are always verified. A .safetensors file has none."""
-        if _stamp(self._file) != self._stamp:
-            raise FormatError(f"{self._file} was replaced after it was opened. Load it again.")
         return self._tensors[key]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FlatReader, (self._file,)
-
-
-def _stamp(file: Path) -> tuple[int, ...]:
-    """What tells one version of a local file from the next."""
-    if not storage.is_local(file):
-        return ()
-    size, status = storage.file_size(file), file.stat()
-    return size, status.st_ino, status.st_mtime_ns
 
 
 def _as_checkpoint(file: Path) -> LazyTensors:
