@@ -12,7 +12,7 @@ from tfthaw import dtypes
 
 FUNCTIONS = """average convert diff edit_copy load load_checkpoint predict register_op save_checkpoint
     save_model summarize unregister_op verify"""
-CLASSES = "Checkpoint Function Model ObjectGraphBuilder RaggedTensor SparseTensor"
+CLASSES = "Checkpoint Function GraphBuilder Model ObjectGraphBuilder RaggedTensor SparseTensor"
 ERRORS = """ExecutionError FormatError InputError LimitError MissingExtraError MissingKeyError NotFoundError
     TfthawError UnsupportedError VerificationError WriteError"""
 

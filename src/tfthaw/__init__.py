@@ -18,6 +18,7 @@ from tfthaw.errors import (
 
 if TYPE_CHECKING:
     from tfthaw.api.convert import convert
+    from tfthaw.api.graph_builder import GraphBuilder
     from tfthaw.api.model import Model, load, save_model
     from tfthaw.api.predict import predict
     from tfthaw.compile.calling.composite import RaggedTensor, SparseTensor
@@ -50,6 +51,7 @@ _HOMES: dict[str, str] = {
     "VerificationError": "tfthaw.inspect.verification",
     "ObjectGraphBuilder": "tfthaw.formats.ckpt.object_builder",
     "save_checkpoint": "tfthaw.formats.ckpt.writer",
+    "GraphBuilder": "tfthaw.api.graph_builder",
     "Model": "tfthaw.api.model",
     "load": "tfthaw.api.model",
     "load_checkpoint": "tfthaw.formats.checkpoint",
@@ -61,6 +63,7 @@ __all__ = [
     "ExecutionError",
     "FormatError",
     "Function",
+    "GraphBuilder",
     "InputError",
     "LimitError",
     "MissingExtraError",

@@ -15,7 +15,7 @@ import tfthaw
 from fuzz.graph_seeds import FLOAT, TEXT, const, meta_graph, node, seed_graphs
 from fuzz.graphs import write_model
 from tfthaw.formats.ckpt.state import places
-from tfthaw.graph.assets import inside
+from tfthaw.formats.confinement import inside
 from tfthaw.graph.op_signatures import standard_op_defs
 from tfthaw.ops.registry import all_ops
 

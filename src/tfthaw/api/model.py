@@ -168,10 +168,13 @@ class Model:
     def save(self, path: PathLike, *, overwrite: bool = False, text: bool | None = None) -> Path:
         """Write the model as it is now, in the form that it was loaded from, and return its folder or file.
 
-        `text` chooses between saved_model.pbtxt and saved_model.pb.
+        One that was built becomes a SavedModel. `text` chooses between saved_model.pbtxt and saved_model.pb.
         """
+        from tfthaw.edit.object_form import save_built_model
         from tfthaw.edit.save import save_bound_model
 
+        if self._bound.file.kind == "built":
+            return save_built_model(self._bound, as_path(path), overwrite=overwrite, text=bool(text))
         return save_bound_model(self._bound, as_path(path), self._tables(), overwrite=overwrite, text=text)
 
     def _tables(self) -> dict[str, Array]:

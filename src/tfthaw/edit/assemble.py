@@ -6,20 +6,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfthaw.edit.save import VARIABLES, asset_bytes, asset_path, refuse_other_folder, write_assets
+from tfthaw.edit.save import VARIABLES, refuse_other_folder, write_assets
 from tfthaw.errors import InputError, TfthawError
 from tfthaw.formats import atomic, storage
 from tfthaw.formats.checkpoint import load_checkpoint
 from tfthaw.formats.ckpt.writer import save_checkpoint
 from tfthaw.formats.meta_graphs import node_name
-from tfthaw.formats.model_files import ModelFile, serialize
+from tfthaw.formats.model_files import DEFAULT_PRODUCER, ModelFile, serialize
 from tfthaw.formats.paths.kinds import SAVED_MODEL_FILES
+from tfthaw.graph.assets import asset_bytes, asset_path
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.signatures import tensor_names
 from tfthaw.proto import MetaGraphDef, SavedModel
-
-# Up to 21, TensorFlow reads a scalar placeholder's shape as unknown. An unset version is 0.
-DEFAULT_PRODUCER = 27
 
 
 def assemble(

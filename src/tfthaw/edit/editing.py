@@ -11,7 +11,7 @@ from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.edit.model_keys import follow_keys
 from tfthaw.edit.report import Report
-from tfthaw.edit.save import asset_bytes, asset_path, changed_tensors, write_model
+from tfthaw.edit.save import changed_tensors, write_model
 from tfthaw.edit.tensor_files import GRAPH_LEFT_OUT, tensor_target, write_tensors
 from tfthaw.edit.tensor_selection import KeyEdits, KeyPlan, plan_keys
 from tfthaw.edit.tensors import CHUNK_ELEMENTS, describe, read_through, total_size
@@ -23,6 +23,7 @@ from tfthaw.formats.model_files import read_model_file
 from tfthaw.formats.paths.contents import identify
 from tfthaw.formats.paths.kinds import is_flat
 from tfthaw.formats.tensors import as_tensor
+from tfthaw.graph.assets import asset_bytes, asset_path
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.saved_values import SavedValues
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tfthaw.edit.save import asset_bytes, asset_path
 from tfthaw.edit.saved_objects import keep_only, remove_saved_objects
 from tfthaw.errors import InputError, MissingKeyError, UnsupportedError
 from tfthaw.formats import storage
@@ -12,7 +11,7 @@ from tfthaw.formats.attrs import from_python
 from tfthaw.formats.meta_graphs import ancestors, collection_names, node_name, tensor_name
 from tfthaw.formats.model_files import ModelFile
 from tfthaw.formats.tensors import as_strings
-from tfthaw.graph.assets import ASSET_COLLECTIONS, asset_file_defs
+from tfthaw.graph.assets import ASSET_COLLECTIONS, asset_bytes, asset_file_defs, asset_path
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.restore_op import ASSIGN_OPS
 from tfthaw.graph.signatures import PSEUDO_SIGNATURES, tensor_names

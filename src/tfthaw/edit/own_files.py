@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from tfthaw.errors import TfthawError, UnsupportedError
 from tfthaw.formats import storage
+from tfthaw.formats.confinement import ASSETS_FOLDER, inside
 from tfthaw.formats.model_files import ModelFile
 from tfthaw.formats.paths.kinds import COMPANIONS, SAVED_MODEL_FILES
-from tfthaw.graph.assets import ASSETS_FOLDER, inside, read_assets, resolve_file
+from tfthaw.graph.assets import read_assets, resolve_file
 from tfthaw.graph.saved_values import SavedValues
 from tfthaw.graph.walks import constants
 

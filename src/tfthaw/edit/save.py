@@ -14,10 +14,11 @@ from tfthaw.formats import atomic, storage
 from tfthaw.formats.checkpoint import Checkpoint
 from tfthaw.formats.ckpt.reader import Progress
 from tfthaw.formats.ckpt.writer import save_checkpoint
+from tfthaw.formats.confinement import ASSETS_FOLDER, belongs_to, refuse_foreign_link
 from tfthaw.formats.model_files import ModelFile, read_model_file, serialize
 from tfthaw.formats.paths.kinds import FINGERPRINT, SAVED_MODEL_FILES
 from tfthaw.formats.paths.weights import WeightSearch
-from tfthaw.graph.assets import ASSETS_FOLDER, belongs_to, inside, read_assets, refuse_foreign_link
+from tfthaw.graph.assets import asset_path, read_assets
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.wording import quoted
 
@@ -192,19 +193,6 @@ def _copy(source: Path, target: Path) -> None:
     with target.open("wb") as stream:
         for offset in range(0, size, COPY_BYTES):
             stream.write(storage.read_range(source, offset, min(COPY_BYTES, size - offset)))
-
-
-def asset_path(folder: Path, name: str) -> Path:
-    path = inside(folder / ASSETS_FOLDER, name)
-    if path is None:
-        raise InputError(
-            f"{name!r} cannot name an asset. Give a name inside the assets folder, without `..`."
-        )
-    return path
-
-
-def asset_bytes(content: storage.PathLike | bytes) -> bytes:
-    return content if isinstance(content, bytes) else storage.read_file(storage.as_path(content))
 
 
 def write_assets(folder: Path, assets: Mapping[str, bytes | None]) -> None:

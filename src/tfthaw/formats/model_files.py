@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from google.protobuf.message import DecodeError, EncodeError
 
+from tfthaw.dtypes import Array
 from tfthaw.errors import (
     FormatError,
     InputError,
@@ -21,16 +22,19 @@ from tfthaw.errors import (
 )
 from tfthaw.formats import storage
 from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
+from tfthaw.formats.ckpt.in_memory import MemoryReader
 from tfthaw.formats.paths.contents import Given, identify
 from tfthaw.formats.paths.kinds import HUB_MARKER, SAVED_MODEL_FILES
 from tfthaw.formats.snapshot import Snapshot
 from tfthaw.proto import POOL, GraphDef, MetaGraphDef, SavedModel
 
-Kind: TypeAlias = Literal["saved_model", "hub_module", "meta_graph", "graph"]
+Kind: TypeAlias = Literal["saved_model", "hub_module", "meta_graph", "graph", "built"]
 Tags: TypeAlias = str | Iterable[str] | None
 Root: TypeAlias = SavedModel | MetaGraphDef | GraphDef
 
 MAX_MESSAGE_BYTES = 2**31 - 1  # protobuf's own limit
+# Up to 21, TensorFlow reads a scalar placeholder's shape as unknown. An unset version is 0.
+DEFAULT_PRODUCER = 27
 
 _ROOTS: tuple[type[Root], ...] = (SavedModel, MetaGraphDef, GraphDef)
 _ROOT_BY_FIELD = {item.name.encode(): root for root in _ROOTS for item in root.DESCRIPTOR.fields}
@@ -50,6 +54,8 @@ class ModelFile:
     weights: Checkpoint | TfthawError | None = field(default=None, compare=False)
     #: The files beside the graph, as they were then.
     snapshot: Snapshot = field(default_factory=Snapshot, compare=False)
+    #: The assets of a model that was built in memory, by name.
+    built_assets: Mapping[str, bytes] = field(default_factory=dict, compare=False)
 
     @property
     def folder(self) -> Path:
@@ -66,7 +72,7 @@ class ModelFile:
         if self.is_folder:
             return self.saved_model
         meta_graph = self.saved_model.meta_graphs[0]
-        return meta_graph if self.kind == "meta_graph" else meta_graph.graph_def
+        return meta_graph.graph_def if self.kind == "graph" else meta_graph
 
     @property
     def tag_sets(self) -> list[tuple[str, ...]]:
@@ -109,6 +115,18 @@ def read_model_file(path: Given, *, mmap: bool = False) -> ModelFile:
         return replace(
             model, weights=None if model.kind == "graph" else _weights(file, mmap), snapshot=snapshot
         )
+
+
+def built_file(
+    meta_graph: MetaGraphDef, values: Mapping[str, Array], assets: Mapping[str, bytes], path: Path
+) -> ModelFile:
+    """A model that was made in memory. `path` is for messages."""
+    meta_graph.meta_info_def.tags[:] = ["serve"]
+    meta_graph.graph_def.versions.producer = meta_graph.graph_def.versions.producer or DEFAULT_PRODUCER
+    weights = Checkpoint(path, MemoryReader(values, []))
+    return ModelFile(
+        path, "built", False, SavedModel(meta_graphs=[meta_graph]), weights, built_assets=dict(assets)
+    )
 
 
 def _weights(graph_file: Path, mmap: bool) -> Checkpoint | TfthawError:

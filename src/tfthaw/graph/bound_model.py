@@ -8,12 +8,13 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from tfthaw.errors import FormatError
+from tfthaw.errors import FormatError, NotFoundError
 from tfthaw.formats import storage
 from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
+from tfthaw.formats.confinement import ASSETS_FOLDER, inside
 from tfthaw.formats.meta_graphs import collection_names, node_name, variable_defs
 from tfthaw.formats.model_files import ModelFile, Tags, read_model_file
-from tfthaw.graph.assets import ASSETS_FOLDER, Asset, folder_prefix, inside, read_assets, resolve_file
+from tfthaw.graph.assets import Asset, folder_prefix, read_assets, resolve_file
 from tfthaw.graph.saved_values import SavedValues
 from tfthaw.graph.signatures import INIT_OP_SIGNATURE, Signature, read_signatures
 from tfthaw.graph.variable_binding import VariableBinding
@@ -39,7 +40,8 @@ class BoundModel:
         self.file = path if isinstance(path, ModelFile) else read_model_file(path, mmap=mmap)
         self.meta_graph = self.file.select(tags)
         self.revision = Revision()
-        self.new_assets: dict[str, bytes | None] = {}  # by file name, until the model is saved; None removes
+        #: By file name, until the model is saved; None removes one.
+        self.new_assets: dict[str, bytes | None] = {**self.file.built_assets}
         #: Whether an asset stays once it is read, so that it no longer depends on its file.
         self.keeps_assets = False
         self.saved = SavedValues(
@@ -104,6 +106,8 @@ class BoundModel:
         folder, name = self.file.folder, os.fsdecode(path)
         new = {inside(folder / ASSETS_FOLDER, key): data for key, data in self.new_assets.items()}
         data = new.get(inside(folder, name.removeprefix(folder_prefix(folder))))
+        if data is None and self.file.kind == "built":
+            raise NotFoundError(f"The model reads {name!r}, which is not one of its assets.")
         if data is None:
             file = resolve_file(self.file.path, name, self.file.snapshot)
             data = new.get(file)

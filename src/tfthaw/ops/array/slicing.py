@@ -98,6 +98,9 @@ class Subscript:
             if not _is_whole(x, axis, *bounds)
         }
         for axis in sorted(self.picks, reverse=True):
+            index, size = self.picks[axis], x.dims[axis]
+            if isinstance(index, int) and isinstance(size, int) and not -size <= index < size:
+                raise ExecutionError(f"slice index {index} of dimension {axis} is out of bounds")
             x = pick(x, self.picks[axis], axis)  # it wraps and fails as TensorFlow does
         if ranges:
             starts, ends, steps = zip(*ranges.values(), strict=True)

@@ -1,0 +1,1 @@
+"""Builds a TensorFlow graph from Python, checking each op as it is added."""

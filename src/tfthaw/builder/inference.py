@@ -1,0 +1,64 @@
+"""The shapes of a new node's outputs, from the same function that will compile it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from tfthaw.compile.sizes import evaluate_within_limits
+from tfthaw.errors import ExecutionError, InputError, UnsupportedError
+from tfthaw.graph.nodes import Node
+from tfthaw.graph.variables import Variable
+from tfthaw.onnx.builder import building, parameter, static
+from tfthaw.onnx.ir import CHECK, Block, NotStaticError, Value
+from tfthaw.ops import registry
+from tfthaw.ops.context import Context, stored_as
+from tfthaw.runtime.resources import Resources
+
+
+@dataclass
+class _Trial:
+    """The scope of one node. A variable's value is unknown in it, and functions are out of reach."""
+
+    resources: Resources
+    function_name: str = ""
+    writes: bool = False
+
+    def read(self, variable: Variable) -> Value:
+        return parameter(stored_as(variable.dtype), variable.shape)
+
+    def note_use(self, resource: object, *, writes: bool = False) -> None:
+        self.writes |= writes
+
+    def function(self, *arguments: Any) -> NoReturn:
+        raise UnsupportedError("it calls a function")
+
+    call = run_body = function
+
+
+def infer(node: Node, inputs: Sequence[Any], resources: Resources) -> tuple[list[Value], bool]:
+    """What is known of each output, and whether the node changes a variable or table."""
+    scope = _Trial(resources)
+    context = Context(node, scope)
+    outputs = None
+    try:
+        with building(Block([]), evaluate_within_limits) as block:
+            if op := registry.find(node.op):
+                outputs = op.lower(context, inputs)
+            for check in block.nodes if node.op != "Assert" else ():  # that one may be meant to fail
+                if check.op_type == CHECK:
+                    _fail_if_certain(check.inputs, check.kernel)
+    except ExecutionError as error:
+        raise InputError(str(error)) from None
+    except (NotStaticError, UnsupportedError):
+        pass  # TensorFlow may still run it
+    if outputs is None:
+        outputs = [parameter(dtype, None) for dtype in context.output_dtypes]
+    return outputs, scope.writes
+
+
+def _fail_if_certain(inputs: Sequence[Value | None], kernel: Any) -> None:
+    condition, _, *details = inputs
+    if condition is not None and condition.is_constant and not static(condition).all():
+        if not all(detail is not None and detail.is_constant for detail in details):
+            raise ExecutionError("their shapes do not fit it")
+        kernel(static(condition), None, *(static(d) for d in details if d is not None))
