@@ -133,6 +133,16 @@ def test_a_model_that_is_swapped_while_it_loads(versions, tmp_path, monkeypatch,
         tfthaw.load(versions[0])
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_model_that_is_loaded_halfway_through_a_copy(versions, order):
+    first, second = ["variables.*", "saved_model.pb"][::order]
+    apply(overwrite, *versions, first)
+    model = tfthaw.load(versions[0])
+    apply(overwrite, *versions, second)
+    with pytest.raises(tfthaw.FormatError, match="replaced"):
+        model.compile()
+
+
 def test_a_model_goes_on_after_it_is_saved_in_place(versions, tmp_path):
     model = tfthaw.load(versions[0])
     for _ in range(2):

@@ -114,7 +114,10 @@ class Model:
     def _compiler(self) -> Compiler:
         from tfthaw.compile.compiler import Compiler
 
-        return Compiler(self._bound)
+        bound = self._bound
+        if bound.saved.files or bound.assets:  # a copy that was under way may have reached the graph since
+            bound.file.snapshot.check([bound.file.path])
+        return Compiler(bound)
 
     def compile(
         self,
