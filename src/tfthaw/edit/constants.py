@@ -9,18 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from tfthaw import dtypes
-from tfthaw.edit.graph_nodes import free_name, function_names, make_constant, make_node
-from tfthaw.edit.inline import Library
+from tfthaw.edit.graph_nodes import free_name, make_constant, make_node
 from tfthaw.errors import FormatError, UnsupportedError
 from tfthaw.formats.attrs import to_python
 from tfthaw.formats.meta_graphs import node_name
-from tfthaw.graph.restore_op import CALL_OPS
+from tfthaw.graph.control_ops import BRANCH_OPS, CALL_OPS, FRAME_OPS, LOOP_OPS
+from tfthaw.graph.library import Library
 from tfthaw.graph.variables import Variable
+from tfthaw.graph.walks import function_names
 from tfthaw.proto import FunctionDef, NodeDef
-
-_FORWARDING_OPS = ("Identity", "Enter", "Exit", "Switch", "Merge", "NextIteration")
-_LOOP_OPS = ("While", "StatelessWhile")
-_BRANCH_OPS = ("If", "StatelessIf", "Case", "StatelessCase")
 
 
 class _Body:
@@ -117,17 +114,17 @@ class _Flow:
             ):
                 return  # it takes the value already
         _forget_handles(node)
-        if op in _FORWARDING_OPS:
+        if op == "Identity" or (op in FRAME_OPS and op != "_SwitchN"):
             node.op, node.attr["T"].type = op, variable.dtype.number
             self._pending += [handle._replace(node=node.name, output=i) for i in range(1 + (op == "Switch"))]
         elif op == "IdentityN":
             node.attr["T"].list.type[position] = variable.dtype.number
             self._pending.append(handle._replace(node=node.name, output=position))
-        elif op in _LOOP_OPS:
+        elif op in LOOP_OPS:
             node.attr["T"].list.type[position] = variable.dtype.number
             self._enter(node, position, variable)
-        elif op in CALL_OPS or op in _BRANCH_OPS:
-            position -= op in _BRANCH_OPS  # the first input chooses the branch
+        elif op in CALL_OPS or op in BRANCH_OPS:
+            position -= op in BRANCH_OPS  # the first input chooses the branch
             node.attr["Tin"].list.type[position] = variable.dtype.number
             self._enter(node, position, variable)
         elif node.op in self._bodies:

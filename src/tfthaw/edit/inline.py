@@ -9,56 +9,11 @@ from graphlib import CycleError, TopologicalSorter
 from tfthaw import dtypes
 from tfthaw.edit.graph_nodes import free_name, make_node
 from tfthaw.errors import FormatError, UnsupportedError
-from tfthaw.formats.attrs import to_python
-from tfthaw.formats.meta_graphs import functions_by_name, node_name
+from tfthaw.formats.meta_graphs import node_name
 from tfthaw.graph.calls import check_growth
-from tfthaw.graph.op_signatures import OpSignature, standard_signature
-from tfthaw.graph.restore_op import CALL_OPS, called_function
-from tfthaw.proto import FunctionDef, MetaGraphDef, NodeDef
-
-# Within TF1's loops and branches, a node's place follows from its inputs, which inlining would upset.
-_FRAME_OPS = frozenset({"Switch", "RefSwitch", "Enter", "RefEnter"})
-
-
-class Library:
-    """A graph's functions, and what is known of its ops."""
-
-    def __init__(self, meta_graph: MetaGraphDef) -> None:
-        self.functions = functions_by_name(meta_graph.graph_def)
-        self._op_defs = {op.name: op for op in meta_graph.meta_info_def.stripped_op_list.op}
-        self._op_defs |= {name: function.signature for name, function in self.functions.items()}
-
-    def signature(self, op: str) -> OpSignature | None:
-        return standard_signature(op) or (
-            OpSignature.from_op_def(self._op_defs[op]) if op in self._op_defs else None
-        )
-
-    def output_dtypes(self, node: NodeDef) -> list[dtypes.DType]:
-        signature = self.signature(node.op)
-        return signature.output_dtypes(_structure(node, signature)) if signature else []
-
-    def output_index(self, node: NodeDef, tensor: str) -> int | None:
-        """The position among a node's outputs of `node:1`, or of a function's `node:argument:1`."""
-        *argument, index = tensor.split(":")[1:] or ["0"]
-        if not index.isdecimal() or len(index) > 9:
-            return None
-        if not argument:
-            return int(index)
-        if (signature := self.signature(node.op)) is None:
-            return None
-        names = [output.name for output in signature.outputs]
-        if argument[0] not in names:
-            return None
-        before = signature.outputs[: names.index(argument[0])]
-        return int(index) + sum(output.count(_structure(node, signature)) for output in before)
-
-    def callee(self, node: NodeDef) -> FunctionDef | None:
-        return self.functions.get(called_function(node) if node.op in CALL_OPS else node.op)
-
-
-def _structure(node: NodeDef, signature: OpSignature) -> Mapping[str, object]:
-    stated = {name: to_python(node.attr[name]) for name in signature.structural_attrs if name in node.attr}
-    return {**signature.defaults, **stated}
+from tfthaw.graph.control_ops import FRAME_OPS
+from tfthaw.graph.library import Library
+from tfthaw.proto import FunctionDef, NodeDef
 
 
 def inline_calls(nodes: dict[str, NodeDef], library: Library) -> None:
@@ -66,7 +21,7 @@ def inline_calls(nodes: dict[str, NodeDef], library: Library) -> None:
 
     A call stays if its function cannot be spelled as top-level nodes, as with an op that is not known.
     """
-    if any(node.op in _FRAME_OPS for node in nodes.values()):
+    if any(node.op in FRAME_OPS for node in nodes.values()):  # there a node's place follows from its inputs
         return
     _check_size(nodes, library)
     pending = list(nodes.values())
@@ -104,7 +59,7 @@ def _body(
 ) -> list[NodeDef]:
     signature = function.signature
     members = {node.name: node for node in function.node_def}
-    if signature.attr or any(node.op in _FRAME_OPS for node in members.values()):
+    if signature.attr or any(node.op in FRAME_OPS for node in members.values()):
         return []
     data = [tensor for tensor in call.input if tensor[:1] != "^"]
     controls = [tensor for tensor in call.input if tensor[:1] == "^"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tfthaw import dtypes
-from tfthaw.edit.graph_nodes import dependents, function_names, remove_nodes, with_leftovers
+from tfthaw.edit.graph_nodes import dependents, remove_nodes, with_leftovers
 from tfthaw.edit.saved_objects import keep_only, move_edge, remove_saved_objects
 from tfthaw.edit.saver import add_saver
 from tfthaw.edit.tensor_selection import KeyPlan
@@ -13,6 +13,7 @@ from tfthaw.formats.meta_graphs import node_name, variable_defs
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.restore_op import RestoreTargets
 from tfthaw.graph.signatures import TRAIN_OP_SIGNATURE, tensor_names
+from tfthaw.graph.walks import function_names
 from tfthaw.proto import MetaGraphDef, NodeDef
 from tfthaw.wording import quoted
 

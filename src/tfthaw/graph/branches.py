@@ -12,7 +12,7 @@ import numpy as np
 
 from tfthaw import dtypes
 from tfthaw.errors import FormatError, LimitError, UnsupportedError
-from tfthaw.graph.frames import MERGES, SWITCHES
+from tfthaw.graph.control_ops import MERGES, SWITCHES
 from tfthaw.graph.nodes import (
     ARGUMENT,
     BRANCHES,

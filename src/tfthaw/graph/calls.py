@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from tfthaw.errors import LimitError, UnsupportedError
 from tfthaw.formats.attrs import FunctionRef
+from tfthaw.graph.control_ops import BRANCH_OPS, LOOP_OPS
 from tfthaw.graph.nodes import CALLS, MAX_NESTING, Graph, Node
 
 MAX_INLINED_NODES = 2_000_000
@@ -11,9 +12,7 @@ MAX_INLINED_NODES = 2_000_000
 FREE_INLINED_NODES = 10_000
 MAX_INLINED_GROWTH = 200
 
-_CALLING_OPS = frozenset(
-    {*CALLS} | {prefix + op for prefix in ("", "Stateless") for op in ("If", "Case", "While")}
-)
+_CALLING_OPS = frozenset((*CALLS, *BRANCH_OPS, *LOOP_OPS))
 
 
 def _callees(node: Node) -> Iterator[str]:

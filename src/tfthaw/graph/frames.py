@@ -4,14 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from tfthaw.errors import FormatError, LimitError
+from tfthaw.graph.control_ops import ENTERS, EXITS, MERGES, NEXT_ITERATIONS, SWITCHES
 from tfthaw.graph.nodes import ARGUMENT, LOOP, MAX_NESTING, Graph, Node, Port, ancestors, enclose, in_order
 from tfthaw.graph.op_signatures import standard_signature
-
-ENTERS = ("Enter", "RefEnter")
-EXITS = ("Exit", "RefExit")
-MERGES = ("Merge", "RefMerge")
-NEXT_ITERATIONS = ("NextIteration", "RefNextIteration")
-SWITCHES = ("Switch", "RefSwitch", "_SwitchN")
 
 Frame = tuple[object, ...]  # the names of the enclosing frames, outermost first
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tfthaw.formats.attrs import FunctionRef
+from tfthaw.graph.control_ops import LOOP_OPS
 from tfthaw.graph.nodes import FORWARD, Graph, Port
 
 
@@ -13,7 +14,7 @@ def unchanged_arguments(body: Graph, function: Callable[[str], Graph]) -> set[in
     def origin(port: Port) -> Port:
         while port.output < len(inputs := port.node.inputs):
             step = port.node.attrs.get("body")
-            if port.node.op in ("While", "StatelessWhile") and isinstance(step, FunctionRef):
+            if port.node.op in LOOP_OPS and isinstance(step, FunctionRef):
                 if step.name not in inner:
                     inner[step.name] = unchanged_arguments(function(step.name), function)
                 if port.output not in inner[step.name]:

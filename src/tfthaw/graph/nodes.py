@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tfthaw.errors import FormatError
+from tfthaw.graph.control_ops import CALL_OPS
 from tfthaw.graph.op_signatures import OpSignature
 
 MAX_NESTING = 48  # of calls, loops and branches
@@ -17,7 +18,7 @@ LOOP = "tfthaw.Loop"  # inputs: the first values; bodies: the condition and the 
 BRANCHES = "tfthaw.Branches"  # input: a boolean or an index; bodies: one for each of its values
 REQUIRE_BRANCH = "tfthaw.RequireBranch"  # fails unless its input selects attrs["branch"]
 
-CALLS = (CALL, "PartitionedCall", "StatefulPartitionedCall", "BatchFunction")
+CALLS = (CALL, *CALL_OPS, "BatchFunction")
 
 
 class Port(NamedTuple):

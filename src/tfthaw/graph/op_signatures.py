@@ -121,6 +121,21 @@ class OpSignature:
         return [dtype for argument in self.outputs for dtype in argument.dtypes(attrs)]
 
 
+def output_index(
+    tensor: str, signature: OpSignature | None = None, attrs: Mapping[str, Any] = {}
+) -> int | None:
+    """The position among its node's outputs of `node`, `node:1`, or a function's `node:argument:1`."""
+    *path, index = tensor.split(":")[1:] or ["0"]
+    if not index.isdecimal() or len(index) > 9:
+        return None
+    start = 0
+    for argument in signature.outputs if path and signature else ():
+        if [argument.name] == path:
+            return start + int(index)
+        start += argument.count(attrs)
+    return None if path else int(index)
+
+
 def _argument(arg: OpDef.ArgDef) -> Argument:
     dtype = dtypes.from_number(arg.type) if arg.type else None
     return Argument(arg.name, dtype, arg.type_attr, arg.number_attr, arg.type_list_attr, arg.is_ref)

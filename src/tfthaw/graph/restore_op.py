@@ -9,9 +9,10 @@ from typing import NamedTuple
 from tfthaw.errors import LimitError
 from tfthaw.formats.meta_graphs import ancestors, functions_by_name, node_name
 from tfthaw.formats.tensors import to_array
+from tfthaw.graph.control_ops import CALL_OPS
+from tfthaw.graph.walks import called_function
 from tfthaw.proto import DT_STRING, FunctionDef, GraphDef, NodeDef
 
-CALL_OPS = ("StatefulPartitionedCall", "PartitionedCall")
 ASSIGN_OPS = ("Assign", "AssignVariableOp")
 IMPORT_OPS = ("LookupTableImportV2", "LookupTableImport")
 TREE_OPS = ("BoostedTreesDeserializeEnsemble", "BoostedTreesQuantileStreamResourceDeserialize")
@@ -95,10 +96,6 @@ def constant_strings(node: NodeDef) -> list[str]:
         return []
     value = to_array(node.attr["value"].tensor)
     return [item.decode(errors="surrogateescape") for item in value.flat]
-
-
-def called_function(node: NodeDef) -> str:
-    return node.attr["f"].func.name if "f" in node.attr else ""
 
 
 def trace_restore_op(graph: GraphDef, nodes: Mapping[str, NodeDef], restore_op: str) -> RestoreTargets:

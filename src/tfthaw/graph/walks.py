@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
+from tfthaw.graph.control_ops import CALL_OPS
 from tfthaw.proto import GraphDef, NameAttrList, NodeDef, TensorProto
 
 T = TypeVar("T")
@@ -49,6 +50,16 @@ def function_references(node: NodeDef) -> Iterator[NameAttrList]:
         for function in [attr.func] if kind == "func" else attr.list.func if kind == "list" else ():
             pending += function.attr.values()
             yield function
+
+
+def function_names(node: NodeDef) -> list[str]:
+    """The names of all functions that a node may run. Old graphs name a function as the op."""
+    return [node.op, *(function.name for function in function_references(node))]
+
+
+def called_function(node: NodeDef) -> str:
+    """The name of the function, if the node is a plain call."""
+    return node.attr["f"].func.name if node.op in CALL_OPS and "f" in node.attr else node.op
 
 
 def reachable(starts: Iterable[T], edges: Mapping[T, Iterable[T]]) -> set[T]:

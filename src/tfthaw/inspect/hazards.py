@@ -8,7 +8,7 @@ from functools import cache
 from typing import TYPE_CHECKING, TypedDict
 
 from tfthaw.formats.meta_graphs import node_name
-from tfthaw.graph.walks import TOP_LEVEL, bodies, full_name, function_references, reachable
+from tfthaw.graph.walks import TOP_LEVEL, bodies, full_name, function_names, reachable
 
 if TYPE_CHECKING:
     from tfthaw.graph.bound_model import BoundModel
@@ -62,7 +62,7 @@ def find_hazards(model: BoundModel) -> list[Hazard]:
             if effect := _EFFECTS.get(family(op)) or _other_effect(node):
                 found[op, effect].append((function, name))
             user = _vertex(function, name)
-            for callee in (op, *(reference.name for reference in function_references(node))):
+            for callee in function_names(node):
                 users[callee, ""].append(user)
             for tensor in () if function else node.input:
                 users[TOP_LEVEL, node_name(tensor)].append(user)
