@@ -144,7 +144,7 @@ def test_boosted_trees(tmp_path):
     source = save_trees(tmp_path, [deep, [split(3, 1, 1, 1, 2), leaf(20), leaf(40)], [leaf(50)]])
     for got in results(tmp_path, source, FEEDS, "y:0"):
         assert_same(got, np.float32([[121], [112], [122], [113], [123], [111]]))
-    with pytest.raises(tfthaw.UnsupportedError, match="boosted trees"):
+    with pytest.raises(tfthaw.UnsupportedError, match="cannot hold what the checkpoint puts into"):
         tfthaw.convert(source, tmp_path / "frozen.pb", outputs=["y:0"])
 
 

@@ -16,7 +16,7 @@ from tfthaw.compile.refusals import obstacles, raise_obstacles, to_keep
 from tfthaw.compile.rewrites.idle_seeds import drop_assignments, needed, random_seeds
 from tfthaw.compile.sizes import check_sizes, evaluate_within_limits
 from tfthaw.dtypes import Array, DType
-from tfthaw.errors import FormatError, NotFoundError, TfthawError
+from tfthaw.errors import FormatError, TfthawError
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.calls import FREE_INLINED_NODES, check_growth
 from tfthaw.graph.importer import Importer
@@ -28,7 +28,7 @@ from tfthaw.onnx.ir import Block, PartialShape
 from tfthaw.onnx.optimize import optimize
 from tfthaw.onnx.passes import remove_unused
 from tfthaw.runtime.plan import evaluate, prepare
-from tfthaw.runtime.resources import Resources, StoredTable
+from tfthaw.runtime.resources import Resources, Restorable, StoredTable
 from tfthaw.runtime.sessions import CPU, Settings
 
 Parameters = Sequence[tuple[DType, PartialShape]]
@@ -49,8 +49,8 @@ class Compiler:
         self.resources = Resources(model)
         self.importer = Importer(model.meta_graph, partial(custom_signature, custom_ops))
         self._compiling = new_lock()  # not the lock of the state, so that calls go on meanwhile
-        self._is_initialized = False
-        self._stored_tables: dict[tuple[str, str], StoredTable] = {}
+        self.is_restored = self._is_initialized = False
+        self._stored_tables: dict[tuple[str, ...], StoredTable] = {}
         self._uninitialized: dict[object, TfthawError] = {}  # what an init op that failed would have set
 
     def function(
@@ -160,22 +160,22 @@ class Compiler:
         lowered.lowering.written -= seeds
 
     def initialize(self) -> None:
-        """Do what TensorFlow does on loading: restore the tables, then run the init op."""
+        """Do what TensorFlow does on loading: restore the resources, then run the init op."""
         if self._is_initialized:
             return
         model = self.model
-        for node, keys in model.restored_tables.items():
+        filled = {} if self.is_restored else {**model.restored_tables, **model.binding.restored.resources}
+        for node, keys in filled.items():
             emit = graph_emitter(model, self.importer, [], [node], [])
             (handle,) = self._lower(emit, [], Settings(), set()).block.outputs
             if handle.array is not None and model.checkpoint is not None:
-                table = handle.array.item() if handle.array.size == 1 else None
-                if not isinstance(table, StoredTable):
-                    raise FormatError(f"the restore op fills '{node}' as a table, which it is not")
-                self._stored_tables[keys] = table
-                table.restore(*(model.checkpoint[key] for key in keys))
-            elif handle.array is not None and model.file.is_folder:
-                absent = NotFoundError(f"The table '{node}' has no content. {model.saved.why_absent}")
-                self._uninitialized.update(dict.fromkeys(handle.array.flat, absent))
+                resource = handle.array.item() if handle.array.size == 1 else None
+                kind = "table" if node in model.restored_tables else "resource"
+                if not isinstance(resource, StoredTable if kind == "table" else Restorable):
+                    raise FormatError(f"the restore op fills '{node}' as a {kind}, which it is not")
+                if isinstance(resource, StoredTable):
+                    self._stored_tables[keys] = resource
+                resource.restore(*(model.checkpoint[key] for key in keys))
         lowered_count = 0
         for name in model.init_ops:
             if lowered_count > FREE_INLINED_NODES:  # each of many init ops may need the same large graph

@@ -7,12 +7,13 @@ from tfthaw.compile.lowering import Scope
 from tfthaw.compile.refusals import drop_checks_of_missing_inputs
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import NotFoundError, UnsupportedError
+from tfthaw.formats.meta_graphs import tensor_name
 from tfthaw.formats.shapes import Shape
 from tfthaw.formats.tensors import sharing_one_limit
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.calls import check_inlining
 from tfthaw.graph.choices import only_output, signature_name
-from tfthaw.graph.importer import Importer, split_tensor_name
+from tfthaw.graph.importer import Importer
 from tfthaw.graph.signatures import TensorSpec
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import current
@@ -60,9 +61,9 @@ def graph_emitter(
     outputs: Sequence[str],
     targets: Sequence[str],
 ) -> Emit:
-    inputs, outputs = ([_canonical(name) for name in names] for names in (inputs, outputs))
+    inputs, outputs = ([tensor_name(name) for name in names] for names in (inputs, outputs))
     calls = {name: call for name in (*inputs, *outputs) if (call := importer.outer_call(name))}
-    assets = {_canonical(name): path for name, path in model.asset_feeds.items()}
+    assets = {tensor_name(name): path for name, path in model.asset_feeds.items()}
     outer_inputs = [name for name in dict.fromkeys([*inputs, *assets]) if name not in calls]
     outer_outputs = [name for name in outputs if name not in calls]
     inner_outputs = [name for name in outputs if name in calls]
@@ -83,10 +84,6 @@ def graph_emitter(
         return [_reached(name, found[name]) for name in outputs]
 
     return emit
-
-
-def _canonical(name: str) -> str:
-    return "{}:{}".format(*split_tensor_name(name))
 
 
 def _reached(name: str, value: Value | None) -> Value:

@@ -7,8 +7,8 @@ from graphlib import CycleError, TopologicalSorter
 
 from tfthaw import dtypes
 from tfthaw.edit.constants import replace_variables
-from tfthaw.edit.graph_nodes import free_name, function_names, make_constant, make_node
-from tfthaw.edit.inline import Library, inline_calls
+from tfthaw.edit.graph_nodes import free_name, make_constant, make_node
+from tfthaw.edit.inline import inline_calls
 from tfthaw.edit.report import Report
 from tfthaw.edit.saved_objects import keep_only
 from tfthaw.errors import FormatError, InputError, LimitError, NotFoundError, UnsupportedError
@@ -16,8 +16,12 @@ from tfthaw.formats.meta_graphs import ancestors, node_name, tensor_name
 from tfthaw.formats.model_files import MAX_MESSAGE_BYTES
 from tfthaw.graph.bound_model import FROZEN_INIT_OP, BoundModel
 from tfthaw.graph.choices import signature_name
+from tfthaw.graph.control_ops import NEXT_ITERATIONS
+from tfthaw.graph.library import Library
+from tfthaw.graph.op_signatures import output_index
 from tfthaw.graph.restore_op import IMPORT_OPS
 from tfthaw.graph.variable_binding import VARIABLE_OPS
+from tfthaw.graph.walks import function_names
 from tfthaw.proto import FunctionDef, GraphDef, NodeDef
 from tfthaw.wording import counted, quoted
 
@@ -39,8 +43,7 @@ def freeze(
     nodes = {node.name: node for node in source.node}
     feeds, fetches = _ends(model, signature, inputs, outputs, report)
     for tensor in (*feeds, *fetches):
-        node = nodes.get(node_name(tensor))
-        if node is None or tensor.count(":") > 1 or library.output_index(node, tensor) is None:
+        if node_name(tensor) not in nodes or output_index(tensor) is None:
             raise NotFoundError(f"{model.path} has no tensor {tensor!r}. `tfthaw show` lists likely ones.")
     _cut_at_feeds(nodes, feeds, fetches, library, report)
     wanted = [*fetches, *(name for name in map(node_name, feeds) if nodes[name].op == "Placeholder")]
@@ -80,7 +83,7 @@ def freeze(
 def _in_order(nodes: Mapping[str, NodeDef]) -> list[str]:
     """Each node after its inputs, as the many tools that read a frozen graph in one pass expect."""
     inputs = {
-        name: [source for source in map(node_name, node.input) if "NextIteration" not in nodes[source].op]
+        name: [source for source in map(node_name, node.input) if nodes[source].op not in NEXT_ITERATIONS]
         for name, node in nodes.items()
     }
     try:
@@ -134,7 +137,7 @@ def _cut_at_feeds(
             pending += nodes[name].input
     outputs: dict[str, set[int]] = {}
     for tensor in sorted(fed):
-        outputs.setdefault(node_name(tensor), set()).add(int(tensor.partition(":")[2]))
+        outputs.setdefault(node_name(tensor), set()).add(output_index(tensor) or 0)
     renamed: dict[str, str] = {}
     for name, indices in outputs.items():
         types = library.output_dtypes(nodes[name])[: max(indices) + 1]
@@ -250,10 +253,10 @@ def _refuse_unheld(
             f"A frozen graph cannot hold the assets that these outputs read: {quoted(sorted({*files}))}. "
             "Choose other outputs, convert to .onnx, or keep the SavedModel."
         )
-    if trees := [name for name in model.binding.restored.trees if name in nodes]:
+    if filled := [name for name in model.binding.restored.resources if name in nodes]:
         raise UnsupportedError(
-            f"A frozen graph cannot hold the boosted trees {quoted(trees)}. Convert to .onnx, or keep the "
-            "SavedModel."
+            f"A frozen graph cannot hold what the checkpoint puts into {quoted(filled)}. Convert to .onnx, "
+            "or keep the SavedModel."
         )
     members = [node for function in functions.values() for node in function.node_def]
     members += [node for name, node in nodes.items() if name not in model.variable_by_node]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Container, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable
 
 from google.protobuf.message import DecodeError
 
@@ -35,15 +35,6 @@ def free_name(name: str, taken: Container[str]) -> str:
     while name in taken:
         name += "_"
     return name
-
-
-def function_names(node: NodeDef) -> Iterator[str]:
-    """The names that may be those of functions that a node calls: its op's, and those in its attributes."""
-    yield node.op
-    for attr in node.attr.values():
-        if attr.HasField("func"):
-            yield attr.func.name
-        yield from (function.name for function in attr.list.func)
 
 
 def dependents(graph: GraphDef, names: Collection[str]) -> set[str]:

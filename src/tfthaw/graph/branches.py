@@ -22,11 +22,11 @@ from tfthaw.graph.nodes import (
     Graph,
     Node,
     Port,
-    ancestors,
     enclose,
     in_order,
 )
 from tfthaw.graph.op_signatures import standard_signature
+from tfthaw.graph.walks import reachable
 
 Conditions = frozenset[tuple[Port, int]]  # predicates, each with the branch that it must select
 ALWAYS: Conditions = frozenset()
@@ -107,7 +107,7 @@ class _Structuring:
         graph = self._graph
         inside = [node for node in graph.targets if self._alive.get(node)]
         graph.targets = [node for node in graph.targets if not self._alive.get(node)]
-        needed = ancestors(graph.roots()) if inside else ()
+        needed = reachable(graph.roots(), Node.dependencies) if inside else ()
         if loose := [node for node in inside if node not in needed]:
             raise UnsupportedError(f"node '{loose[0].name}' is inside a branch, and no Merge waits for it")
 

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, TypedDict
 
 from tfthaw import dtypes
-from tfthaw.formats.meta_graphs import LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS, node_name
+from tfthaw.formats.meta_graphs import node_name
 from tfthaw.formats.shapes import Shape, to_shape
+from tfthaw.graph.library import Library
 from tfthaw.graph.variable_binding import VARIABLE_OPS
 from tfthaw.graph.walks import reachable
 
@@ -59,7 +60,7 @@ def likely_endpoints(model: BoundModel) -> tuple[list[Endpoint], list[Endpoint]]
     upkeep |= {node_name(asset.tensor) for asset in model.assets}
     sources = [name for name, node in nodes.items() if _SOURCE_OPS.fullmatch(node.op) and name not in upkeep]
     if any(_OPTIMIZER_OPS.match(node.op) for node in nodes.values()):  # otherwise a gradient may be a result
-        upkeep |= reachable(filter(_GRADIENT_SCOPE.search, nodes), consumers)
+        upkeep |= reachable(filter(_GRADIENT_SCOPE.search, nodes), consumers.get)
         upkeep |= _loss_nodes(nodes, needs, consumers, sources, upkeep)
     ends = [
         name
@@ -69,20 +70,20 @@ def likely_endpoints(model: BoundModel) -> tuple[list[Endpoint], list[Endpoint]]
         and upkeep.issuperset(consumers.get(f"^{name}", ()))
         and not _BRANCH_PIVOT.search(name)
     ]
-    fed = reachable(sources, consumers).difference(sources)
+    fed = reachable(sources, consumers.get).difference(sources)
     outputs = [name for name in ends if name in fed] or [name for name in ends if name not in consumers]
     outputs.sort(key=_depth)  # people name their results at the top level
     outputs = [name for name in outputs if nodes[name].op not in _BY_PRODUCT_OPS] or [
         name for name in outputs if _depth(name) == _depth(outputs[0])
     ]
-    needed = reachable(outputs, needs | {name: [] for name in sources})
+    needed = reachable(outputs, (needs | {name: [] for name in sources}).get)
     # An input pipeline hands out several tensors from one node.
     ports: dict[str, set[str]] = {name: set() for name in sources}
     for name in needed.intersection(nodes).difference(sources):
         for source, _, port in (tensor.partition(":") for tensor in nodes[name].input):
             if source in ports:
                 ports[source].add(port or "0")
-    is_old = graph.versions.producer <= LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
+    is_old = Library(model.meta_graph).predates_scalar_placeholders
     return (
         [_endpoint(nodes[name], port, is_old) for name in sources for port in sorted(ports[name])],
         [_endpoint(nodes[name], "0", is_old) for name in outputs],
@@ -97,15 +98,17 @@ def _loss_nodes(
     nodes: Mapping[str, NodeDef], needs: Edges, consumers: Edges, sources: list[str], upkeep: set[str]
 ) -> set[str]:
     """What depends on the labels, which are the inputs that never meet a weight."""
-    fed = reachable(sources, consumers)
-    weights = reachable([name for name, node in nodes.items() if node.op in VARIABLE_OPS], consumers) - fed
+    fed = reachable(sources, consumers.get)
+    weights = (
+        reachable([name for name, node in nodes.items() if node.op in VARIABLE_OPS], consumers.get) - fed
+    )
     layers = [
         name
         for name in fed - upkeep
         if _LAYER_OPS.search(nodes[name].op) and weights.intersection(needs[name])
     ]
-    labels = set(sources) - reachable(layers, needs) if layers else set()
-    return reachable([*labels, *filter(_LOSS_SCOPE.search, nodes)], consumers)
+    labels = set(sources) - reachable(layers, needs.get) if layers else set()
+    return reachable([*labels, *filter(_LOSS_SCOPE.search, nodes)], consumers.get)
 
 
 def _endpoint(node: NodeDef, port: str, is_old: bool) -> Endpoint:

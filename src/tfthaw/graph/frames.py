@@ -5,8 +5,9 @@ from collections.abc import Iterable
 
 from tfthaw.errors import FormatError, LimitError
 from tfthaw.graph.control_ops import ENTERS, EXITS, MERGES, NEXT_ITERATIONS, SWITCHES
-from tfthaw.graph.nodes import ARGUMENT, LOOP, MAX_NESTING, Graph, Node, Port, ancestors, enclose, in_order
+from tfthaw.graph.nodes import ARGUMENT, LOOP, MAX_NESTING, Graph, Node, Port, enclose, in_order
 from tfthaw.graph.op_signatures import standard_signature
+from tfthaw.graph.walks import reachable
 
 Frame = tuple[object, ...]  # the names of the enclosing frames, outermost first
 
@@ -23,7 +24,7 @@ def structure_frames(graph: Graph) -> None:
         return
     frames = _frames(graph.nodes)
     # A function lists all its stateful nodes as targets. Those that a loop needs run with that loop.
-    needed = ancestors(root for root in graph.roots() if not _output_frame(root, frames))
+    needed = reachable([root for root in graph.roots() if not _output_frame(root, frames)], Node.dependencies)
     graph.targets = [node for node in graph.targets if not (_output_frame(node, frames) and node in needed)]
     for root in graph.roots():
         if _output_frame(root, frames):

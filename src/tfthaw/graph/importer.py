@@ -7,12 +7,13 @@ from typing import Any
 from tfthaw.dtypes import DType
 from tfthaw.errors import FormatError, NotFoundError, TfthawError, UnsupportedError
 from tfthaw.formats.attrs import FunctionRef, to_python
-from tfthaw.formats.meta_graphs import LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS, functions_by_name
+from tfthaw.formats.meta_graphs import node_name
 from tfthaw.formats.shapes import Shape
 from tfthaw.graph.branches import structure_branches
 from tfthaw.graph.frames import forward_dependencies, structure_frames
+from tfthaw.graph.library import Library
 from tfthaw.graph.nodes import ARGUMENT, CALL, CALLS, Graph, Node, Port, in_order
-from tfthaw.graph.op_signatures import OpSignature, standard_signature
+from tfthaw.graph.op_signatures import OpSignature, output_index, standard_signature
 from tfthaw.proto import FunctionDef, MetaGraphDef, NodeDef
 
 MAX_CALL_NAME = 4096  # characters, for a call whose inner tensors are fed or fetched
@@ -21,8 +22,8 @@ PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 
 
 def split_tensor_name(name: str) -> tuple[str, int]:
-    node, colon, output = name.rpartition(":")
-    return (node, int(output)) if colon and output.isdecimal() and len(output) < 10 else (name, 0)
+    index = output_index(name)
+    return (name, 0) if index is None else (name.partition(":")[0], index)
 
 
 class Importer:
@@ -31,17 +32,14 @@ class Importer:
     def __init__(
         self, meta_graph: MetaGraphDef, custom_signature: Callable[[str], OpSignature | None]
     ) -> None:
-        self._meta_graph = meta_graph
+        self._meta_graph, self._library = meta_graph, Library(meta_graph)
+        self.function_defs = self._library.functions
         self._custom_signature = custom_signature
         self._functions: dict[str, Graph] = {}
 
     @cached_property
     def node_defs(self) -> dict[str, NodeDef]:
         return _by_name(self._meta_graph.graph_def.node)
-
-    @cached_property
-    def function_defs(self) -> dict[str, FunctionDef]:
-        return functions_by_name(self._meta_graph.graph_def)
 
     def graph(self, inputs: Sequence[str], outputs: Sequence[str], targets: Sequence[str] = ()) -> Graph:
         """The nodes that compute the tensors `outputs` and run `targets` when `inputs` are fed."""
@@ -72,9 +70,12 @@ class Importer:
         scope.nodes.update(arguments)
 
         def port(text: str) -> Port:
-            name, *output = text.split(":")
-            node = scope.node(name)
-            return Port(node, 0 if name in arguments else _output_index(node, output))
+            node = scope.node(node_name(text))
+            # Nothing is known of a custom op's outputs, but it cannot run either.
+            index = output_index(text, node.signature, node.attrs) if node.signature else 0
+            if index is None or (node.signature and text.count(":") != 2):
+                raise FormatError(f"{node.op} node '{node.name}' has no output '{text.partition(':')[2]}'")
+            return Port(node, index)
 
         missing = [arg.name for arg in function.signature.output_arg if arg.name not in function.ret]
         if missing:
@@ -92,16 +93,8 @@ class Importer:
         return signature is not None and signature.is_stateful
 
     def signature(self, op: str) -> OpSignature | None:
-        if signature := standard_signature(op):
-            return signature
-        if op in self.function_defs:
-            return OpSignature.from_op_def(self.function_defs[op].signature)
-        return self._custom_signature(op) or self._listed_signatures.get(op)
-
-    @cached_property
-    def _listed_signatures(self) -> dict[str, OpSignature]:
-        listed = self._meta_graph.meta_info_def.stripped_op_list.op
-        return {op.name: OpSignature.from_op_def(op) for op in listed if not standard_signature(op.name)}
+        is_known = standard_signature(op) or op in self.function_defs
+        return (None if is_known else self._custom_signature(op)) or self._library.signature(op)
 
     def decode(self, node_def: NodeDef) -> Node:
         """The node without its edges."""
@@ -118,15 +111,11 @@ class Importer:
                         signature.check_attr(key, value)
         except TfthawError as error:
             raise type(error)(f"{op} node '{node_def.name}': {error}") from error
-        if op == "Placeholder" and attrs["shape"] == () and self._predates_scalar_placeholders:
+        if op == "Placeholder" and attrs["shape"] == () and self._library.predates_scalar_placeholders:
             attrs["shape"] = None
         if standard_signature(op) is None and op in self.function_defs:
             op, attrs = CALL, {"f": FunctionRef(op, attrs)}  # old graphs name the function as the op
         return Node(node_def.name, op, attrs=attrs, signature=signature)
-
-    @property
-    def _predates_scalar_placeholders(self) -> bool:
-        return self._meta_graph.graph_def.versions.producer <= LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
 
     def _node_def(self, tensor: str) -> NodeDef:
         """Inside a function, a node is named after the calls that lead to it: `call/inner_call/node`."""
@@ -215,16 +204,3 @@ def _by_name(node_defs: Iterable[NodeDef]) -> dict[str, NodeDef]:
         if found.setdefault(node_def.name, node_def) is not node_def:
             raise FormatError(f"the graph has two nodes named '{node_def.name}'")
     return found
-
-
-def _output_index(node: Node, output: list[str]) -> int:
-    """Inside a function, a tensor is spelled `node:argument:position`."""
-    if node.signature is None:
-        return 0  # a custom op, which cannot run
-    if len(output) == 2 and output[1].isdecimal() and len(output[1]) < 10:
-        start = 0
-        for argument in node.signature.outputs:
-            if argument.name == output[0]:
-                return start + int(output[1])
-            start += argument.count(node.attrs)
-    raise FormatError(f"{node.op} node '{node.name}' has no output '{':'.join(output)}'")

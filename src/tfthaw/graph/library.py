@@ -5,7 +5,7 @@ from functools import cached_property
 
 from tfthaw.dtypes import DType
 from tfthaw.formats.attrs import to_python
-from tfthaw.formats.meta_graphs import functions_by_name
+from tfthaw.formats.meta_graphs import LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS, functions_by_name
 from tfthaw.graph.op_signatures import OpSignature, output_index, standard_signature
 from tfthaw.graph.walks import called_function
 from tfthaw.proto import FunctionDef, MetaGraphDef, NodeDef, OpDef
@@ -14,10 +14,9 @@ from tfthaw.proto import FunctionDef, MetaGraphDef, NodeDef, OpDef
 class Library:
     def __init__(self, meta_graph: MetaGraphDef) -> None:
         self._meta_graph = meta_graph
-
-    @cached_property
-    def functions(self) -> dict[str, FunctionDef]:
-        return functions_by_name(self._meta_graph.graph_def)
+        self.functions = functions_by_name(meta_graph.graph_def)
+        producer = meta_graph.graph_def.versions.producer
+        self.predates_scalar_placeholders = producer <= LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
 
     @cached_property
     def op_defs(self) -> dict[str, OpDef]:

@@ -83,17 +83,6 @@ def in_order(
     return list(finished)
 
 
-def ancestors(roots: Iterable[Node]) -> set[Node]:
-    """`roots` and all that they depend on, also through the edges that close a loop."""
-    found = set(roots)
-    pending = list(found)
-    while pending:
-        fresh = set(pending.pop().dependencies()) - found
-        found |= fresh
-        pending += fresh
-    return found
-
-
 def enclose(graph: Graph, is_inside: Callable[[Node], bool]) -> list[Node]:
     """Fill in the nodes of a nested graph. Returns the outer nodes that it uses."""
     ordered = in_order(graph.roots(), lambda node: node.dependencies() if is_inside(node) else ())

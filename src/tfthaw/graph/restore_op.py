@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,12 +11,12 @@ from tfthaw.errors import LimitError
 from tfthaw.formats.meta_graphs import ancestors, functions_by_name, node_name
 from tfthaw.formats.tensors import to_array
 from tfthaw.graph.control_ops import CALL_OPS
+from tfthaw.graph.op_signatures import output_index, standard_signature
 from tfthaw.graph.walks import called_function
 from tfthaw.proto import DT_STRING, FunctionDef, GraphDef, NodeDef
 
 ASSIGN_OPS = ("Assign", "AssignVariableOp")
 IMPORT_OPS = ("LookupTableImportV2", "LookupTableImport")
-TREE_OPS = ("BoostedTreesDeserializeEnsemble", "BoostedTreesQuantileStreamResourceDeserialize")
 RESTORE_OPS = ("RestoreV2", "RestoreSlice", "Restore")
 _PASSIVE_OPS = frozenset({"Const", "Identity", "Reshape", "NoOp", "VarHandleOp", "VariableV2", *RESTORE_OPS})
 # Nodes that may be visited a second time, because a function is called from several places.
@@ -39,8 +40,8 @@ class RestoreTargets:
     tables: dict[str, tuple[str, str]] = field(default_factory=dict)
     #: Keys that go elsewhere: to an iterator, say, or through a conversion.
     others: set[str] = field(default_factory=set)
-    #: Among those, the keys of each ensemble of boosted trees, and of its quantiles.
-    trees: dict[str, list[str]] = field(default_factory=dict)
+    #: Among those, the keys that fill each resource. See `runtime.resources.Restorable`.
+    resources: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass
@@ -73,9 +74,8 @@ class _Body:
         )
 
     def _restored(self, node: NodeDef, tensor: str, reshaped: bool) -> Restored | None:
-        suffix = tensor.rpartition(":")[2] if ":" in tensor else "0"
-        keys = self._strings(node, 1)
-        if not suffix.isdecimal() or len(suffix) > 9 or (index := int(suffix)) >= len(keys):
+        keys, index = self._strings(node, 1), output_index(re.sub(":tensors?:", ":", tensor))
+        if index is None or index >= len(keys):
             return None
         if node.op == "Restore":
             return Restored(keys[index], "", reshaped)
@@ -126,9 +126,14 @@ def trace_restore_op(graph: GraphDef, nodes: Mapping[str, NodeDef], restore_op: 
                     case origins:
                         found = [item.key for item in origins if isinstance(item, Restored)]
                         targets.others.update(found)
-                        if op in TREE_OPS and found and isinstance(origins[0], str):
-                            targets.trees[origins[0]] = found
+                        if found and isinstance(origins[0], str) and _fills_resource(op):
+                            targets.resources[origins[0]] = tuple(found)
     return targets
+
+
+def _fills_resource(op: str) -> bool:
+    signature = standard_signature(op)
+    return signature is not None and any(first.dtype == "resource" for first in signature.inputs[:1])
 
 
 def _call(caller: _Body, node: NodeDef, function: FunctionDef) -> tuple[_Body, list[NodeDef]]:

@@ -16,9 +16,11 @@ from tfthaw.formats.ckpt.objects import ATTRIBUTES, VARIABLE_VALUE, read_object_
 from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY
 from tfthaw.formats.meta_graphs import node_name, variable_defs
 from tfthaw.formats.tensors import to_shape
-from tfthaw.graph.restore_op import CALL_OPS, Restored, RestoreTargets, called_function, trace_restore_op
+from tfthaw.graph.control_ops import CALL_OPS
+from tfthaw.graph.restore_op import Restored, RestoreTargets, trace_restore_op
 from tfthaw.graph.saved_values import SavedValues
 from tfthaw.graph.variables import Part, PartitionedVariable, Revision, Variable, Variables
+from tfthaw.graph.walks import called_function
 from tfthaw.proto import MetaGraphDef, NodeDef, SavedVariable, VariableDef
 
 VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")

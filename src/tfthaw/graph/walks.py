@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from tfthaw.graph.control_ops import CALL_OPS
@@ -62,11 +62,11 @@ def called_function(node: NodeDef) -> str:
     return node.attr["f"].func.name if node.op in CALL_OPS and "f" in node.attr else node.op
 
 
-def reachable(starts: Iterable[T], edges: Mapping[T, Iterable[T]]) -> set[T]:
+def reachable(starts: Iterable[T], edges: Callable[[T], Iterable[T] | None]) -> set[T]:
     found = set(starts)
     pending = list(found)
     while pending:
-        for item in edges.get(pending.pop(), ()):
+        for item in edges(pending.pop()) or ():
             if item not in found:
                 found.add(item)
                 pending.append(item)

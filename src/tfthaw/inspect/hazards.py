@@ -69,7 +69,7 @@ def find_hazards(model: BoundModel) -> list[Hazard]:
     entry_points = _entry_points(model)
     hazards = []
     for (op, effect), places in sorted(found.items()):
-        above = reachable([_vertex(*place) for place in places], users)
+        above = reachable([_vertex(*place) for place in places], users.get)
         used_by = [
             user for user, names in entry_points.items() if any((TOP_LEVEL, n) in above for n in names)
         ]

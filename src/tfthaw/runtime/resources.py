@@ -12,12 +12,17 @@ T = TypeVar("T")
 
 
 @runtime_checkable
-class StoredTable(Protocol):
+class Restorable(Protocol):
+    """A resource that the restore op fills. It gets the tensors in the order in which that op takes them."""
+
+    def restore(self, *tensors: Any) -> None: ...
+
+
+@runtime_checkable
+class StoredTable(Restorable, Protocol):
     """A table that a checkpoint holds."""
 
     changed: bool  # since it was restored
-
-    def restore(self, keys: Array, values: Array) -> None: ...
 
     def export(self) -> tuple[Array, Array]: ...
 

@@ -102,10 +102,6 @@ class _CarriedModel(BoundModel):
     def variable_by_object(self) -> Mapping[int, Variable]:
         return self._parcel.by_object
 
-    @property
-    def restored_tables(self) -> Mapping[str, tuple[str, str]]:
-        return {}
-
 
 class _Unusable(Function):
     """Fails when it is used. A process pool would hang on an error in unpickling a task."""
@@ -264,6 +260,7 @@ def _unpack(
     parcel: _Parcel, state: dict[Hashable, Any], ops: dict[str, CustomOp], settings: Settings
 ) -> Function:
     compiler = Compiler(_CarriedModel(parcel), ops)
+    compiler.is_restored = True  # the parcel holds the resources
     for key in (items := {**parcel.final_tables, **state}):
         compiler.resources.shared(key, partial(items.get, key))
     compiler.initialize()

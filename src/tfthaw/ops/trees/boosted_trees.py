@@ -20,7 +20,18 @@ from tfthaw.ops.trees.ensemble_arrays import Forest, read_forest
 class Ensemble:
     """What the checkpoint holds for an ensemble, or for the quantiles of its features."""
 
-    tensors: list[Array] = field(repr=False)
+    _tensors: tuple[Array, ...] = field(default=(), repr=False)
+
+    def restore(self, *tensors: Array) -> None:
+        self._tensors = tensors
+
+    @property
+    def tensors(self) -> tuple[Array, ...]:
+        if not self._tensors:
+            raise UnsupportedError(
+                "no checkpoint fills it; use the SavedModel, or the .meta file's checkpoint"
+            )
+        return self._tensors
 
 
 @op(
@@ -28,16 +39,7 @@ class Ensemble:
     ignore=["container", "shared_name"],
 )
 def restored_handle(*, context: Context) -> Value:
-    def restore() -> Ensemble:
-        model = context.scope.resources.model
-        keys = model.binding.restored.trees.get(context.node.name)
-        if keys is None or model.checkpoint is None or context.scope.function_name:
-            raise UnsupportedError(
-                "no checkpoint fills it; use the SavedModel, or the .meta file's checkpoint"
-            )
-        return Ensemble([model.checkpoint[key] for key in keys])
-
-    return context.resource(restore, context.op)
+    return context.resource(Ensemble, context.op)
 
 
 @op("BoostedTreesQuantileStreamResourceGetBucketBoundaries")
