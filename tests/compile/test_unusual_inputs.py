@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 import tensorflow as tf
-from support.oracle import Case, check, check_rejects, sample
+from support.oracle import Case, assert_same, check, check_rejects, sample
 from support.unusual import check_unusual
 
 import tfthaw
@@ -43,6 +43,9 @@ IMAGE_LAYERS = {
     "valid": lambda x: conv(conv(x, padding="VALID", strides=2)),
     "padded widely": lambda x: conv(conv(tf.pad(x, [[0, 0], [2, 2], [2, 2], [0, 0]]), padding="VALID")),
     "dilated": lambda x: tf.nn.atrous_conv2d(x, sample("float32", 3, 3, 3, 16), 2, "SAME"),
+    "transposed": lambda x: tf.nn.conv2d_transpose(
+        x, sample("float32", 3, 3, 2, 3), (tf.shape(x) * [1, 2, 2, 0]) + [0, 0, 0, 2], 2
+    ),
     "resized": lambda x: tf.image.resize(x, [4, 5], "nearest"),
 }
 
@@ -54,6 +57,31 @@ def of_colour(build):
 @pytest.mark.parametrize("name", IMAGE_LAYERS)
 def test_images(name):
     check_unusual(of_colour(IMAGE_LAYERS[name]), IMAGES, axes=[0, 1, 2], tolerance=1e-4)
+
+
+@pytest.mark.parametrize("has_side_output", [False, True])
+def test_images_that_vanish_on_the_way(has_side_output):
+    def build(x):
+        x = tf.nn.relu(conv(x, strides=2))
+        inner = conv(x + conv(x), padding="VALID")
+        return [conv(pool(inner), padding="VALID", strides=2), *[inner] * has_side_output]
+
+    case = Case(of_colour(build), [IMAGES], "dynamic")
+    predict = case.compile()
+    ways = [case.export(), lambda feeds: predict(feeds).values()]
+    with case.session() as session:
+        for height in range(20):
+            feeds = {"input0:0": sample("float32", 1, height, 17, 3)}
+            try:
+                wanted = session.run(case.outputs, feeds)
+            except tf.errors.OpError:
+                for way in ways:
+                    with pytest.raises(Exception, match=r"check_of_inputs|larger than"):
+                        way(feeds)
+                continue
+            for way in ways:
+                for got, want in zip(way(feeds), wanted, strict=True):
+                    assert_same(got, want, 1e-4, f"height {height}")
 
 
 @pytest.mark.parametrize("padding", ["SAME", "VALID"])

@@ -15,10 +15,10 @@ import onnx
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError, UnsupportedError
-from tfthaw.onnx.infer.shape_values import contents, integers
-from tfthaw.onnx.ir import CHECK, Block, Node, Source, Value, walk
+from tfthaw.onnx.infer.shape_values import contents
+from tfthaw.onnx.ir import Block, Node, Source, Value, walk
 from tfthaw.onnx.legalize.kernels import POOLED
-from tfthaw.onnx.serialize import Serializer
+from tfthaw.onnx.serialize import Serializer, with_token_output
 from tfthaw.runtime import sessions
 
 FEW_ITERATIONS = 10_000
@@ -80,35 +80,9 @@ class _RunSerializer(Serializer):
         return copy
 
     def write_node(self, graph: onnx.GraphProto, node: Node) -> None:
-        if node.bodies and not node.outputs:
-            bodies = tuple(map(_with_token_output, node.bodies))
-            node = replace(node, bodies=bodies, outputs=[Value(dtypes.bool_, None)])
         if node.op_type == "Conv" and graph.name != self.model.graph.name:
             node = replace(node, inputs=[node.inputs[0], *(self._local(graph, v) for v in node.inputs[1:])])
-        if node.op_type != CHECK:
-            return super().write_node(graph, node)
-
-        def step(op_type: str, *inputs: str, **attrs: int) -> str:
-            output = self.unique(node.source.name)
-            added = self.add(graph, op_type, node.source, inputs, [output])
-            added.attribute.extend(onnx.helper.make_attribute(*item) for item in attrs.items())
-            return output
-
-        condition = next(node.operands())
-        fails = step("Not", self.name(condition))
-        if integers(condition.shape) is None:  # it may be long, and a Gather is slow
-            fails = step("ReduceMax", step("Cast", fails, to=dtypes.uint8.onnx))
-        # ONNX has no assertion, but a Gather fails on index 1 of one element.
-        one_element = self.name(Value(dtypes.uint8, (1,), np.zeros(1, np.uint8)))
-        step("Gather", one_element, step("Cast", fails, to=dtypes.int32.onnx))
-        for value in node.outputs:
-            self.alias(value, self.name(node.inputs[1]))
-        return None
-
-
-def _with_token_output(block: Block) -> Block:
-    """ONNX wants an output also of a graph that runs for its checks alone."""
-    return Block(block.inputs, block.nodes, [*block.outputs, Value(dtypes.bool_, (), np.array(True))])
+        super().write_node(graph, node)
 
 
 def _add_to_pool(pool: list[Array], array: Array) -> Array:
@@ -144,7 +118,7 @@ def _ends_soon(node: Node) -> bool:
 class Segment:
     def __init__(self, block: Block, settings: sessions.Settings, is_alone: bool) -> None:
         self._has_outputs = bool(block.outputs)
-        block = block if block.outputs else _with_token_output(block)
+        block = block if block.outputs else with_token_output(block)
         self._input_names = [f"input{position}" for position in range(len(block.inputs))]
         self._output_names = [f"output{position}" for position in range(len(block.outputs))]
         self._input_dtypes = [value.dtype for value in block.inputs]

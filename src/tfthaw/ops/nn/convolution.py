@@ -235,6 +235,10 @@ def _transposed(x: Value, filters: Value, slides: Sequence[Slide], groups: int, 
         return ox.with_shape(result, [x.dims[0], None, *map(dim_of, wanted)])
     else:
         extra = [slide.stride - 1 for slide in slides]
+        missing = ox.as_int64(ox.equal(ox.shape_of(x, 2), 0))  # ONNX's op needs at least one pixel
+        x = ox.with_shape(
+            ox.emit("Pad", x, ox.vector([0] * (x.rank + 2), missing)), [*x.dims[:2], *[None] * len(slides)]
+        )
         full = ox.emit("ConvTranspose", x, _onnx_weights(filters), output_padding=extra, **attributes)
     cropped = ox.emit("Slice", full, ox.vector(*starts), ox.vector(*ends), list(range(2, x.rank)))
     return ox.with_shape(cropped, [x.dims[0], None, *map(dim_of, wanted)])
