@@ -3,6 +3,7 @@
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,13 @@ from tfthaw.compile.custom_ops import CustomOp, find_op
 from tfthaw.compile.deferred import defer
 from tfthaw.compile.ranks import with_required_rank
 from tfthaw.compile.refusals import refuse, why_missing
+from tfthaw.dtypes import DType
 from tfthaw.errors import ExecutionError, FormatError, InputError, LimitError, TfthawError, UnsupportedError
 from tfthaw.formats.attrs import AttrPlaceholder
 from tfthaw.graph.calls import MAX_INLINED_NODES
 from tfthaw.graph.importer import Importer
 from tfthaw.graph.nodes import CALLS, FORWARD, LOOP, Graph, Node, Port
+from tfthaw.graph.op_signatures import Argument
 from tfthaw.graph.variables import Variable
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import current
@@ -31,6 +34,8 @@ from tfthaw.runtime.sessions import Settings
 # A loop's body is lowered again until its shapes settle, so nested loops multiply the work.
 MAX_LOWERED_NODES = 4 * MAX_INLINED_NODES
 MAX_BODY_ROUNDS = 300  # for any one body
+# As declared and as lowered: a TensorArray's flow is its list, and its handle may be declared as a string.
+_TENSOR_ARRAY_TYPES = {(dtypes.float32, dtypes.variant), (dtypes.string, dtypes.resource)}
 
 
 class Reference(Value):
@@ -190,6 +195,8 @@ class Scope:
                 inputs,
                 UnsupportedError(f"its attribute {name}={node.attrs[name]!r} is not supported"),
             )
+        if name := _missing_attr(node, op):
+            raise FormatError(f"{current().source} lacks the attribute '{name}'")
         return self._emit(op, context, inputs)
 
     def _emit(self, op: Op, context: Context, inputs: list[Any]) -> list[Value]:
@@ -234,9 +241,40 @@ class Scope:
             group = values[start : start + count]
             if not argument.is_ref:
                 group = [self._tensor(value) for value in group]
+                _check_dtypes(node, argument, group)
             grouped.append(group if argument.is_list else group[0])
             start += count
         return grouped
+
+
+def _check_dtypes(node: Node, argument: Argument, values: list[Value]) -> None:
+    """As TensorFlow does on import, so that no op meets numbers where it expects strings."""
+    declared = argument.dtype or node.attrs.get(argument.type_attr or argument.type_list_attr)
+    for value, dtype in zip(
+        values, declared if isinstance(declared, list) else repeat(declared), strict=False
+    ):
+        if (
+            value.dtype is dtype
+            or not isinstance(dtype, DType)
+            or (dtype, value.dtype) in _TENSOR_ARRAY_TYPES
+        ):
+            continue
+        if value.dtype is not stored_as(dtype):
+            raise FormatError(
+                f"{current().source} takes '{argument.name}' as {dtype}, but gets {value.dtype}"
+            )
+
+
+def _missing_attr(node: Node, op: Op) -> str | None:
+    """An attribute that the op's function cannot do without."""
+    if node.signature is None or node.op.startswith("tfthaw.") or isinstance(op, CustomOp):
+        return None
+    missing = node.signature.attr_names.difference(node.attrs, op.function.__kwdefaults__ or ())
+    return (
+        min(missing - node.signature.structural_attrs.difference(op.keywords), default=None)
+        if missing
+        else None
+    )
 
 
 def _is_untyped(value: Value) -> bool:

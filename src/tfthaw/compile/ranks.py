@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any
 
-from tfthaw.errors import ExecutionError, TfthawError
+from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import building, parameter
-from tfthaw.onnx.ir import Block, NotStaticError, Value
+from tfthaw.onnx.ir import Block, Value
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import Op, flatten, regroup
 from tfthaw.runtime.plan import BAD_ARGUMENTS
@@ -35,7 +35,7 @@ def with_required_rank(op: Op, context: Context, inputs: Sequence[Any], unknown:
                 op.lower(context, replaced(parameter(unknown.dtype, [None] * rank)))
         except (ExecutionError, *BAD_ARGUMENTS):
             return False
-        except (NotStaticError, TfthawError):
+        except Exception:  # no verdict on a rank that is only tried; what is wrong shows for the real one
             pass
         return True
 

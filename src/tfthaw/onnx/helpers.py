@@ -42,7 +42,7 @@ def static_shape(x: Value) -> tuple[int, ...]:
 
 
 def static_size(x: Value, axis: int) -> int:
-    dim = x.dims[axis]
+    dim = x.dims[normalize_axis(axis, x.rank)]
     if isinstance(dim, str) and not x.is_constant:
         raise NotStaticError(x, "shape", dim)
     return dim if isinstance(dim, int) else static_shape(x)[axis]

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from tfthaw.dtypes import Array, DType
+from tfthaw.errors import ExecutionError
 from tfthaw.onnx.ir import Node
 
 
 def _reshape(x: Array, target: Array, allowzero: int = 0) -> Array:
     sizes = target.tolist()
     if min(sizes, default=0) < -1:
-        raise ValueError(f"the shape {sizes} has a negative size")
+        raise ExecutionError(f"the shape {sizes} has a negative size")
     if not allowzero:
         sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
     elif not x.size and 0 in sizes and sizes.count(-1) == 1:  # TensorFlow passes over the zeros on both sides
@@ -43,19 +44,29 @@ def _slice(
         [1] * len(starts) if steps is None else steps.tolist(),
         strict=True,
     ):
+        if not -x.ndim <= axis < x.ndim:
+            raise ExecutionError(f"axis {axis} is out of range for rank {x.ndim}")
         # Going backwards from before the first element, ONNX starts at that element and Python gives nothing.
         index[axis] = slice(max(start, -x.shape[axis]), end, step)
     return np.asarray(x[*index, ...], order="C")
 
 
 def _gather(x: Array, indices: Array, axis: int = 0) -> Any:
-    return x.take(indices, axis) if x.ndim > 1 or indices.ndim else x[indices.item(), ...]
+    return _pick(lambda: x.take(indices, axis) if x.ndim > 1 or indices.ndim else x[indices.item(), ...])
 
 
-def _gather_nd(x: Array, indices: Array) -> Array:
+def _gather_nd(x: Array, indices: Array) -> Any:
     if not indices.shape[-1]:
         return np.broadcast_to(x, indices.shape[:-1] + x.shape).copy()
-    return x[*np.moveaxis(indices, -1, 0), ...]
+    return _pick(lambda: x[*np.moveaxis(indices, -1, 0), ...])
+
+
+def _pick(look_up: Callable[[], Any]) -> Any:
+    """NumPy checks the range of the indices as it goes, which spares a pass over them."""
+    try:
+        return look_up()
+    except IndexError as error:
+        raise ExecutionError(str(error)) from None
 
 
 def _expand(x: Array, sizes: Array) -> Array:

@@ -24,8 +24,9 @@ from tfthaw.runtime.stepwise import as_single_step
 
 Run = Callable[..., Sequence[Array]]
 
-# What NumPy and its kin raise for arguments that TensorFlow's kernel would reject.
-BAD_ARGUMENTS = (ValueError, IndexError, KeyError, TypeError, ArithmeticError, AttributeError, MemoryError)
+# How NumPy and its kin reject a value or a shape. Any other exception, such as a TypeError or an IndexError,
+# is a bug in an op, and is left to surface as one.
+BAD_ARGUMENTS = (ValueError, ArithmeticError, MemoryError)
 MANY_FOLDED_BYTES = 2**24  # past this, the stored weights that they replace are worth letting go of
 _TRUE = np.array(True)
 
@@ -255,6 +256,9 @@ def _kernel_step(node: Node) -> Run:
             raise type(error)(f"{source}: {error}") from error
         except BAD_ARGUMENTS as error:
             raise ExecutionError(f"{source}: {error}") from error
+        except Exception as error:
+            error.add_note(f"while running {source}")
+            raise
 
     return run
 

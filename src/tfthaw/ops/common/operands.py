@@ -3,8 +3,10 @@
 import operator
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from typing import Any
 
 from tfthaw import dtypes
+from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Dim, Value
@@ -23,9 +25,22 @@ def require_min_rank(x: Value, name: str, rank: int) -> None:
         raise ExecutionError(f"its {name} must have rank {rank} or more, not {x.rank}")
 
 
+def scalar(array: Array, name: str) -> Any:
+    """For a host step: the Python number, string or object in an input that must have just one."""
+    if array.size != 1:
+        raise ExecutionError(f"its {name} must be a scalar, but has the shape {list(array.shape)}")
+    return array.item()
+
+
+def row_count(array: Array, name: str) -> int:
+    if not array.ndim:
+        raise ExecutionError(f"its {name} must not be a scalar")
+    return len(array)
+
+
 def size(x: Value, axis: int) -> Size:
     """A number if it is known, and otherwise a scalar."""
-    dim = x.dims[axis]
+    dim = x.dims[ox.normalize_axis(axis, x.rank)]
     return dim if isinstance(dim, int) else ox.size_of(x, axis)
 
 

@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
@@ -10,8 +10,11 @@ from tfthaw.errors import ExecutionError
 from tfthaw.graph.variables import fits
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Effect, PartialShape, Value
+from tfthaw.ops.common.operands import scalar
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import host_op, op
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -26,10 +29,16 @@ class Optional:
     components: list[Array] | None
 
 
+def _held(handle: Array, kind: type[T]) -> T:
+    if not isinstance(item := scalar(handle, "handle"), kind):
+        raise ExecutionError(f"its input is no {kind.__name__.lower()}")
+    return item
+
+
 @op("Stack", "StackV2", ignore=["stack_name"])
 def stack(capacity: Value | None = None, *, elem_type: DType) -> list[Value]:
     def kernel(capacity: Array | None) -> Stack:
-        return Stack(elem_type, -1 if capacity is None else capacity.item())
+        return Stack(elem_type, -1 if capacity is None else scalar(capacity, "capacity"))
 
     return ox.host(kernel, [capacity], [(dtypes.resource, ())], name="Stack", effect=Effect.READS)
 
@@ -41,7 +50,7 @@ def stack(capacity: Value | None = None, *, elem_type: DType) -> list[Value]:
     effect=Effect.WRITES,
 )
 def push(handle: Array, item: Array) -> Array:
-    target: Stack = handle.item()
+    target = _held(handle, Stack)
     if item.dtype != target.dtype.numpy:
         raise ExecutionError(f"the stack holds {target.dtype}, not {item.dtype}")
     if len(target.items) == target.capacity:
@@ -52,7 +61,7 @@ def push(handle: Array, item: Array) -> Array:
 
 @host_op("StackPop", "StackPopV2", effect=Effect.WRITES)
 def pop(handle: Array) -> Array:
-    source: Stack = handle.item()
+    source = _held(handle, Stack)
     if not source.items:
         raise ExecutionError("the stack is empty")
     return source.items.pop()
@@ -69,14 +78,14 @@ def optional(components: list[Array] | None = None) -> Optional:
 
 @host_op("OptionalHasValue", shapes=_scalar)
 def has_value(holder: Array) -> bool:
-    return holder.item().components is not None
+    return _held(holder, Optional).components is not None
 
 
 @host_op("OptionalGetValue", shapes=lambda holder, *, output_shapes: output_shapes)
 def get_value(
     holder: Array, *, output_shapes: list[tuple[int | None, ...] | None], context: Context
 ) -> list[Array]:
-    components: list[Array] | None = holder.item().components
+    components = _held(holder, Optional).components
     if components is None:
         raise ExecutionError("the optional has no value")
     for array, dtype, shape in zip(components, context.output_dtypes, output_shapes, strict=True):

@@ -14,6 +14,7 @@ from tfthaw.onnx import list_steps as steps
 from tfthaw.onnx.emitter import Value
 from tfthaw.onnx.list_steps import ListNote, Sizes, note_of, rows_that_fit, take_rows
 from tfthaw.onnx.optimize.loop_counts import known_size
+from tfthaw.ops.common.operands import row_count, scalar
 from tfthaw.ops.context import stored_as
 from tfthaw.ops.lists.list_values import TensorList, sizes_from
 
@@ -69,7 +70,7 @@ def set_item(items: Value, index: Value | None, item: Value, *, grows: bool) -> 
     def kernel(items: Array, index: Array | None, item: Array) -> TensorList:
         if index is None:
             return unpack(items, dtype).appended(item)
-        return unpack(items, dtype).written([(index.item(), item)], grows)
+        return unpack(items, dtype).written([(scalar(index, "index"), item)], grows)
 
     note = _after_writing(items, item.shape, grows)
     return list_step(steps.SET, kernel, [items, index, item], note, grows=grows)
@@ -95,9 +96,10 @@ def scatter(items: Value, indices: Value | None, tensor: Value, *, grows: bool) 
     dtype, before = tensor.dtype, note_of(items)
 
     def kernel(items: Array, indices: Array | None, tensor: Array) -> TensorList:
-        if indices is not None and indices.shape != (len(tensor),):
-            raise ExecutionError(f"it has indices of shape {list(indices.shape)} for {len(tensor)} rows")
-        positions = range(len(tensor)) if indices is None else indices.tolist()
+        count = row_count(tensor, "tensor")
+        if indices is not None and indices.shape != (count,):
+            raise ExecutionError(f"it has indices of shape {list(indices.shape)} for {count} rows")
+        positions = range(count) if indices is None else indices.tolist()
         return unpack(items, dtype).written(((i, tensor[row, ...]) for row, i in enumerate(positions)), grows)
 
     note = _after_writing(items, tensor.shape and tensor.shape[1:], grows)
@@ -128,7 +130,7 @@ def get_item(items: Value, index: Value, hint: Value, dtype: DType) -> Value:
         return take_rows(rows, index)
 
     def kernel(items: Array, index: Array, hint: Array) -> Array:
-        return unpack(items, dtype).get(index.item(), sizes_from(hint))
+        return unpack(items, dtype).get(scalar(index, "index"), sizes_from(hint))
 
     output = stored_as(dtype), _element_sizes(items, hint)
     return ox.host(kernel, [items, index, hint], [output], name=steps.GET)[0]
@@ -165,7 +167,7 @@ def split(items: Value, tensor: Value, lengths: Value, *, grows: bool) -> Value:
     dtype = tensor.dtype
 
     def kernel(items: Array, tensor: Array, lengths: Array) -> TensorList:
-        if lengths.ndim != 1 or (lengths < 0).any() or lengths.sum() != len(tensor):
+        if row_count(tensor, "tensor") != lengths.sum() or lengths.ndim != 1 or (lengths < 0).any():
             raise ExecutionError(f"the lengths {lengths.tolist()} do not add up to {len(tensor)} rows")
         before = unpack(items, dtype)
         if before.length > len(lengths):
@@ -178,6 +180,7 @@ def split(items: Value, tensor: Value, lengths: Value, *, grows: bool) -> Value:
 
 def concat(items: Value, hint: Value, first_sizes: Value, dtype: DType) -> list[Value]:
     def kernel(items: Array, hint: Array, first_sizes: Array) -> tuple[Array, Array]:
+        row_count(first_sizes, "leading_dims")
         return unpack(items, dtype).concat(sizes_from(hint), first_sizes.tolist())
 
     sizes = _element_sizes(items, hint)

@@ -8,6 +8,7 @@ from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.onnx.list_steps import note_of
+from tfthaw.ops.common.operands import row_count
 from tfthaw.ops.lists import list_access as access
 from tfthaw.ops.lists.list_access import unpack
 from tfthaw.ops.registry import host_op, op, same_shape
@@ -129,7 +130,7 @@ def concat_lists(first: Array, second: Array, *, element_dtype: DType) -> Array:
 
 @host_op("TensorListPushBackBatch", shapes=same_shape)
 def push_back_batch(batch: Array, tensor: Array, *, element_dtype: DType) -> Array:
-    if batch.shape != (len(tensor),):
+    if batch.shape != (row_count(tensor, "tensor"),):
         raise ExecutionError(f"it has lists of shape {list(batch.shape)} for {len(tensor)} rows")
     result = np.empty(batch.shape, object)
     for row in range(len(batch)):

@@ -153,6 +153,8 @@ def _broadcast_axes_in_onnx(first: Value, second: Value) -> list[Value]:
 )
 def broadcast_gradient_args(first: Array, second: Array) -> list[Array]:
     """The axes that the gradient of each operand is summed over."""
+    if (first.ndim, second.ndim) != (1, 1):
+        raise ExecutionError("its inputs must be vectors")
     shapes = first.tolist(), second.tolist()
     if shapes[0] == shapes[1]:
         return [first[:0], second[:0]]

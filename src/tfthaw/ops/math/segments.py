@@ -121,7 +121,8 @@ def sparse_segment_gradient(
 ) -> Value:
     require_min_rank(gradients, "gradients", 1)
     count, row_count = ox.size_of(gradients, 0), _given_count(row_count)
-    ids = matched(_row_numbers(segment_ids, count, "segment_ids"), indices, (0, 0))
+    ids = _row_numbers(require_rank(segment_ids, "segment_ids", 1), count, "segment_ids")
+    ids = matched(ids, require_rank(indices, "indices", 1), (0, 0))
 
     def spread(gradients: Value) -> Value:
         if _kind(context) != "Sum":

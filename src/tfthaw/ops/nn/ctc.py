@@ -206,6 +206,8 @@ def loss(
     ignore_longer_outputs_than_inputs: bool,
 ) -> tuple[Array, Array]:
     _check_lengths(logits, lengths)
+    if values.ndim != 1 or indices.shape != (len(values), 2):
+        raise ExecutionError("its labels must be a sparse matrix")
     rows, blank = indices[:, 0], logits.shape[2] - 1
     if not len(lengths) or (np.diff(rows) < 0).any() or ((rows < 0) | (rows >= len(lengths))).any():
         raise ExecutionError("the indices of its labels are out of order, or out of range for the batch")

@@ -142,6 +142,8 @@ class Window:
 
 def spatial(items: Sequence[Any], name: str, rank: int, data_format: str, neutral: Any = 1) -> list[Any]:
     """An attribute with an item for each axis, less those for the batch and the channels."""
+    if rank < 1:
+        raise ExecutionError("its input must have axes besides the batch and the channels")
     if len(items) != rank + 2:
         raise ExecutionError(f"its {name} must have {rank + 2} items, not {len(items)}")
     inner = list(items)

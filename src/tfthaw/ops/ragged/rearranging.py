@@ -11,6 +11,7 @@ from tfthaw.errors import ExecutionError
 from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops.common.grouping import ranges, row_lengths, run_starts, splits_of
 from tfthaw.ops.common.indices import dim_hint, shape_hint, size_hint
+from tfthaw.ops.common.operands import row_count, scalar
 from tfthaw.ops.context import Context
 from tfthaw.ops.ragged import ragged_export
 from tfthaw.ops.registry import host_op
@@ -20,7 +21,7 @@ from tfthaw.ops.strings.rows import check_size
 
 
 def _nested_lengths(nested: Sequence[Array], values: Array) -> list[Array]:
-    totals = [*(len(splits) - 1 for splits in nested[1:]), len(values)]
+    totals = [*(row_count(splits, "row splits") - 1 for splits in nested[1:]), row_count(values, "values")]
     return list(map(row_lengths, nested, totals))
 
 
@@ -72,18 +73,25 @@ def _gathered(nested: list[Value], values: Value, indices: Value, *, context: Co
     return [*([None] for _ in context.output_dtypes[1:]), _flat_shape(values)]
 
 
+def _require_below(indices: Array, limit: int) -> None:
+    if indices.size and not 0 <= indices.min() <= indices.max() < limit:
+        raise ExecutionError(f"indices must lie in [0, {limit}), but they are {indices}")
+
+
 @host_op("RaggedGather", shapes=_gathered, export=ragged_export.gather)
 def ragged_gather(nested: list[Array], values: Array, indices: Array) -> list[Array]:
+    if not values.ndim or any(splits.ndim != 1 for splits in nested):
+        raise ExecutionError("its row splits must be vectors, and its values no scalar")
     chosen, found = indices.reshape(-1), _uniform_splits(indices.shape)
-    if chosen.size and not 0 <= chosen.min() <= chosen.max() < len(nested[0]) - 1:
-        raise ExecutionError(f"indices must lie in [0, {len(nested[0]) - 1}), but they are {indices}")
     for splits in nested:
+        _require_below(chosen, len(splits) - 1)
         starts = splits.take(chosen)
         lengths = splits[1:].take(chosen) - starts
         if min(starts.min(initial=0), lengths.min(initial=0)) < 0:
             raise ExecutionError(f"the row splits {splits} must rise, and not be negative")
         found.append(splits_of(lengths))
         chosen = ranges(starts, lengths)
+    _require_below(chosen, len(values))
     return [*found[not indices.ndim :], values.take(chosen, 0)]
 
 
@@ -107,7 +115,7 @@ def _dense_shapes(
 ) -> list[PartialShape]:
     if values.shape is None:
         return [None]
-    is_counted = row_partition_types[0] == b"FIRST_DIM_SIZE"
+    is_counted = row_partition_types[:1] == [b"FIRST_DIM_SIZE"]
     outer = len(partitions) + 1 - is_counted
     sizes = list(((shape_hint(shape) if shape.shape else None) or [None] * outer)[:outer])
     if is_counted and shape.is_constant and sizes[0] is None:
@@ -134,7 +142,12 @@ def ragged_to_tensor(
     shape: Array, values: Array, default: Array, partitions: list[Array], *, row_partition_types: list[bytes]
 ) -> Array:
     levels = list(zip(row_partition_types, partitions, strict=True))
-    height = int(levels.pop(0)[1]) if levels[0][0] == b"FIRST_DIM_SIZE" else len(partitions[0]) - 1
+    if levels[0][0] == b"FIRST_DIM_SIZE":
+        height = scalar(levels.pop(0)[1], "first size")
+    else:
+        height = row_count(partitions[0], "row splits") - 1
+    if not levels or not values.ndim or shape.ndim > 1:
+        raise ExecutionError("it needs a partition, values that are no scalar, and a vector as the shape")
     inner = values.shape[1:]
     wanted = shape.tolist() if shape.ndim else [-1] * (len(levels) + values.ndim)
     fits = all(size in (-1, found) for size, found in zip(wanted[::-1], inner[::-1], strict=False))
@@ -168,7 +181,7 @@ def _filled(rows: Value, values: Value, height: Value, default: Value) -> list[P
 def ragged_fill_empty_rows(rows: Array, values: Array, height: Array, default: Array) -> list[Array]:
     if rows.ndim != 1 or rows.shape != values.shape:
         raise ExecutionError("value_rowids and values must be vectors of one length")
-    indices, *others = fill_rows(rows[:, None], values, int(height), default)
+    indices, *others = fill_rows(rows[:, None], values, scalar(height, "nrows"), default)
     return [indices[:, 0], *others]
 
 
@@ -198,7 +211,7 @@ def ragged_to_variant(nested: list[Array], values: Array, *, batched_input: bool
     if not batched_input:
         return np.array(whole, object)
     if not nested:
-        return np.array([Ragged((), values[row, ...]) for row in range(len(values))], object)
+        return np.array([Ragged((), values[row, ...]) for row in range(row_count(values, "values"))], object)
     return np.array([whole.row(row) for row in range(len(_nested_lengths(nested, values)[0]))], object)
 
 

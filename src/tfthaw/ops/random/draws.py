@@ -12,6 +12,7 @@ from tfthaw.errors import ExecutionError
 from tfthaw.locks import new_lock
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Effect, PartialShape, Value
+from tfthaw.ops.common.operands import require_rank, scalar
 from tfthaw.ops.context import Context
 from tfthaw.ops.random import philox
 from tfthaw.ops.random.philox import RESERVED_PER_NUMBER, Bits, Philox
@@ -51,7 +52,7 @@ def to_shape(sizes: Array) -> tuple[int, ...]:
 
 
 def sampled_shape(logits: Value, count: Value) -> PartialShape:
-    return [logits.dims[0], ox.static_int(count) if count.is_constant else None]
+    return [require_rank(logits, "logits", 2).dims[0], ox.static_int(count) if count.is_constant else None]
 
 
 def _draw(
@@ -120,8 +121,9 @@ def multinomial(logits: Value, count: Value, *, output_dtype: DType, context: Co
     reserve = _stream(context)
 
     def kernel(rows: Array, samples: Array) -> Array:
-        bits = reserve(len(rows) * -(-int(samples) // 4) * 4 * 2 * RESERVED_PER_NUMBER)
-        return philox.categorical(bits, rows, int(samples), output_dtype)
+        drawn = scalar(samples, "num_samples")
+        bits = reserve(len(rows) * -(-drawn // 4) * 4 * 2 * RESERVED_PER_NUMBER)
+        return philox.categorical(bits, rows, drawn, output_dtype)
 
     export = partial(_onnx_categorical, output_dtype)
     return _draw(context, kernel, [logits, count], sampled_shape(logits, count), export)

@@ -12,6 +12,7 @@ from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops.common.indices import element_count
+from tfthaw.ops.common.operands import scalar
 from tfthaw.ops.context import Context
 from tfthaw.ops.random import philox
 from tfthaw.ops.random.draws import sampled_shape, shape_from, to_shape
@@ -87,7 +88,7 @@ def key_and_counter(seed: Value, *, context: Context) -> list[Value]:
 
 @host_op("StatelessMultinomial", shapes=lambda logits, count, seed: [sampled_shape(logits, count)])
 def multinomial(logits: Array, count: Array, seed: Array, *, output_dtype: DType) -> Array:
-    return philox.categorical(Philox.from_seed(seed), logits, int(count), output_dtype)
+    return philox.categorical(Philox.from_seed(seed), logits, scalar(count, "num_samples"), output_dtype)
 
 
 @host_op("StatelessShuffle", shapes=same_shape)
