@@ -19,7 +19,7 @@ from tfthaw.dtypes import Array, DType
 from tfthaw.errors import InputError, LimitError, UnsupportedError
 from tfthaw.formats.shapes import MAX_RANK, checked_shape, from_shape, to_shape
 from tfthaw.formats.strings import as_strings, object_array, read_lengths, split
-from tfthaw.formats.wire import Damage, parse
+from tfthaw.formats.wire import Damage, pack_varint, parse
 from tfthaw.proto import TensorProto, VariantTensorDataProto
 
 __all__ = ["as_strings", "as_tensor", "from_array", "from_shape", "to_array", "to_shape"]
@@ -28,6 +28,8 @@ __all__ = ["as_strings", "as_tensor", "from_array", "from_shape", "to_array", "t
 MAX_FILLED_BYTES = 2**31  # with one value it takes no memory here, and is as large as a message could hold
 MAX_PADDED_BYTES = 2**27  # with several, it must be written out
 OBJECT_BYTES = 64  # what a string takes besides its text, once an op has touched it
+
+_FLOAT_VAL_TAG = b"\x2a"  # field 5, with a length
 
 _padded: ContextVar[int | None] = ContextVar("padded", default=None)
 
@@ -269,6 +271,8 @@ def from_array(array: object, dtype: DType | str | None = None, *, listed: bool 
     field, _ = _FIELDS[dtype]
     if dtype.itemsize and (field == "float8_val" or not listed):
         tensor.tensor_content = bytes(raw_bytes(values))
+    elif field == "float_val":  # on the wire, the list is the same bytes
+        tensor.MergeFromString(b"".join([_FLOAT_VAL_TAG, pack_varint(values.nbytes), raw_bytes(values)]))
     else:
         getattr(tensor, field).extend(_field_items(values.ravel(), field))
     return tensor
