@@ -21,6 +21,7 @@ from tfthaw.runtime.schedule import constant_nodes, schedule, segment_block
 from tfthaw.runtime.segment import Segment
 from tfthaw.runtime.sessions import Settings
 from tfthaw.runtime.stepwise import as_single_step
+from tfthaw.runtime.stopping import raise_if_stopped
 
 Run = Callable[..., Sequence[Array]]
 
@@ -219,6 +220,7 @@ def _run_loop(
     scanned = []
     iteration, limit = 0, None if limit is None else limit.item()
     while (condition is None or condition) and (limit is None or iteration < limit):
+        raise_if_stopped()
         condition, *results = plan()(np.array(iteration, np.int64), _TRUE, *carried, *captured)
         carried = results[:count]
         if len(results) > count:
