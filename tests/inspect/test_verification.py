@@ -1,6 +1,7 @@
 import pickle
 import random
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,10 +19,12 @@ from support.tiny_models import (
 )
 
 import tfthaw
+from tfthaw.dtypes import float32
 from tfthaw.formats.attrs import FunctionRef
 from tfthaw.proto import FunctionDef, SavedModel
 
 SHARD = "variables/variables.data-00000-of-00001"
+typed = partial(node, T=float32)
 
 
 def assert_problems(path, *fragments):
@@ -116,10 +119,10 @@ def test_graph_references(tmp_path):
     short = const("short", np.ones(4, "f"))
     short.attr["value"].tensor.tensor_content = b"123"
     function = FunctionDef(
-        signature={"name": "f"}, node_def=[node("n", "Neg", "nowhere")], ret={"r": "lost:y:0"}
+        signature={"name": "f"}, node_def=[typed("n", "Neg", "nowhere")], ret={"r": "lost:y:0"}
     )
-    nodes = [placeholder("x"), placeholder("x"), node("a", "Neg", "b"), node("b", "Neg", "a"), short]
-    nodes += [node("c", "PartitionedCall", "^gone", f=FunctionRef("g"))]
+    nodes = [placeholder("x"), placeholder("x"), typed("a", "Neg", "b"), typed("b", "Neg", "a"), short]
+    nodes += [node("c", "PartitionedCall", "^gone", f=FunctionRef("g"), Tin=[], Tout=[])]
     assert_problems(
         write_graph(tmp_path / "g.pb", *nodes, functions=[function]),
         "2 nodes are called 'x'",
@@ -133,8 +136,8 @@ def test_graph_references(tmp_path):
 
 
 def test_a_loop_and_a_long_chain_are_no_fault(tmp_path):
-    nodes = [placeholder("n0"), node("m", "Merge", "n0", "next"), node("next", "NextIteration", "m")]
-    nodes += [node(f"n{n + 1}", "Neg", f"n{n}") for n in range(5000)]
+    nodes = [placeholder("n0"), typed("m", "Merge", "n0", "next", N=2), typed("next", "NextIteration", "m")]
+    nodes += [typed(f"n{n + 1}", "Neg", f"n{n}") for n in range(5000)]
     assert tfthaw.verify(write_graph(tmp_path / "g.pb", *nodes)).nodes == 5003
 
 

@@ -52,6 +52,7 @@ class Compiler:
         self.is_restored = self._is_initialized = False
         self._stored_tables: dict[tuple[str, ...], StoredTable] = {}
         self._uninitialized: dict[object, TfthawError] = {}  # what an init op that failed would have set
+        self.init_errors: list[TfthawError] = []
 
     def function(
         self,
@@ -98,6 +99,11 @@ class Compiler:
         except TfthawError as error:
             return [str(error).removeprefix(f"{self.model.path}: ")]
         return []
+
+    def outline(self, entry: Entry) -> Block:
+        """The block as the ops emit it. No variable is read for it."""
+        variables = set(self.model.variable_by_node.values())
+        return self._lower(entry.emit, entry.parameters, Settings(), variables).block
 
     def lower(
         self,
@@ -190,7 +196,8 @@ class Compiler:
                 check_sizes(lowered.block)
                 prepare(lowered.block, Settings(threads=1))()
             except TfthawError as error:  # a function that uses none of this may still run
-                self._uninitialized.update(dict.fromkeys(lowered.lowering.used, to_keep(error)))
+                self.init_errors.append(to_keep(error))
+                self._uninitialized.update(dict.fromkeys(lowered.lowering.used, self.init_errors[-1]))
         self.resources.volatile.clear()
         self._is_initialized = model.keeps_assets = True  # what the init op read is in its tables
 

@@ -24,6 +24,10 @@ class Library:
         listed = {op.name: op for op in self._meta_graph.meta_info_def.stripped_op_list.op}
         return listed | {name: function.signature for name, function in self.functions.items()}
 
+    @property
+    def lists_ops(self) -> bool:
+        return bool(self._meta_graph.meta_info_def.stripped_op_list.op)
+
     def signature(self, op: str) -> OpSignature | None:
         if (signature := standard_signature(op)) is None and op in self.op_defs:
             return OpSignature.from_op_def(self.op_defs[op])

@@ -1,26 +1,38 @@
-"""References inside a meta graph that lead nowhere, and constants that cannot be decoded."""
+"""What TensorFlow's loaders look up in a meta graph: its version, entry points, collections and constants."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from graphlib import CycleError, TopologicalSorter
+from collections.abc import Iterator
 
 from tfthaw.errors import TfthawError
-from tfthaw.formats.meta_graphs import functions_by_name, node_name
+from tfthaw.formats.meta_graphs import collection_messages, collection_names
 from tfthaw.formats.tensors import to_array
 from tfthaw.graph.bound_model import BoundModel
-from tfthaw.graph.walks import TOP_LEVEL, constants, full_name, function_references
-from tfthaw.proto import NodeDef, SavedObject
+from tfthaw.graph.library import Library
+from tfthaw.graph.walks import constants, full_name
+from tfthaw.inspect.node_checks import Body
+from tfthaw.proto import CondContextDef, MetaGraphDef, VariableDef, WhileContextDef
 
-# Ops whose function must be in the library. SymbolicGradient, for one, may name a primitive op.
-_CALLERS = ("PartitionedCall", "StatefulPartitionedCall", "If", "StatelessIf", "While", "StatelessWhile")
-_BACK_EDGE_OPS = ("NextIteration", "RefNextIteration")
+_VARIABLE_COLLECTIONS = (
+    "variables",
+    "trainable_variables",
+    "local_variables",
+    "model_variables",
+    "global_step",
+)
+
+
+def version_problems(model: BoundModel) -> Iterator[str]:
+    """No TensorFlow is older than the one that wrote the graph, so that one at least must take it."""
+    versions = model.meta_graph.graph_def.versions
+    if versions.producer < 0 or versions.min_consumer > versions.producer:
+        yield f"its graph has the version {versions.producer}, but needs {versions.min_consumer} or later"
 
 
 def entry_problems(model: BoundModel) -> Iterator[str]:
-    """Signatures, assets, the saver and the init op must name nodes of the graph."""
-    nodes, saver = {node.name for node in model.meta_graph.graph_def.node}, model.meta_graph.saver_def
+    """Signatures, assets, the saver, the init op and collections must name parts of the graph."""
+    meta_graph, saver = model.meta_graph, model.meta_graph.saver_def
+    body = Body(Library(meta_graph), meta_graph.graph_def.node)
     uses = [
         (f"{role} {key!r} of the signature {name!r}", tensor)
         for name, signature in model.signatures.items()
@@ -30,52 +42,28 @@ def entry_problems(model: BoundModel) -> Iterator[str]:
     ]
     uses += [(f"the asset {asset.filename!r}", asset.tensor) for asset in model.assets]
     uses += [("the init op", name) for name in model.init_ops]
-    uses += [("the saver", name) for name in (saver.restore_op_name, saver.filename_tensor_name) if name]
-    for user, tensor in uses:
-        if node_name(tensor) not in nodes:
-            yield f"{user} refers to {tensor!r}, which is not in the graph"
+    if meta_graph.HasField("saver_def"):
+        names = (saver.restore_op_name, saver.filename_tensor_name, saver.save_tensor_name)
+        uses += [("the saver", name) for name in names]
+    uses += [(f"the collection {key!r}", name) for key, name in _collected(meta_graph)]
+    for user, name in uses:
+        if fault := body.tensor_fault(name if ":" in name else f"^{name}"):
+            yield f"{user} refers to {fault}"
+    for key in ("saved_model_main_op", "legacy_init_op") if model.file.is_folder else ():
+        if key in meta_graph.collection_def and (count := len(collection_names(meta_graph, key))) != 1:
+            yield f"the collection {key!r} must name one init op, not {count}"
 
 
-def edge_problems(model: BoundModel) -> Iterator[str]:
-    graph = model.meta_graph.graph_def
-    library = functions_by_name(graph)
-    yield from _body_problems(TOP_LEVEL, graph.node, (), library)
-    for function in graph.library.function:
-        name, arguments = function.signature.name, [arg.name for arg in function.signature.input_arg]
-        yield from _body_problems(name, function.node_def, arguments, library)
-        known = {*arguments, *(node.name for node in function.node_def)}
-        for tensor in sorted(function.ret.values()):
-            if node_name(tensor) not in known:
-                yield f"the function {name!r} returns {tensor!r}, which is not in it"
-
-
-def _body_problems(
-    function: str, nodes: Sequence[NodeDef], arguments: Collection[str], library: Collection[str]
-) -> Iterator[str]:
-    names = Counter([*arguments, *(node.name for node in nodes)])
-    for name, count in names.items():
-        if count > 1:
-            yield f"{count} nodes are called {full_name(function, name)!r}"
-    needs: dict[str, list[str]] = {}
-    for node in nodes:
-        name, sources = full_name(function, node.name), list(map(node_name, node.input))
-        needs[node.name] = [] if node.op in _BACK_EDGE_OPS else sources
-        for source in sources:
-            if source not in names:
-                yield f"the node {name!r} reads {source!r}, which is not in the graph"
-        for callee in function_references(node) if node.op in _CALLERS else ():
-            if callee.name not in library:
-                yield f"the node {name!r} calls {callee.name!r}, which is not in the graph's library"
-    if member := _member_of_cycle(needs):
-        yield f"the graph has a cycle through {full_name(function, member)!r}"
-
-
-def _member_of_cycle(edges: Mapping[str, list[str]]) -> str | None:
-    try:
-        TopologicalSorter(edges).prepare()
-    except CycleError as error:
-        return str(error.args[1][0])
-    return None
+def _collected(meta_graph: MetaGraphDef) -> Iterator[tuple[str, str]]:
+    for key in sorted(meta_graph.collection_def):
+        names = collection_names(meta_graph, key)
+        for item in collection_messages(meta_graph, key, VariableDef) if key in _VARIABLE_COLLECTIONS else ():
+            optional = (item.initializer_name, item.snapshot_name, item.initial_value_name)
+            names += [item.variable_name, *filter(None, optional)]
+        for kind in [CondContextDef] * (key == "cond_context") + [WhileContextDef] * (key == "while_context"):
+            for context in collection_messages(meta_graph, key, kind):
+                names += [context.pivot_name, *context.values_def.external_values.values()]
+        yield from ((key, name) for name in names)
 
 
 def constant_problems(model: BoundModel) -> Iterator[str]:
@@ -84,31 +72,3 @@ def constant_problems(model: BoundModel) -> Iterator[str]:
             to_array(tensor)
         except TfthawError as error:
             yield f"the constant {full_name(function, name)!r} cannot be read: {str(error).removesuffix('.')}"
-
-
-def object_problems(model: BoundModel) -> Iterator[str]:
-    graph = model.meta_graph.object_graph_def
-    library = functions_by_name(model.meta_graph.graph_def)
-    references = [
-        (f"an input of the function {name!r}", id)
-        for name, function in sorted(graph.concrete_functions.items())
-        for id in function.bound_inputs
-    ]
-    for id, node in enumerate(graph.nodes):
-        references += [(f"{role} of object {id}", target) for role, target in _references(node)]
-        if node.HasField("asset") and not 0 <= node.asset.asset_file_def_index < len(model.assets):
-            yield f"object {id} refers to asset {node.asset.asset_file_def_index}, which does not exist"
-        for name in (*node.function.concrete_functions, node.bare_concrete_function.concrete_function_name):
-            if name and name not in library:
-                yield f"object {id} refers to the function {name!r}, which is not in the graph's library"
-    for role, target in references:
-        if not 0 <= target < len(graph.nodes):
-            yield f"{role} refers to object {target}, which does not exist"
-
-
-def _references(node: SavedObject) -> Iterator[tuple[str, int]]:
-    for edge in (*node.children, *node.dependencies):
-        yield f"the child {edge.local_name!r}", edge.node_id
-    for slot in node.slot_variables:
-        for id in (slot.original_variable_node_id, slot.slot_variable_node_id):
-            yield f"the slot {slot.slot_name!r}", id

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from os import times_result
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tfthaw.errors import LimitError, TfthawError
 from tfthaw.formats import storage
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.inspect.contained import CAN_CONTAIN, Allowance, contained
+
+T = TypeVar("T")
 
 FREE_SECONDS = 3
 SECONDS_PER_MB = 30  # of the graph and the assets; weights get a hundredth of that
@@ -33,13 +35,27 @@ def find_obstacles(
         compiler = Compiler(model)
         return [compiler.obstacles(**request) for request in requests]
 
-    if not (CAN_CONTAIN and storage.is_local(model.path)):  # fsspec's drivers do not survive a fork
-        return work()
     try:
-        return contained(work, _allowance(model), start)
+        return _within_bounds(work, model, start)
     except LimitError as error:
         reason = f"{error}, which is out of proportion to its files. Run it only if you trust it."
         return [[reason] for _ in requests]
+
+
+def trial_problems(model: BoundModel, start: times_result) -> list[str]:
+    from tfthaw.compile.defects import find_defects
+
+    try:
+        defects = _within_bounds(lambda: find_defects(model), model, start)
+    except LimitError as error:
+        return [f"{error}, which is out of proportion to its files"]
+    return [defect.replace(f"{model.path}: ", "").removesuffix(".") for defect in defects]
+
+
+def _within_bounds(work: Callable[[], T], model: BoundModel, start: times_result) -> T:
+    if not (CAN_CONTAIN and storage.is_local(model.path)):  # fsspec's drivers do not survive a fork
+        return work()
+    return contained(work, _allowance(model), start)
 
 
 def _allowance(model: BoundModel) -> Allowance:

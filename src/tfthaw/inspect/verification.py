@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,8 +17,11 @@ from tfthaw.formats.paths.contents import Contents, identify
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.variables import Variable, fits
 from tfthaw.graph.walks import count_nodes
-from tfthaw.inspect.graph_checks import constant_problems, edge_problems, entry_problems, object_problems
+from tfthaw.inspect.graph_checks import constant_problems, entry_problems, version_problems
+from tfthaw.inspect.node_checks import node_problems
+from tfthaw.inspect.object_checks import object_problems
 from tfthaw.inspect.opening import checkpoint_with, open_checkpoint, open_models
+from tfthaw.inspect.trial import trial_problems
 from tfthaw.wording import counted, describe_type
 
 _HEAD_BYTES = 128  # enough to tell a Git LFS pointer
@@ -83,6 +87,7 @@ def _check_model(file: Path, given: Contents, findings: _Findings, progress: Pro
             _check_checkpoint(checkpoint, findings, progress)
     except TfthawError as error:
         findings.problems.append(str(error))
+    start = os.times()
     for model in models:
         tags = f" [{','.join(model.meta_graph.meta_info_def.tags)}]" if len(models) > 1 else ""
         for check in _CHECKS:
@@ -91,6 +96,10 @@ def _check_model(file: Path, given: Contents, findings: _Findings, progress: Pro
                     findings.problems.append(f"{file.name}{tags}: {problem}.")
             except TfthawError as error:
                 findings.problems.append(str(error))
+        if not findings.problems and (model.init_ops or model.signatures):  # a trial would repeat them
+            findings.problems += [
+                f"{file.name}{tags}: {problem}." for problem in trial_problems(model, start)
+            ]
         findings.checked.nodes += count_nodes(model.meta_graph.graph_def)
         with suppress(TfthawError):  # reported above
             findings.checked.assets += len(model.assets)
@@ -115,6 +124,8 @@ def _value_problems(model: BoundModel) -> Iterator[str]:
             elif not _takes(variable, checkpoint, key):
                 wanted, stored = describe_type(variable.dtype, variable.shape), checkpoint.info(key)[:2]
                 yield f"the variable {variable.name!r} is {wanted}, but {key!r} is {describe_type(*stored)}"
+    for key in sorted(model.binding.restored.others - checkpoint.keys()):
+        yield f"the restore op reads {key!r}, which the checkpoint lacks"
     for table, keys in model.restored_tables.items():
         for key in keys:
             if key not in checkpoint:
@@ -146,6 +157,7 @@ _CHECKS: tuple[Callable[[BoundModel], Iterator[str]], ...] = (
     _asset_problems,
     entry_problems,
     object_problems,
-    edge_problems,
+    version_problems,
+    node_problems,
     constant_problems,
 )
