@@ -1,5 +1,6 @@
 """A whole table as the inputs of one call, for `tfthaw run`."""
 
+import warnings
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -13,10 +14,11 @@ from tfthaw.tables.cells import Converter
 from tfthaw.tables.chunks import Chunk, RowError, Scored
 from tfthaw.tables.empty_rows import sift
 from tfthaw.tables.feeds import Feeder, NoBatchAxis, Uneven, Wiring
+from tfthaw.tables.names import listed
 from tfthaw.tables.notes import Notes
 from tfthaw.tables.reading import parts_of, placed, read_part
 from tfthaw.tables.scoring import Options
-from tfthaw.tables.sources import Source
+from tfthaw.tables.sources import Source, TableWarning
 
 
 def read_batch(function: Function, keys: Collection[str], source: Source, options: Options) -> dict[str, Any]:
@@ -29,7 +31,11 @@ def read_batch(function: Function, keys: Collection[str], source: Source, option
             name in wiring.wanted for name in csv_files.column_names(source, wiring.wanted)
         ):
             source = replace(source, is_matrix=True)
-            wiring = Wiring(function, {key: csv_files.column_names(source, wiring.wanted)}, (), only=keys)
+            names = csv_files.column_names(source, wiring.wanted)
+            wiring = Wiring(function, {key: names}, (), only=keys)
+            if len(names) > 1 and not all(map(str.isdecimal, names)):
+                note = f"{key!r} got the columns {listed(names)}, in that order. --column chooses another."
+                warnings.warn(note, TableWarning, stacklevel=1)
     try:
         chunk = _joined(source, [c for part in parts_of(source) for c in read_part(part, wiring.wanted)])
         feeder = Feeder(wiring, chunk, Converter(options.decimal_comma))
