@@ -156,7 +156,14 @@ def test_dangling_objects_in_a_saved_model(tmp_path):
     objects.nodes.add(function={"concrete_functions": ["nowhere"]})
     objects.nodes.add(variable={"dtype": 1, "name": "extra"})
     file.write_bytes(model.SerializeToString())
-    assert_problems(tmp_path, "object 999", "asset 3", "function 'nowhere'", "'extra' has no value")
+    assert_problems(
+        tmp_path,
+        "object 999",
+        "asset 3",
+        "function 'nowhere'",
+        "its function's arguments",
+        "'extra' has no value",
+    )
 
 
 def test_nothing_at_the_path(tmp_path):
