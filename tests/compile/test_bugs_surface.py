@@ -37,10 +37,15 @@ def test_a_bug_in_an_op_is_not_blamed_on_the_input(tmp_path, monkeypatch, kind, 
         ([node("y", "StringStrip", "x")], "takes 'input' as string, but gets float32"),
         ([const("b", b"a"), node("y", "Add", "x", "b", T=FLOAT)], "takes 'y' as float32, but gets string"),
         ([node("y", "Bucketize", "x", T=FLOAT)], "lacks the attribute 'boundaries'"),
+        (
+            [node("y", "BiasAdd", "x", "x", T=FLOAT, data_format=b"HW")],
+            "attribute 'data_format' cannot be 'HW'",
+        ),
+        ([node("y", "AddN", N=0, T=FLOAT)], "attribute 'N' must be at least 1"),
     ],
 )
 def test_a_malformed_node_is_named(tmp_path, nodes, reason):
-    with pytest.raises(tfthaw.FormatError, match=f"node 'y' {reason}"):
+    with pytest.raises(tfthaw.FormatError, match=f"node 'y':? {reason}"):
         run(tmp_path, *nodes)
 
 

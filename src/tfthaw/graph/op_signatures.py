@@ -76,6 +76,8 @@ class OpSignature:
     takes_any_inputs: bool = False  # of a custom op that no file describes
     attr_kinds: Mapping[str, str] = field(default_factory=dict)  # as TensorFlow spells them: `list(int)`
     allowed_types: Mapping[str, Container[int]] = field(default_factory=dict)
+    allowed_strings: Mapping[str, Container[bytes]] = field(default_factory=dict)
+    minimums: Mapping[str, int] = field(default_factory=dict)  # of a number, or of a list's length
 
     @classmethod
     def from_op_def(cls, op_def: OpDef) -> "OpSignature":
@@ -90,6 +92,8 @@ class OpSignature:
             allowed_types={
                 a.name: {*a.allowed_values.list.type} for a in attrs if a.allowed_values.list.type
             },
+            allowed_strings={a.name: {*a.allowed_values.list.s} for a in attrs if a.allowed_values.list.s},
+            minimums={attr.name: attr.minimum for attr in attrs if attr.has_minimum},
         )
 
     def check_attr(self, name: str, value: object) -> None:
@@ -103,6 +107,18 @@ class OpSignature:
             fits = True
         if not fits and not isinstance(value, AttrPlaceholder):
             raise FormatError(f"attribute '{name}' must be of the kind {kind}")
+        if (
+            name in self.allowed_strings
+            and isinstance(value, bytes)
+            and value not in self.allowed_strings[name]
+        ):
+            raise FormatError(f"attribute '{name}' cannot be {value.decode(errors='replace')!r}")
+        number = len(value) if isinstance(value, list) else value
+        if name in self.minimums and isinstance(number, int) and number < self.minimums[name]:
+            measure = "have a length of" if isinstance(value, list) else "be"
+            raise FormatError(
+                f"attribute '{name}' must {measure} at least {self.minimums[name]}, not {number}"
+            )
         if name in self.allowed_types:
             for item in value if isinstance(value, list) else [value]:
                 if isinstance(item, DType) and item.number not in self.allowed_types[name]:
