@@ -12,6 +12,7 @@ from itertools import count
 from pathlib import Path
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", TF_CPP_MIN_LOG_LEVEL="3", TF_ENABLE_ONEDNN_OPTS="0")
+os.environ.setdefault("TFTHAW_PASSES", "check")
 
 PATIENCE = 120  # seconds for one stage of one case
 CASES_IN_A_PROCESS = 3000  # TensorFlow's memory grows with each graph

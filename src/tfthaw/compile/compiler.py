@@ -13,6 +13,7 @@ from tfthaw.compile.function_entry import function_entry
 from tfthaw.compile.lowering import Lowering, Scope
 from tfthaw.compile.ownership import take_ownership
 from tfthaw.compile.refusals import obstacles, raise_obstacles, to_keep
+from tfthaw.compile.rewrites import optimize
 from tfthaw.compile.rewrites.idle_seeds import drop_assignments, needed, random_seeds
 from tfthaw.compile.sizes import check_sizes, evaluate_within_limits
 from tfthaw.dtypes import Array, DType
@@ -25,7 +26,6 @@ from tfthaw.graph.variables import Variable
 from tfthaw.locks import new_lock
 from tfthaw.onnx.builder import building, parameter
 from tfthaw.onnx.ir import Block, PartialShape
-from tfthaw.onnx.optimize import optimize
 from tfthaw.onnx.passes import remove_unused
 from tfthaw.runtime.plan import evaluate, prepare
 from tfthaw.runtime.resources import Resources, Restorable, StoredTable

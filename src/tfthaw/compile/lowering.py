@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any
@@ -13,6 +14,7 @@ from tfthaw.compile.custom_ops import CustomOp, find_op
 from tfthaw.compile.deferred import defer
 from tfthaw.compile.ranks import with_required_rank
 from tfthaw.compile.refusals import refuse, why_missing
+from tfthaw.compile.rewrites import WHILE_LOWERING
 from tfthaw.dtypes import DType
 from tfthaw.errors import ExecutionError, FormatError, InputError, LimitError, TfthawError, UnsupportedError
 from tfthaw.formats.attrs import AttrPlaceholder
@@ -24,6 +26,8 @@ from tfthaw.graph.variables import Variable
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import current
 from tfthaw.onnx.ir import UNSUPPORTED, NotStaticError, Source, Value
+from tfthaw.onnx.matching import NoMatchError
+from tfthaw.onnx.pipeline import switches
 from tfthaw.ops.context import Context, stored_as
 from tfthaw.ops.registry import Op
 from tfthaw.ops.state.variables import read_during_run
@@ -179,11 +183,6 @@ class Scope:
         return value
 
     def _lower(self, node: Node) -> list[Value]:
-        if node.op == "Select" and len(node.inputs) == 3 and not self.lowering.inner_feeds:
-            from tfthaw.compile.rewrites.embedding_bags import fused_bag
-
-            if fused := fused_bag(node, lambda port: self._tensor(self._value(port))):
-                return fused
         context = Context(node, self)
         inputs = self._inputs(node)
         op = self.lowering.ops[node.op] = find_op(self.lowering.custom_ops, node.op)
@@ -203,7 +202,7 @@ class Scope:
         node, emitted = context.node, current().nodes
         mark = len(emitted)
         try:
-            outputs = op.lower(context, inputs)
+            outputs = self._fused(node, inputs) or op.lower(context, inputs)
         except (UnsupportedError, InputError) as error:
             del emitted[mark:]
             return refuse(context, inputs, error)
@@ -220,6 +219,13 @@ class Scope:
         if node.signature is not None and any(argument.is_ref for argument in node.signature.outputs):
             return [_as_reference(value) for value in outputs]
         return outputs
+
+    def _fused(self, node: Node, inputs: list[Any]) -> list[Value] | None:
+        for name, fuse, ops in WHILE_LOWERING:  # a fed tensor could lie inside a pattern
+            if node.op in ops and not self.lowering.inner_feeds and f"-{name}" not in switches():
+                with suppress(NoMatchError):
+                    return [fuse(*inputs, node=node, value_of=lambda port: self._tensor(self._value(port)))]
+        return None
 
     def _inputs(self, node: Node) -> list[Any]:
         """The node's inputs as its op's function takes them."""

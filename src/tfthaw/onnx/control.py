@@ -2,21 +2,29 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from tfthaw import dtypes
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx.builder import add_node, building, constant, current, parameter, static
 from tfthaw.onnx.helpers import reshape
 from tfthaw.onnx.infer.shape_values import contents
-from tfthaw.onnx.ir import Block, Node, PartialShape, Shape, Value, common_shape, strongest_effect
+from tfthaw.onnx.ir import (
+    Block,
+    ListNote,
+    Node,
+    Note,
+    PartialShape,
+    Shape,
+    Value,
+    common_shape,
+    strongest_effect,
+)
 
 Body = Callable[..., Sequence[Value]]
 
 
-def _common_note(first: Any, second: Any) -> Any:
-    """Notes offer `common(other)`, which gives the first again if it already covers the second."""
-    return None if first is None or second is None else first.common(second)
+def _common_note(first: Note, second: Note) -> Note:
+    return first.common(second) if isinstance(first, ListNote) and isinstance(second, ListNote) else None
 
 
 def branch(condition: Value, if_true: Body, if_false: Body) -> list[Value]:
@@ -95,7 +103,7 @@ def _add_loop(count: Value | None, starts: Value, iterate: Body, initial: Sequen
     return add_node(node).outputs
 
 
-def _parameters(initial: Sequence[Value], shapes: list[PartialShape], notes: list[Any]) -> list[Value]:
+def _parameters(initial: Sequence[Value], shapes: list[PartialShape], notes: list[Note]) -> list[Value]:
     """Sizes that vary get new names each time, so that no name stands for two iterations' sizes."""
     values = [parameter(value.dtype, shape) for value, shape in zip(initial, shapes, strict=True)]
     for value, note in zip(values, notes, strict=True):
@@ -104,7 +112,7 @@ def _parameters(initial: Sequence[Value], shapes: list[PartialShape], notes: lis
 
 
 def _loop_body(
-    iterate: Body, initial: Sequence[Value], shapes: list[PartialShape], notes: list[Any]
+    iterate: Body, initial: Sequence[Value], shapes: list[PartialShape], notes: list[Note]
 ) -> Block:
     iteration, carried = parameter(dtypes.int64, ()), _parameters(initial, shapes, notes)
     with building(Block([iteration, parameter(dtypes.bool_, ()), *carried])) as body:
@@ -122,7 +130,7 @@ def _as_dtype_of(value: Value, other: Value) -> Value:
     """An old TensorArray's flow starts as a float. It stands for the list that nothing has written to."""
     if value.dtype is other.dtype:
         return value
-    origin: Value | None = getattr(other.note, "origin", None)
+    origin = other.note.origin if isinstance(other.note, ListNote) else None
     if origin is None or value.dtype is not dtypes.float32:
         raise ExecutionError(f"it gives {value.dtype} at one time and {other.dtype} at another")
     return origin

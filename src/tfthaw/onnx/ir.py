@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,6 +21,7 @@ Dim: TypeAlias = int | str
 Shape: TypeAlias = tuple[Dim, ...] | None
 PartialShape: TypeAlias = Sequence[Dim | None] | None
 Contents: TypeAlias = tuple[Dim | None, ...]
+Sizes: TypeAlias = Contents | None
 
 # Nodes of our own. Each has a kernel, like any host step.
 CHECK = "Check"  # inputs: condition, the value to pass on or None, details for the message
@@ -63,13 +64,45 @@ class Effect(Enum):
     WRITES = 2  # always runs
 
 
-class Fact(Enum):
-    """A note that an op leaves on a tensor, for a pass."""
+@dataclass(frozen=True, eq=False, slots=True)
+class ListNote:
+    """What is known of a list."""
 
-    REPLACES_NAN = 1  # it is a Where that changes no finite number
+    hint: Value | None = None
+    length: Value | None = None
+    is_unset: bool = False  # no element has been written
+    sizes: Sizes = None  # those that all written elements share
+    rows: Value | None = None  # a tensor whose rows are the elements
+    origin: Value | None = None  # the TensorArray as it was made
 
-    def common(self, other: object) -> None:
-        """No fact is kept through a loop or branch."""
+    def common(self, other: ListNote) -> ListNote:
+        """What holds of a list that is one or the other. It is this note again if that covers both."""
+        names = ("hint", "length", "rows", "origin")
+        sizes = self.sizes if other.is_unset else self.sizes_with(other.sizes)
+        shared = {name: None for name in names if getattr(self, name) is not getattr(other, name)}
+        is_unset = self.is_unset and other.is_unset
+        if (sizes, is_unset) == (self.sizes, self.is_unset) and all(getattr(self, n) is None for n in shared):
+            return self
+        return replace(self, sizes=sizes, is_unset=is_unset, **shared)
+
+    def sizes_with(self, other: Sizes) -> Sizes:
+        """What the elements share once one of shape `other` is among them."""
+        if self.is_unset:
+            return other
+        if self.sizes is None or other is None or len(other) != len(self.sizes):
+            return None
+        return tuple(a if a == b else None for a, b in zip(self.sizes, other, strict=True))
+
+
+class Batched(NamedTuple):
+    """The note on what SpaceToBatchND made of `source`."""
+
+    source: Value
+    block: list[int]
+    amounts: Value  # of padding: all befores, then all afters
+
+
+Note: TypeAlias = ListNote | Batched | None  # for lowering only: passes leave their values behind
 
 
 class Source(NamedTuple):
@@ -105,7 +138,7 @@ class Value:
         self.contents: Contents | None = None  # of a short integer vector or scalar that is partly known
         self.producer: Node | None = None
         self.tensor = ""  # the name by which `inputs=` and `outputs=` reach it, if any
-        self.note: Any = None  # what the ops of one family know of an opaque value, such as a list
+        self.note: Note = None
 
     @property
     def dims(self) -> tuple[Dim, ...]:

@@ -6,11 +6,10 @@ unknown sizes, or the scalar -1 for an unknown rank.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from typing import Final
 
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.ir import Dim, Value
+from tfthaw.onnx.ir import Dim, ListNote, Value
 
 NEW = "ListNew"  # hint, length, capacity or -1; attrs: dtype, and writes_once for a TensorArray
 SET = "ListSet"  # list, index or None to append, item; attrs: grows
@@ -22,38 +21,6 @@ CONCAT = "ListConcat"  # list, hint, first sizes of unset elements; gives the te
 RESIZE = "ListResize"  # list, length
 LENGTH = "ListLength"  # list
 
-Sizes = tuple[Dim | None, ...] | None
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class ListNote:
-    """Values in a note are for lowering only: passes replace values, and leave notes behind."""
-
-    hint: Value | None = None
-    length: Value | None = None
-    is_unset: bool = False  # no element has been written
-    sizes: Sizes = None  # those that all written elements share
-    rows: Value | None = None  # a tensor whose rows are the elements
-    origin: Value | None = None  # the TensorArray as it was made
-
-    def common(self, other: ListNote) -> ListNote:
-        sizes = self.sizes if other.is_unset else self.sizes_with(other.sizes)
-        shared = {name: None for name in _VALUES if getattr(self, name) is not getattr(other, name)}
-        is_unset = self.is_unset and other.is_unset
-        if (sizes, is_unset) == (self.sizes, self.is_unset) and all(getattr(self, n) is None for n in shared):
-            return self
-        return replace(self, sizes=sizes, is_unset=is_unset, **shared)
-
-    def sizes_with(self, other: Sizes) -> Sizes:
-        """What the elements share once one of shape `other` is among them."""
-        if self.is_unset:
-            return other
-        if self.sizes is None or other is None or len(other) != len(self.sizes):
-            return None
-        return tuple(a if a == b else None for a, b in zip(self.sizes, other, strict=True))
-
-
-_VALUES: Final = ("hint", "length", "rows", "origin")
 UNKNOWN: Final = ListNote()
 
 

@@ -1,12 +1,24 @@
 """What passes ask about a value when they look for a pattern."""
 
 import math
+from typing import TypeVar
 
 from tfthaw.onnx.builder import static
 from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import Node, Value
 
 MODERATE = 2**16
+T = TypeVar("T")
+
+
+class NoMatchError(Exception):
+    """The graph computes something else than the pattern."""
+
+
+def expect(found: T | None) -> T:
+    if not found:
+        raise NoMatchError
+    return found
 
 
 def made_by(value: Value | None, *op_types: str) -> Node | None:

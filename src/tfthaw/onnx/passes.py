@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from tfthaw.onnx.builder import building, current
 from tfthaw.onnx.ir import Block, Effect, Node, Value, strongest_effect, walk
+from tfthaw.onnx.matching import NoMatchError
 
 Rule = Callable[[Node], Value | Sequence[Value] | None]
 
@@ -12,6 +13,7 @@ Rule = Callable[[Node], Value | Sequence[Value] | None]
 def rewrite(block: Block, rule: Rule, replaced: dict[Value, Value] | None = None) -> None:
     """Offer each node to `rule`, which may emit and return values to stand for the node's outputs.
 
+    It keeps the node by returning None or raising NoMatchError.
     Bodies come before their node, and a node's inputs already lead to what replaced their producers.
     """
     replaced = {} if replaced is None else replaced
@@ -24,7 +26,10 @@ def rewrite(block: Block, rule: Rule, replaced: dict[Value, Value] | None = None
             for body in node.bodies:
                 rewrite(body, rule, replaced)
             builder.source = node.source
-            result = rule(node)
+            try:
+                result = rule(node)
+            except NoMatchError:
+                result = None
             if result is None:
                 block.nodes.append(node)
                 continue
@@ -34,6 +39,10 @@ def rewrite(block: Block, rule: Rule, replaced: dict[Value, Value] | None = None
                 new.tensor = new.tensor or old.tensor
                 replaced[old] = new
     block.outputs = [replaced.get(value, value) for value in block.outputs]
+
+
+def each_node(rule: Rule) -> Callable[[Block], None]:
+    return lambda block: rewrite(block, rule)
 
 
 def use_counts(block: Block) -> Counter[Value]:

@@ -17,6 +17,7 @@ from tfthaw.onnx.ir import DEFERRED, Block, Node, Value, nodes_freed_with, produ
 from tfthaw.onnx.legalize import legalize
 from tfthaw.onnx.optimize.slow_kernels import avoid_slow_kernels
 from tfthaw.onnx.passes import copy_nodes, remove_unused
+from tfthaw.onnx.pipeline import Pass, run_passes
 from tfthaw.runtime.schedule import constant_nodes, schedule, segment_block
 from tfthaw.runtime.segment import Segment
 from tfthaw.runtime.sessions import Settings
@@ -49,9 +50,7 @@ def _make_runnable(block: Block, folds: bool) -> None:
         # ONNX Runtime would fold too, but with every intermediate copy of the weights alive.
         if folds and fold_constants(block) > MANY_FOLDED_BYTES:
             release_mapped_pages()
-        avoid_slow_kernels(block)
-        legalize(block)
-    remove_unused(block)
+        run_passes(block, Pass("slow_kernels", avoid_slow_kernels), Pass("legalize", legalize))
 
 
 def evaluate(values: Sequence[Value]) -> None:

@@ -15,6 +15,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as ort_state
 from tfthaw.cores import usable_cores
 from tfthaw.dtypes import Array
 from tfthaw.errors import InputError
+from tfthaw.onnx.pipeline import switches
 from tfthaw.runtime.optimizers import LEFT_OUT
 
 Session: TypeAlias = ort.InferenceSession
@@ -66,7 +67,7 @@ def create_session(
     options.intra_op_num_threads = 1 if is_light else settings.threads or _default_threads()
     if not is_alone:  # idle threads would spin on the cores that the next step needs
         options.add_session_config_entry("session.force_spinning_stop", "1")
-    if not settings.optimize:
+    if not settings.optimize or "-onnxruntime" in switches():
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_cpu_mem_arena = False
     if not settings.packs_weights or sum(array.nbytes for array in weights.values()) > MAX_PACKED_BYTES:

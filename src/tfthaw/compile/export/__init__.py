@@ -19,6 +19,7 @@ from tfthaw.onnx.export.files import write_model
 from tfthaw.onnx.export.older_opsets import spell_out_newer_ops
 from tfthaw.onnx.folding import fold_constants
 from tfthaw.onnx.ir import OPSET, Block, NotStaticError, Value
+from tfthaw.onnx.pipeline import Pass, run_passes
 from tfthaw.runtime.plan import BAD_ARGUMENTS, evaluate
 from tfthaw.runtime.sessions import Settings
 
@@ -65,7 +66,7 @@ def export_onnx(
             raise UnsupportedError(f"{entry.subject} cannot be exported: for one op, {error}") from error
         raise_host_steps(block, entry, input_names)
         fold_constants(block)
-        fence_off_misfires(block)
+        run_passes(block, Pass("export", fence_off_misfires))
     output_names = _apart_from(dict(zip(input_names, block.inputs, strict=True)), output_names, block.outputs)
     write_model(block, input_names, output_names, target, opset or OPSET, overwrite, entry.subject)
     ends = zip([*input_names, *output_names], block.inputs + block.outputs, strict=True)

@@ -16,22 +16,13 @@ from tfthaw.dtypes import Array
 from tfthaw.graph.nodes import Node, Port
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import Value
-from tfthaw.onnx.matching import made_by
+from tfthaw.onnx.matching import expect, made_by
 from tfthaw.ops.common.indices import pick, shape_hint, within
 from tfthaw.ops.common.row_sums import row_sums, sum_rows
 from tfthaw.ops.sparse.layout import check_bounds, check_sparse
 
 _GATHERS = ("Gather", "GatherV2")
 _FIRST_COLUMN = {"begin_mask": 1, "end_mask": 1, "shrink_axis_mask": 2}
-
-
-class _NoMatch(Exception):
-    pass
-
-
-def _expect(holds: object) -> None:
-    if not holds:
-        raise _NoMatch
 
 
 def _origin(port: Port) -> Port:
@@ -42,7 +33,7 @@ def _origin(port: Port) -> Port:
 
 def _node(port: Port, *ops: str, output: int = 0) -> Node:
     port = _origin(port)
-    _expect(port.node.op in ops and port.output == output)
+    expect(port.node.op in ops and port.output == output)
     return port.node
 
 
@@ -50,40 +41,40 @@ class _Matcher:
     def __init__(self, value_of: Callable[[Port], Value]) -> None:
         self._value_of = value_of
 
-    def bag(self, select: Node) -> list[Value]:
+    def bag(self, select: Node) -> Value:
         mask, zeros, combined = select.inputs
         combine = _node(combined, "SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN")
-        _expect(_origin(_node(zeros, "ZerosLike").inputs[0]).node is combine)
+        expect(_origin(_node(zeros, "ZerosLike").inputs[0]).node is combine)
         rows, picks, owners = combine.inputs
         unique = _node(picks, "Unique", output=1) if _origin(picks).node.op == "Unique" else None
         fill = _node(unique.inputs[0] if unique else picks, "SparseFillEmptyRows", output=1)
         self._expect_mask(mask, fill, combine)
         self._expect_owners(owners, fill)
         table = self._table(rows, unique) if unique else self._value_of(rows)
-        _expect(len(table.shape or ()) == 2 and table.dtype in (dtypes.float32, dtypes.float64))
+        expect(len(table.shape or ()) == 2 and table.dtype in (dtypes.float32, dtypes.float64))
         indices, ids = self._before_pruning(fill)
         shape = self._value_of(fill.inputs[2])
         self._expect_constants(fill.inputs[3:], 0)
-        _expect(ids.dtype in (dtypes.int32, dtypes.int64))
+        expect(ids.dtype in (dtypes.int32, dtypes.int64))
         kind = combine.op.removeprefix("SparseSegment")
         outputs = [(table.dtype, [(shape_hint(shape) or [None])[0], table.dims[1]])]
         inputs = [table, indices, ids, shape]
         return ox.host(
             partial(_on_host, kind), inputs, outputs, name="EmbeddingBag", export=partial(_in_onnx, kind)
-        )
+        )[0]
 
     def _expect_constants(self, ports: list[Port], *wanted: Any) -> None:
         for value, item in zip(map(self._value_of, ports), wanted, strict=False):
-            _expect(value.is_constant and ox.static(value).tolist() == item)
+            expect(value.is_constant and ox.static(value).tolist() == item)
 
     def _expect_mask(self, mask: Port, fill: Node, combine: Node) -> None:
         """`tile(reshape(is_empty, [-1, 1]), [1, shape(combined)[1]])`"""
         column, repeats = _node(mask, "Tile").inputs
         reshape = _node(column, "Reshape")
-        _expect(_origin(reshape.inputs[0]) == Port(fill, 2))
+        expect(_origin(reshape.inputs[0]) == Port(fill, 2))
         self._expect_constants(reshape.inputs[1:], [-1, 1])
         shape = self._value_of(Port(combine, 0)).shape
-        _expect(shape and len(shape) == 2 and ox.contents(self._value_of(repeats)) == (1, shape[1]))
+        expect(shape and len(shape) == 2 and ox.contents(self._value_of(repeats)) == (1, shape[1]))
 
     def _expect_owners(self, owners: Port, fill: Node) -> None:
         """`indices[:, 0]`"""
@@ -91,16 +82,16 @@ class _Matcher:
         if node.op == "Cast":
             node = _node(node.inputs[0], "StridedSlice")
         masks = {name: mask for name, mask in node.attrs.items() if name.endswith("_mask") and mask}
-        _expect(_origin(node.inputs[0]) == Port(fill, 0) and masks == _FIRST_COLUMN)
+        expect(_origin(node.inputs[0]) == Port(fill, 0) and masks == _FIRST_COLUMN)
         self._expect_constants(node.inputs[1:], [0, 0], [0, 1], [1, 1])
 
     def _table(self, rows: Port, unique: Node) -> Value:
         gather = _node(rows, *_GATHERS, "ResourceGather")
-        _expect(_origin(gather.inputs[1]) == Port(unique, 0) and not gather.attrs.get("batch_dims"))
+        expect(_origin(gather.inputs[1]) == Port(unique, 0) and not gather.attrs.get("batch_dims"))
         self._expect_constants(gather.inputs[2:], 0)
-        lowered = made_by(self._value_of(rows), "Gather")  # it has read the variable at the right time
-        if lowered is None:
-            raise _NoMatch
+        lowered = expect(
+            made_by(self._value_of(rows), "Gather")
+        )  # it has read the variable at the right time
         return next(lowered.operands())
 
     def _before_pruning(self, fill: Node) -> tuple[Value, Value]:
@@ -108,22 +99,19 @@ class _Matcher:
         indices, ids = (_node(port, *_GATHERS) for port in fill.inputs[:2])
         reshape = _node(ids.inputs[1], "Reshape")
         test = _node(_node(reshape.inputs[0], "Where").inputs[0], "GreaterEqual")
-        _expect(
+        expect(
             _origin(indices.inputs[1]).node is reshape and _origin(test.inputs[0]) == _origin(ids.inputs[0])
         )
-        _expect(not indices.attrs.get("batch_dims") and not ids.attrs.get("batch_dims"))
+        expect(not indices.attrs.get("batch_dims") and not ids.attrs.get("batch_dims"))
         self._expect_constants(
             [reshape.inputs[1], test.inputs[1], *indices.inputs[2:], *ids.inputs[2:]], [-1], 0, 0, 0
         )
         return self._value_of(indices.inputs[0]), self._value_of(ids.inputs[0])
 
 
-def fused_bag(select: Node, value_of: Callable[[Port], Value]) -> list[Value] | None:
-    """The output of a Select node, if it ends such a lookup."""
-    try:
-        return _Matcher(value_of).bag(select)
-    except _NoMatch:
-        return None
+def embedding_bag(*_: Value, node: Node, value_of: Callable[[Port], Value]) -> Value:
+    """For the Select that ends such a lookup."""
+    return _Matcher(value_of).bag(node)
 
 
 def _on_host(kind: str, table: Array, indices: Array, ids: Array, shape: Array) -> Array:

@@ -5,17 +5,11 @@ it meets the next Unsqueeze, so that biases and activations join the convolution
 """
 
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.ir import Block, Node, Value, walk
-from tfthaw.onnx.matching import constant_ints, made_by
+from tfthaw.onnx.ir import Node, Value
+from tfthaw.onnx.matching import constant_ints, expect, made_by
 from tfthaw.onnx.optimize.layout import ELEMENTWISE, REDUCTIONS
-from tfthaw.onnx.passes import rewrite
 
 _ROW_AXIS = ([1], [-3])  # of [batch, 1, steps, channels]
-
-
-def sink_squeezes(block: Block) -> None:
-    if {"Conv", "Squeeze"} <= {node.op_type for node in walk(block.nodes)}:
-        rewrite(block, _rule)
 
 
 def _image(value: Value | None) -> Value | None:
@@ -27,19 +21,15 @@ def _image(value: Value | None) -> Value | None:
     return image if image.shape is not None and image.rank == 4 and image.dims[1] == 1 else None
 
 
-def _rule(node: Node) -> Value | None:
+def sink_squeeze(node: Node) -> Value | None:
     images = [_image(value) for value in node.inputs]
     if node.kernel or not any(image is not None for image in images):
         return None
     op_type, x, others = node.op_type, images[0], [*node.inputs[1:], None]
     if op_type in ELEMENTWISE or op_type == "Concat":
         return _on_all_inputs(node, images)
-    if (
-        x is None
-        or op_type not in ("Unsqueeze", "Pad", *REDUCTIONS)
-        or not (numbers := constant_ints(others[0]))
-    ):
-        return None
+    expect(x is not None and op_type in ("Unsqueeze", "Pad", *REDUCTIONS))
+    numbers = expect(constant_ints(others[0]))
     if op_type == "Unsqueeze" and numbers in _ROW_AXIS:
         return x
     if op_type == "Pad" and len(node.inputs) <= 3:
@@ -62,7 +52,6 @@ def _on_all_inputs(node: Node, images: list[Value | None]) -> Value | None:
             inputs.append(ox.unsqueeze(value, 1))
         else:
             return None
-    if result.shape is None or result.rank != 3:
-        return None
+    expect(len(result.shape or ()) == 3)
     attrs = {"axis": (0, 2, 3)[node.attrs["axis"]]} if node.op_type == "Concat" else node.attrs
     return ox.squeeze(ox.emit(node.op_type, *inputs, **attrs), 1)

@@ -5,9 +5,9 @@ from functools import partial
 
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.ir import ERFC, Block, Node, Value, walk
+from tfthaw.onnx.ir import ERFC, Block, Node, Value
 from tfthaw.onnx.legalize.saturation import delicate_values
-from tfthaw.onnx.matching import MODERATE, made_by, scalar, with_constant
+from tfthaw.onnx.matching import MODERATE, expect, made_by, scalar, with_constant
 from tfthaw.onnx.passes import rewrite
 
 MAX_SCALINGS = 4
@@ -78,19 +78,15 @@ def _fuse(delicate: set[Value], node: Node) -> Value | None:
     if node.op_type not in ("Mul", "Div") or node.outputs[0].dtype is not dtypes.float32:
         return None
     inner, outer_factor = _unscaled(node.outputs[0])
-    if (product := made_by(inner, "Mul")) is None:
-        return None
+    product = expect(made_by(inner, "Mul"))
     (first, first_factor), (second, second_factor) = map(_unscaled, product.operands())
-    if not _is_near(outer_factor * first_factor * second_factor, 0.5):
-        return None
+    expect(_is_near(outer_factor * first_factor * second_factor, 0.5))
     for x, gate in ((first, second), (second, first)):
-        if made_by(gate, ERFC) and node.outputs[0] in delicate:  # Gelu's kernel loses the negative tail
-            return None
+        expect(not (made_by(gate, ERFC) and node.outputs[0] in delicate))  # Gelu loses the negative tail
         if x.shape is not None and gate.shape == x.shape and (form := _approximation(gate, x)):
             return ox.emit("Gelu", x, approximate=form)
     return None
 
 
 def fuse_gelus(block: Block) -> None:
-    if any(node.op_type in (ERFC, "Erf", "Pow") for node in walk(block.nodes)):
-        rewrite(block, partial(_fuse, delicate_values(block)))
+    rewrite(block, partial(_fuse, delicate_values(block)))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.ir import Block, Node, Value, walk
+from tfthaw.onnx.ir import Block, Node, Value
 from tfthaw.onnx.matching import constant_ints, is_moderate, made_by, scalar, varies_along, with_constant
 from tfthaw.onnx.passes import rewrite, use_counts
 
@@ -32,8 +32,7 @@ class _Term(NamedTuple):
 
 
 def fuse_layer_norms(block: Block) -> None:
-    if any(node.op_type == "ReduceMean" for node in walk(block.nodes)):
-        rewrite(block, _Fusion(use_counts(block)).rule)
+    rewrite(block, _Fusion(use_counts(block)).rule)
 
 
 def _averaged(value: Value | None) -> Value | None:

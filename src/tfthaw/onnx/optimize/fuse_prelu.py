@@ -6,7 +6,7 @@ from functools import partial
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import Block, Node, Value
 from tfthaw.onnx.legalize.signed_zeros import signed_values
-from tfthaw.onnx.matching import made_by, scalar, with_constant
+from tfthaw.onnx.matching import expect, made_by, scalar, with_constant
 from tfthaw.onnx.passes import rewrite
 
 
@@ -18,16 +18,11 @@ def _rule(signed: set[Value], node: Node) -> Value | None:
     if node.op_type != "Where" or node.kernel or node.outputs[0] in signed:
         return None
     condition, x, scaled = node.operands()
-    test = made_by(condition, "Greater", "GreaterOrEqual")
-    product = with_constant(made_by(scaled, "Mul"))
-    if test is None or product is None or not x.dtype.is_float:
-        return None
-    keeps_shape = x.shape is not None and x.shape == scaled.shape == condition.shape
-    if not (keeps_shape and test.inputs[0] is x and product[0] is x and scalar(test.inputs[1]) == 0):
-        return None
-    slopes = ox.static(product[1])
-    if not (abs(slopes) < math.inf).all():
-        return None
+    tested, zero = expect(made_by(condition, "Greater", "GreaterOrEqual")).operands()
+    factor, slope = expect(with_constant(made_by(scaled, "Mul")))
+    expect(x.dtype.is_float and tested is x and factor is x and scalar(zero) == 0)
+    expect(x.shape is not None and x.shape == scaled.shape == condition.shape)
+    expect((abs(slopes := ox.static(slope)) < math.inf).all())
     if ((slopes <= 1) & (slopes != 0)).all():
         return ox.emit("Max", x, scaled)
-    return ox.emit("Relu", x) + product[1] * ox.emit("Min", x, 0)
+    return ox.emit("Relu", x) + slope * ox.emit("Min", x, 0)

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.ir import Block, Node, Value, walk
-from tfthaw.onnx.matching import constant_ints, made_by, with_constant
+from tfthaw.onnx.ir import Block, Node, Value
+from tfthaw.onnx.matching import constant_ints, expect, made_by, with_constant
 from tfthaw.onnx.passes import rewrite, use_counts
 from tfthaw.onnx.simplify import moves_no_data
 
@@ -25,8 +25,7 @@ REDUCTIONS = frozenset({"ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin"})
 
 
 def sink_transposes(block: Block) -> None:
-    if any(node.op_type == "Transpose" for node in walk(block.nodes)):
-        rewrite(block, partial(_rule, use_counts(block)))
+    rewrite(block, partial(_rule, use_counts(block)))
 
 
 def _to_last(rank: int) -> tuple[int, ...]:
@@ -93,15 +92,11 @@ def _transposed_early(x: Value, uses: Counter[Value], steps: int = MAX_HOISTED) 
     return ox.emit(node.op_type, *(first if v is source else _transposed(v, x.rank) for v in node.operands()))
 
 
-def _on_all_inputs(node: Node, origins: list[Value | None], rank: int) -> Value | None:
+def _on_all_inputs(node: Node, origins: list[Value | None], rank: int) -> Value:
     others = [v for v, origin in zip(node.inputs, origins, strict=True) if v is not None and origin is None]
-    if any(origin is not None and origin.rank != rank for origin in origins):
-        return None
-    if not all(_is_cheap_to_transpose(value, rank) for value in others):
-        return None
-    attrs = node.attrs
-    if node.op_type == "Concat":
-        attrs = {"axis": _to_last(rank)[attrs["axis"]]}
+    expect(all(origin is None or origin.rank == rank for origin in origins))
+    expect(all(_is_cheap_to_transpose(value, rank) for value in others))
+    attrs = {"axis": _to_last(rank)[node.attrs["axis"]]} if node.op_type == "Concat" else node.attrs
     inputs = [
         origin if origin is not None or value is None else _transposed(value, rank)
         for value, origin in zip(node.inputs, origins, strict=True)
@@ -152,11 +147,10 @@ def _padded(pad: Node, x: Value) -> Value | None:
     return ox.emit("Pad", x, moved, *pad.inputs[2:], **pad.attrs)
 
 
-def _reduction(node: Node, x: Value, axes: list[int]) -> Value | None:
+def _reduction(node: Node, x: Value, axes: list[int]) -> Value:
     rank, keeps_axes = x.rank, node.attrs.get("keepdims", 1)
     is_spatial = axes == list(range(2, rank))
-    if not keeps_axes and not is_spatial and 1 not in axes:
-        return None
+    expect(keeps_axes or is_spatial or 1 in axes)
     # Unlike ReduceMean, this works in the blocked layout that ONNX Runtime gives to convolutions.
     if node.op_type == "ReduceMean" and is_spatial and _has_pixels(x):
         result = ox.emit("GlobalAveragePool", x)

@@ -9,7 +9,7 @@ from tfthaw.onnx.builder import parameter
 from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import Block, Node, Value, common_shape
 from tfthaw.onnx.list_steps import may_fit, note_of, rows_that_fit, take_rows
-from tfthaw.onnx.optimize.loop_counts import Loop, has_loops, is_counted, known_size, made_by
+from tfthaw.onnx.optimize.loop_counts import Loop, is_counted, known_size, made_by
 from tfthaw.onnx.passes import rewrite
 
 
@@ -28,8 +28,7 @@ class _Filled:
 
 def scan_lists(block: Block) -> None:
     """Readers of such a list get a tensor instead. The list goes once nothing else uses it."""
-    if has_loops(block):
-        rewrite(block, partial(_replace, {}))
+    rewrite(block, partial(_replace, {}))
 
 
 def _replace(filled: dict[Value, _Filled], node: Node) -> Value | None:

@@ -10,14 +10,13 @@ import numpy as np
 
 from tfthaw.dtypes import Array
 from tfthaw.onnx.ir import Value
+from tfthaw.onnx.matching import NoMatchError, expect
 from tfthaw.onnx.optimize.loop_gates import (
     Activation,
     Gate,
     Linear,
-    NoMatchError,
     activation,
     either_way,
-    expect,
     gate,
     linear,
     number,

@@ -9,7 +9,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import add_node, building, current
 from tfthaw.onnx.helpers import has_only_sizes
 from tfthaw.onnx.infer.shape_values import integers
-from tfthaw.onnx.ir import CHECK, Block, Dim, Effect, Node, Value, producers, walk
+from tfthaw.onnx.ir import CHECK, Block, Dim, Effect, Node, Value, producers
 from tfthaw.onnx.passes import rewrite
 
 _COUNTER_DTYPES = (dtypes.int32, dtypes.int64)
@@ -21,10 +21,6 @@ _SAFE_OPS = frozenset(
     {"Shape", "Size", "Cast", "Transpose", "Unsqueeze", "Not", "Neg", "Abs", "Exp", "Sqrt", "Tanh", "Sigmoid"}
 )
 _SAFE_IF_SHAPES_AGREE = frozenset({"Add", "Sub", "Mul", "Min", "Max", "And", "Or", "Less", "Equal", "Where"})
-
-
-def has_loops(block: Block) -> bool:
-    return any(node.op_type == "Loop" for node in walk(block.nodes))
 
 
 def known_size(value: Value) -> Dim | None:
@@ -111,12 +107,7 @@ def _plus_constant(value: Value) -> tuple[Value, int]:
     return value, offset if value.dtype in _COUNTER_DTYPES else 0
 
 
-def count_loops(block: Block) -> None:
-    if has_loops(block):
-        rewrite(block, _count)
-
-
-def _count(node: Node) -> list[Value] | None:
+def count_loop(node: Node) -> list[Value] | None:
     if node.op_type != "Loop":
         return None
     loop = Loop(node)

@@ -7,19 +7,15 @@ from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import building, current
 from tfthaw.onnx.ir import Block, Effect, Node, Value
+from tfthaw.onnx.matching import NoMatchError, expect
 from tfthaw.onnx.optimize.loop_cells import Cell, find_cell
-from tfthaw.onnx.optimize.loop_counts import Loop, has_loops, is_counted, known_size
-from tfthaw.onnx.optimize.loop_gates import NoMatchError, expect, operands
+from tfthaw.onnx.optimize.loop_counts import Loop, is_counted, known_size
+from tfthaw.onnx.optimize.loop_gates import operands
 from tfthaw.onnx.optimize.loop_masks import Choice, Mask, choice, first_steps
 from tfthaw.onnx.passes import rewrite
 
 
-def fuse_recurrent_loops(block: Block) -> None:
-    if has_loops(block):
-        rewrite(block, _fuse)
-
-
-def _fuse(node: Node) -> Value | list[Value] | None:
+def fuse_recurrent_loop(node: Node) -> Value | list[Value] | None:
     if node.op_type == "Reshape" and node.inputs[0] is not None:
         # A loop's results are reshaped for the case that it does not run. A fused one's need not be.
         rows = node.inputs[0]
@@ -43,8 +39,7 @@ def _project_inputs(loop: Loop, outer: list[Node], node: Node) -> Value | None:
     rows = loop.sequence_of(x)
     if rows is None or not loop.is_outer(matrix) or len(x.shape or ()) != 2 or len(matrix.shape or ()) != 2:
         return None
-    if x.dims[1] != matrix.dims[0] or ox.contents(loop.trips) != rows.dims[:1]:
-        return None
+    expect(x.dims[1] == matrix.dims[0] and ox.contents(loop.trips) == rows.dims[:1])
     with building(Block([], outer)):
         projected = rows @ matrix
     return ox.emit("Gather", projected, loop.iteration)

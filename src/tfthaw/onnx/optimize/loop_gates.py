@@ -11,19 +11,10 @@ import numpy as np
 from tfthaw.dtypes import Array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import CHECK, Effect, Node, Value, producers
-from tfthaw.onnx.matching import is_moderate
+from tfthaw.onnx.matching import NoMatchError, expect, is_moderate
 from tfthaw.onnx.optimize.loop_counts import made_by
 
 MAX_DEPTH = 24  # no cell nests its sums and slices deeper
-
-
-class NoMatchError(Exception):
-    """The loop computes something else."""
-
-
-def expect(holds: object) -> None:
-    if not holds:
-        raise NoMatchError
 
 
 def plain(value: Value) -> Value:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import Value
+from tfthaw.onnx.matching import NoMatchError, expect
 from tfthaw.onnx.optimize.loop_counts import Loop, made_by
-from tfthaw.onnx.optimize.loop_gates import NoMatchError, expect, operands, plain
+from tfthaw.onnx.optimize.loop_gates import operands, plain
 
 
 class MaskSource(NamedTuple):

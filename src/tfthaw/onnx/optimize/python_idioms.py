@@ -3,22 +3,19 @@
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import add_node
 from tfthaw.onnx.infer.shape_values import contents
-from tfthaw.onnx.ir import CHECK, Block, Node, Value
-from tfthaw.onnx.matching import made_by
-from tfthaw.onnx.passes import rewrite
+from tfthaw.onnx.ir import CHECK, Node, Value
+from tfthaw.onnx.matching import constant_ints, expect, made_by
 
 MAX_STEPS = 8  # that an element is followed back
 
 
-def skip_detours(block: Block) -> None:
-    rewrite(block, _rule)
-
-
-def _rule(node: Node) -> Value | list[Value] | None:
+def skip_detour(node: Node) -> Value | list[Value] | None:
     if node.op_type == "Gather" and not node.kernel:
         return _picked(*node.operands())
     if node.op_type == "Transpose":
         return _blocks_with_channels_last(node)
+    if node.op_type == "ReduceSum" and not node.kernel:
+        return _sum_of_lookups(node)
     if node.op_type == "If" and (check := _guarded_check(node)):
         add_node(check)
         return []
@@ -27,38 +24,41 @@ def _rule(node: Node) -> Value | list[Value] | None:
     return None
 
 
-def _picked(vector: Value, index: Value) -> Value | None:
-    if index.array is None or index.shape != () or vector.shape is None or vector.rank != 1:
-        return None
-    return _element(vector, int(index.array), MAX_STEPS)
+def _picked(vector: Value, index: Value) -> Value:
+    expect(index.array is not None and index.shape == () and len(vector.shape or ()) == 1)
+    return _element(vector, ox.static_int(index), MAX_STEPS)
 
 
-def _element(vector: Value, position: int, steps: int) -> Value | None:
+def _element(vector: Value, position: int, steps: int) -> Value:
     """The scalar that went into a vector of integers at this position."""
-    node, items = made_by(vector, "Unsqueeze", "Reshape", "Cast", "Concat"), contents(vector)
-    if node is None or items is None or not steps or not 0 <= position < len(items):
-        return None
+    node = expect(made_by(vector, "Unsqueeze", "Reshape", "Cast", "Concat"))
+    expect(steps and 0 <= position < len(contents(vector) or ()))
     first = next(node.operands())
     if node.op_type == "Cast":
-        found = _element(first, position, steps - 1)
-        return None if found is None else ox.cast(found, vector.dtype)
-    if node.op_type != "Concat":
-        return first if first.shape == () else None
-    for part in node.operands():
-        if (items := contents(part)) is None:
-            break
-        if position < len(items):
+        return ox.cast(_element(first, position, steps - 1), vector.dtype)
+    for part in node.operands() if node.op_type == "Concat" else ():
+        if position < (length := len(expect(contents(part)))):
             return _element(part, position, steps - 1)
-        position -= len(items)
-    return None
+        position -= length
+    expect(first.shape == ())
+    return first
 
 
-def _blocks_with_channels_last(back: Node) -> Value | None:
+def _sum_of_lookups(node: Node) -> Value:
+    """As in an indicator column. ONNX Runtime sums along the first axis many times faster."""
+    lookup = expect(made_by(node.inputs[0], "Gather"))
+    table, ids = lookup.operands()
+    expect(table.is_constant and len(ids.shape or ()) == len(table.shape or ()) == 2)
+    expect(not lookup.attrs.get("axis") and constant_ints([*node.inputs, None][1]) == [1])
+    total = ox.emit("ReduceSum", ox.emit("Gather", table, ox.transpose(ids, [1, 0])), [0], keepdims=0)
+    return ox.unsqueeze(total, 1) if node.attrs.get("keepdims", 1) else total
+
+
+def _blocks_with_channels_last(back: Node) -> Value:
     """Where no convolution cancels the transposes around DepthToSpace, one does the work of all three."""
-    node = made_by(back.inputs[0], "DepthToSpace", "SpaceToDepth")
-    forth = made_by(node.inputs[0], "Transpose") if node else None
-    if not (node and forth and forth.attrs["perm"] == (0, 3, 1, 2) and back.attrs["perm"] == (0, 2, 3, 1)):
-        return None
+    node = expect(made_by(back.inputs[0], "DepthToSpace", "SpaceToDepth"))
+    forth = expect(made_by(node.inputs[0], "Transpose"))
+    expect(forth.attrs["perm"] == (0, 3, 1, 2) and back.attrs["perm"] == (0, 2, 3, 1))
     (x,), block = forth.operands(), node.attrs["blocksize"]
     batch, height, width, depth = (ox.size_of(x, axis) for axis in range(4))
     if node.op_type == "DepthToSpace":

@@ -12,13 +12,13 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.functions import absolute, exp, log
 from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import Block, Node, Value, walk
-from tfthaw.onnx.matching import constant_ints, made_by
+from tfthaw.onnx.matching import constant_ints, expect, made_by
 from tfthaw.onnx.passes import rewrite
 
 FEW_ELEMENTS = 512  # for these, more nodes cost more than a slow kernel
 _TANH_IS_ONE = 20.0
 
-Forms = dict[str, Callable[[Node, Value], Value | None]]
+Forms = dict[str, Callable[[Node, Value], Value]]
 
 
 def avoid_slow_kernels(block: Block) -> None:
@@ -34,19 +34,14 @@ def _rule(forms: Forms, node: Node) -> Value | None:
         return None
     x = next(node.operands())
     shape = integers(x.shape)
-    if (
-        x.dtype is not dtypes.float32
-        or x.is_constant
-        or (shape is not None and math.prod(shape) <= FEW_ELEMENTS)
-    ):
-        return None
+    expect(x.dtype is dtypes.float32 and not x.is_constant)
+    expect(shape is None or math.prod(shape) > FEW_ELEMENTS)
     return forms[node.op_type](node, x)
 
 
-def _tanh_of_softplus(node: Node, x: Value) -> Value | None:
+def _tanh_of_softplus(node: Node, x: Value) -> Value:
     """As in mish. It needs no logarithm."""
-    if (softplus := made_by(x, "Softplus")) is None:
-        return None
+    softplus = expect(made_by(x, "Softplus"))
     power = exp(ox.emit("Min", *softplus.inputs, _TANH_IS_ONE))
     excess = power * (power + 2)
     return excess / (excess + 2)
@@ -64,15 +59,12 @@ def _elu(node: Node, x: Value) -> Value:
     return (ox.emit("Max", x, 0) + below * alpha) * gamma
 
 
-def _reduce_in_runs(node: Node, x: Value) -> Value | None:
+def _reduce_in_runs(node: Node, x: Value) -> Value:
     """Only neighbouring axes are reduced quickly, so the first such run goes ahead of the others."""
-    listed = constant_ints(node.inputs[1]) if len(node.inputs) > 1 else None
-    if not listed or x.shape is None:
-        return None
+    listed = expect(constant_ints(node.inputs[1]) if len(node.inputs) > 1 and x.shape else None)
     axes = sorted(axis % x.rank for axis in listed)
     run = [axis for position, axis in enumerate(axes) if axis == axes[0] + position]
-    if run == axes:
-        return None
+    expect(run != axes)
     rest = ox.emit(node.op_type, ox.emit(node.op_type, x, run, keepdims=1), axes[len(run) :], keepdims=1)
     return rest if node.attrs.get("keepdims", 1) else ox.squeeze(rest, *axes)
 

@@ -5,11 +5,11 @@ import math
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
+from tfthaw.onnx.ir import Batched
 from tfthaw.ops.array.padding import pad_amounts, padded
 from tfthaw.ops.common.indices import known, pick
 from tfthaw.ops.common.operands import require_rank
 from tfthaw.ops.context import Context
-from tfthaw.ops.nn.dilation import Batched, dilated
 from tfthaw.ops.registry import op
 
 
@@ -58,8 +58,6 @@ def space_to_batch_nd(x: Value, block_shape: Value, paddings: Value) -> Value:
 def batch_to_space_nd(x: Value, block_shape: Value, crops: Value) -> Value:
     block = _block_sizes(x, block_shape)
     amounts = pad_amounts(crops, len(block))
-    if (fused := dilated(x, block, amounts)) is not None:
-        return fused
     count, batch = len(block), _divided(x, 0, math.prod(block))
     sizes = ox.vector(*(ox.size_of(x, axis) * size for axis, size in enumerate(block, 1)))
     shape = ox.vector(batch, sizes, ox.shape_of(x, count + 1))

@@ -8,7 +8,7 @@ from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Dim, Value
 from tfthaw.onnx.infer.shape_values import integers
-from tfthaw.onnx.list_steps import ListNote
+from tfthaw.onnx.ir import ListNote
 from tfthaw.ops.common.elementwise import conjugate
 from tfthaw.ops.common.indices import (
     are_sizes,

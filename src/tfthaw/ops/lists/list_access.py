@@ -12,7 +12,8 @@ from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx import list_steps as steps
 from tfthaw.onnx.emitter import Value
-from tfthaw.onnx.list_steps import ListNote, Sizes, note_of, rows_that_fit, take_rows
+from tfthaw.onnx.ir import ListNote, Sizes
+from tfthaw.onnx.list_steps import note_of, rows_that_fit, take_rows
 from tfthaw.onnx.optimize.loop_counts import known_size
 from tfthaw.ops.common.operands import row_count, scalar
 from tfthaw.ops.context import stored_as

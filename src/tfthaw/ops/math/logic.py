@@ -3,7 +3,6 @@
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Dim, Value
-from tfthaw.ops.array.row_fill import filled_rows
 from tfthaw.ops.common.elementwise import onnx_op, register
 from tfthaw.ops.common.operands import same_shaped
 from tfthaw.ops.registry import op
@@ -52,8 +51,6 @@ def approximate_equal(x: Value, y: Value, *, tolerance: float) -> Value:
 @op("Select")
 def select(condition: Value, if_true: Value, if_false: Value) -> Value:
     """A vector of conditions chooses whole rows."""
-    if (result := filled_rows(condition, if_true, if_false)) is not None:
-        return result
     if condition.rank == 1 and if_true.rank > 1:
         rows = ox.size_of(condition, 0), ox.size_of(if_true, 0)
         if condition.dims[0] != if_true.dims[0]:

@@ -5,9 +5,7 @@ from tfthaw.dtypes import DType
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
-from tfthaw.onnx.matching import made_by
 from tfthaw.ops.common.elementwise import conjugate, rounded_once
-from tfthaw.ops.common.indices import pick
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import op
 
@@ -51,12 +49,6 @@ def _reduce(op_type: str, x: Value, axes: Value, keep_dims: bool) -> Value:
     listed = sorted(ox.normalize_axis(axis, x.rank) for axis in listed)
     if len(set(listed)) < len(listed):
         raise ExecutionError(f"its axes {listed} contain a duplicate")
-    if op_type == "ReduceSum" and listed == [1] and x.rank == 3 and (lookup := made_by(x, "Gather")):
-        table, ids = lookup.operands()
-        if table.is_constant and ids.rank == 2 and not lookup.attrs.get("axis"):
-            # As in an indicator column. ONNX Runtime sums along the first axis many times faster.
-            total = ox.emit(op_type, pick(table, ox.transpose(ids, [1, 0])), [0], keepdims=0)
-            return ox.unsqueeze(total, 1) if keep_dims else total
     return ox.emit(op_type, x, listed, keepdims=int(keep_dims)) if listed else x
 
 

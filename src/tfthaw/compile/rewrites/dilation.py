@@ -1,28 +1,15 @@
 """Makes one Conv of the SpaceToBatchND, convolution and BatchToSpaceND that TensorFlow dilates with."""
 
-from dataclasses import dataclass
-
+from tfthaw.graph import nodes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
-from tfthaw.onnx.ir import Node
-from tfthaw.onnx.matching import constant_ints, made_by
-from tfthaw.ops.array.padding import padded
+from tfthaw.onnx.ir import Batched, Node
+from tfthaw.onnx.matching import constant_ints, expect, made_by
+from tfthaw.ops.array.padding import pad_amounts, padded
 from tfthaw.ops.common.indices import pick
 
 _MOST_STEPS = 6
 Axes = list[int | None]  # for each axis of a value: the axis of the source that it stands for
-
-
-@dataclass(frozen=True)
-class Batched:
-    """The note on what SpaceToBatchND made of `source`."""
-
-    source: Value
-    block: list[int]
-    amounts: Value  # of padding: all befores, then all afters
-
-    def common(self, other: object) -> None:
-        """It does not hold across iterations or branches."""
 
 
 def _axes_after(node: Node, axes: Axes) -> Axes:
@@ -38,14 +25,12 @@ def _axes_after(node: Node, axes: Axes) -> Axes:
     return [None if axis in listed else next(origins) for axis in range(rank)]
 
 
-def _steps_from_batching(x: Value) -> tuple[Batched, list[Node]] | None:
+def _steps_from_batching(x: Value) -> tuple[Batched, list[Node]]:
     steps: list[Node] = []
     while not isinstance(x.note, Batched):
-        node = made_by(x, "Transpose", "Squeeze", "Unsqueeze", "Conv")
-        if node is None or x.shape is None or len(steps) > _MOST_STEPS:
-            return None
-        if not all(value is not None and value.is_constant for value in node.inputs[1:]):
-            return None
+        node = expect(made_by(x, "Transpose", "Squeeze", "Unsqueeze", "Conv"))
+        expect(x.shape is not None and len(steps) <= _MOST_STEPS)
+        expect(all(value is not None and value.is_constant for value in node.inputs[1:]))
         steps.insert(0, node)
         x = next(node.operands())
     return x.note, steps
@@ -57,27 +42,25 @@ def _is_plain(conv: Node) -> bool:
     return is_unpadded and {*attrs.get("strides", ()), *attrs.get("dilations", ())} <= {1}
 
 
-def dilated(x: Value, block: list[int], crops: Value) -> Value | None:
-    """BatchToSpaceND of `x` as a dilated convolution, if that is what it completes."""
-    found = _steps_from_batching(x)
-    if found is None or found[0].block != block:
-        return None
-    (batched, steps), blocked = found, range(1, len(block) + 1)
+def dilated_convolution(x: Value, *others: Value, node: nodes.Node, **_: object) -> Value:
+    """For the BatchToSpaceND of `x`."""
+    batched, steps = _steps_from_batching(x)
+    block = constant_ints(others[0]) if node.op == "BatchToSpaceND" else [node.attrs["block_size"]] * 2
+    expect(block == batched.block)
+    crops = pad_amounts(others[-1], len(batched.block))
     axes: list[Axes] = [list(range(batched.source.rank))]
-    for node in steps:
-        axes.append(_axes_after(node, axes[-1]))
-    convs = [(node, seen) for node, seen in zip(steps, axes, strict=False) if node.op_type == "Conv"]
-    if len(convs) != 1 or axes[-1] != axes[0]:
-        return None
+    for step in steps:
+        axes.append(_axes_after(step, axes[-1]))
+    convs = [(step, seen) for step, seen in zip(steps, axes, strict=False) if step.op_type == "Conv"]
+    expect(len(convs) == 1 and axes[-1] == axes[0])
     ((conv, seen),) = convs
-    if not _is_plain(conv) or seen[0] != 0 or seen[1] in blocked:
-        return None
+    expect(_is_plain(conv) and seen[0] == 0 and seen[1] not in range(1, len(batched.block) + 1))
     result = batched.source
-    for node in steps:
-        if node is conv:
-            result = _convolve(result, conv, seen[2:], block, batched.amounts - crops)
+    for step in steps:
+        if step is conv:
+            result = _convolve(result, conv, seen[2:], batched.block, batched.amounts - crops)
         else:
-            result = ox.emit(node.op_type, result, *node.inputs[1:], **node.attrs)
+            result = ox.emit(step.op_type, result, *step.inputs[1:], **step.attrs)
     return result
 
 
