@@ -54,7 +54,7 @@ def test_an_ordinary_network_is_left_alone():
     def network(x):
         hidden = x @ x + 1
         gated = hidden * ox.emit("Sigmoid", hidden)
-        return ox.emit("Softmax", ox.emit("ReduceMean", ox.emit("Relu", gated), [0]))
+        return ox.emit("Softmax", ox.emit("ReduceMean", ox.emit("Relu", gated @ x), [0]))
 
     x = sample("float32", 3, 3)
     assert legal_ops(network, x) == [node.op_type for node in block_of(network, x).nodes]

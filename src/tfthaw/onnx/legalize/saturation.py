@@ -13,7 +13,6 @@ from tfthaw.onnx.matching import is_moderate, made_by, scalar, with_constant
 
 _ABSORBING = frozenset(
     {"MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose", "LSTM", "GRU", "RNN", "Shape", "Size"}
-    | {"Sigmoid", "Softmax", "LogSoftmax", "Exp"}
 )
 # An error in an input of these shows only if one in the output does.
 _PASSING_ON = frozenset(
