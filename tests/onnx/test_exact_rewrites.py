@@ -106,6 +106,7 @@ def conv(x):
         (lambda x: (x @ x) * 1e-30 * 1e-30, np.abs(X) * 1e18),
         (lambda x: (x @ x) / 0, X.astype(np.float64)),
         (lambda x: conv(x) * 1e25 * 1e15, np.abs(X) * 1e-25),
+        (lambda x: conv(x) * 1e-23 * 1e-23, np.abs(X) * 1e30),
         (lambda x: conv(x) + 2.0**23 - 2.0**23, np.abs(X)),
         (lambda x: tf.gather(x, tf.range(tf.shape(x)[1] - 1, -1, -1), axis=1), X),
         (lambda x: -tf.tile(tf.reshape(x, [-1, 1]), [1, 0]), X),

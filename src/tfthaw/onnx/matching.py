@@ -41,9 +41,10 @@ def scalar(value: Value | None) -> float | None:
     return float(static(value).item())
 
 
-def is_moderate(constant: Value) -> bool:
-    """Whether it can be folded into weights: that neither overflows nor cancels a rounding that it caused."""
-    return bool((abs(static(constant).astype(float)) <= MODERATE).all())
+def is_moderate(constant: Value, op_type: str = "Add") -> bool:
+    """Whether this operand can be folded into weights, with no overflow, underflow or lost rounding."""
+    largest = abs(static(constant).astype(float)).max(initial=0)
+    return bool(largest <= MODERATE and (op_type == "Add" or largest >= 1 / MODERATE))
 
 
 def constant_ints(value: Value | None) -> list[int] | None:

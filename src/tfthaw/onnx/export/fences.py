@@ -57,20 +57,13 @@ def _misread_values(node: Node) -> Iterator[Value]:
                 if scaling and any(scalar(value) is not None for value in scaling.inputs):
                     yield from scaling.outputs  # the product of the unscaled factors may overflow
         case "Add" | "Mul" | "Div" if operands := with_constant(node):
-            if (product := _origin(operands[0], "Conv", "MatMul")) and not _can_be_folded(node, operands[1]):
+            product = _origin(operands[0], "Conv", "MatMul")
+            if product and not is_moderate(operands[1], node.op_type):
                 yield from product.outputs
     if node.op_type == "Mul":
         for quotient in (_origin(factor, "Div") for factor in node.inputs):
             if quotient and np.float32(scalar(quotient.inputs[0]) or 0) == 1:
                 yield from quotient.outputs  # 1 / x * y would become y / x
-
-
-def _can_be_folded(node: Node, constant: Value) -> bool:
-    return (
-        is_moderate(constant)
-        and (node.op_type == "Add" or abs(scalar(constant) or 1) > 2**-16)
-        and (scalar(constant) != 0)
-    )
 
 
 def _emptied(expand: Node) -> list[Value] | None:

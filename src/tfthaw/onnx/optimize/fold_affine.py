@@ -51,7 +51,7 @@ def _with_padding(conv: Node) -> Value:
 def _with_affine(node: Node, uses: Counter[Value]) -> Value:
     result, change = expect(with_constant(node))
     conv = expect(made_by(result, "Conv"))
-    expect(uses[result] == 1 and varies_along(change, 1, result) and is_moderate(change))
+    expect(uses[result] == 1 and varies_along(change, 1, result) and is_moderate(change, node.op_type))
     x, weights, *bias = conv.operands()
     expect(all(value.is_constant for value in (weights, *bias)))
     current().source = conv.source

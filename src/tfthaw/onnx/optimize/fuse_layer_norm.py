@@ -117,7 +117,7 @@ class _Fusion:
         x, scale, *bias = norm.operands()
         if not varies_along(operands[1], -1, x) or not all(v.is_constant for v in (scale, *bias)):
             return None
-        if not is_moderate(operands[1]):
+        if not is_moderate(operands[1], node.op_type):
             return None
         change = _per_feature(operands[1], x)
         if node.op_type == "Mul":
