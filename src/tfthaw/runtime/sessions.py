@@ -17,6 +17,7 @@ from tfthaw.dtypes import Array
 from tfthaw.errors import InputError
 from tfthaw.onnx.pipeline import switches
 from tfthaw.runtime.optimizers import LEFT_OUT
+from tfthaw.runtime.stopping import current_stopper
 
 Session: TypeAlias = ort.InferenceSession
 Provider = str | tuple[str, dict[str, Any]]
@@ -103,7 +104,8 @@ _worker: dict[int, ThreadPoolExecutor] = {}  # by process, since threads do not 
 def run_interruptibly(session: Session, names: Sequence[str], feeds: Mapping[str, Array]) -> Any:
     """For a graph with a loop. Python handles signals on the main thread, and only while it runs Python."""
     if threading.current_thread() is not threading.main_thread():
-        return session.run(names, feeds)
+        stopper = current_stopper.get()
+        return session.run(names, feeds, stopper and stopper.run_options)
     if os.getpid() not in _worker:
         _worker[os.getpid()] = ThreadPoolExecutor(1, "tfthaw-loop")
     options = ort.RunOptions()
