@@ -9,7 +9,6 @@ from tfthaw.compile.export.features import features_as_inputs
 from tfthaw.compile.export.forms import raise_host_steps, to_plain_onnx
 from tfthaw.compile.export.shapes import ShapeOverrides, input_shapes
 from tfthaw.compile.export.state import refuse_state, thread_state
-from tfthaw.compile.garbage_collection import collection_paused
 from tfthaw.errors import UnsupportedError
 from tfthaw.formats.storage import PathLike
 from tfthaw.graph.signatures import TensorSpec
@@ -33,7 +32,6 @@ class Exported:
     unranked: list[str]  # declared as optional tensors, which alone may leave their rank open
 
 
-@collection_paused()
 def export_onnx(
     compiler: Compiler,
     target: PathLike,
