@@ -13,6 +13,7 @@ import numpy as np
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array
+from tfthaw.errors import ExecutionError
 from tfthaw.graph.nodes import Node, Port
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import Value
@@ -117,6 +118,8 @@ def embedding_bag(*_: Value, node: Node, value_of: Callable[[Port], Value]) -> V
 def _on_host(kind: str, table: Array, indices: Array, ids: Array, shape: Array) -> Array:
     check_sparse(indices, ids, shape)
     height = shape.item(0)
+    if len(ids) and (largest := ids.item() if len(ids) == 1 else ids.max()) >= len(table):
+        raise ExecutionError(f"index {largest} is not in [0, {len(table)})")
     if height == len(ids) == 1 and indices.item(0) == 0 and ids.item() >= 0:
         return table.take(ids, 0)
     owners = indices[:, 0]
