@@ -103,7 +103,7 @@ def gelu(p):
 @pattern
 def gated_unit(p):
     gate, x = tf.split(p.input(2, 8, 16), 2, -1)
-    return (gate * tf.sigmoid(gate) * x) @ p.weights(8, 8)
+    return (gate * tf.sigmoid(gate) * x) @ p.weights(8, 8) + p.weights(8)  # a swish's tail is lost in the sum
 
 
 @pattern
