@@ -11,7 +11,7 @@ from tfthaw.errors import InputError
 from tfthaw.formats.ckpt.reader import Progress
 from tfthaw.formats.model_files import Tags
 from tfthaw.formats.storage import PathLike, as_path
-from tfthaw.graph.bound_model import BoundModel
+from tfthaw.loading import open_model
 
 
 def convert(
@@ -42,7 +42,7 @@ def convert(
         from tfthaw.compile.compiler import Compiler
         from tfthaw.compile.export import export_onnx
 
-        compiler = Compiler(BoundModel(source, tags, checkpoint))
+        compiler = Compiler(open_model(source, tags, checkpoint))
         names = export_onnx(
             compiler,
             target,
@@ -68,7 +68,7 @@ def convert(
             f"An opset, shapes, state and features are for a target that ends in .onnx, unlike {target}."
         )
     if suffix in GRAPH_TARGETS:
-        model = BoundModel(source, tags, checkpoint)
+        model = open_model(source, tags, checkpoint)
         return convert_graph(
             model, target, signature=signature, inputs=inputs, outputs=outputs, overwrite=overwrite
         )

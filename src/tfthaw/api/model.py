@@ -14,6 +14,7 @@ from tfthaw.graph.assets import Asset
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.signatures import Signature
 from tfthaw.graph.variables import Variables
+from tfthaw.loading import open_model
 from tfthaw.proto import MetaGraphDef, SavedModel
 
 if TYPE_CHECKING:
@@ -22,19 +23,26 @@ if TYPE_CHECKING:
     from tfthaw.compile.export import Exported
     from tfthaw.formats.checkpoint import Checkpoint
     from tfthaw.graph.saved_functions import SavedFunction
+    from tfthaw.keras.network import CustomLayer
 
 
 def load(
-    path: PathLike, tags: Tags = None, *, checkpoint: PathLike | None = None, mmap: bool = False
+    path: PathLike,
+    tags: Tags = None,
+    *,
+    checkpoint: PathLike | None = None,
+    custom_layers: Mapping[str, CustomLayer] | None = None,
+    mmap: bool = False,
 ) -> Model:
-    """Open a SavedModel, a Hub module, a graph (.pb, .pbtxt) or a .meta file, local or at a URL.
+    """Open a SavedModel, Hub module, graph, .meta file, or Keras or TensorFlow.js file, local or at a URL.
 
     `tags` chooses among several meta graphs; the default is the only one, or the one tagged `serve`.
     `checkpoint` names the values for a graph file, or other values than a model's own.
+    `custom_layers` has a function for each Keras layer whose code is not in the file, by its class or name.
     `mmap` maps the weights instead of copying them, for a model larger than memory. Its files must then stay
     as they are: writing into one changes the answers, or ends the process.
     """
-    return Model(BoundModel(path, tags, checkpoint, mmap))
+    return Model(open_model(path, tags, checkpoint, custom_layers, mmap))
 
 
 def save_model(

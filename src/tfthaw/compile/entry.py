@@ -93,6 +93,7 @@ def _reached(name: str, value: Value | None) -> Value:
 
 
 def graph_entry(model: BoundModel, importer: Importer, request: Request) -> Entry:
+    model.file.require_whole()
     inputs: Mapping[str, TensorSpec] = {}
     outputs: Mapping[str, TensorSpec] = {}
     defaults: Mapping[str, Array] = {}

@@ -32,6 +32,7 @@ def convert_graph(
     overwrite: bool,
 ) -> Report:
     """A graph file is rewritten as it is, unless it is given outputs or values. Any other model is frozen."""
+    model.file.require_whole()
     if target.name in SAVED_MODEL_FILES:
         raise InputError(
             f"A graph called {target.name} would pass for a SavedModel. Choose another name. To change a "

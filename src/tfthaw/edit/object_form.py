@@ -41,6 +41,7 @@ from tfthaw.proto import (
 
 
 def save_built_model(model: BoundModel, target: Path, *, overwrite: bool, text: bool) -> Path:
+    model.file.require_whole()
     form = _Form(model)
     for name, variable in model.variable_by_node.items():
         form.add_variable(name, variable)

@@ -15,6 +15,7 @@ from tfthaw.formats.ckpt.bundle import BundleReader
 from tfthaw.formats.ckpt.objects import ObjectGraph
 from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY, Progress, Reader, StoredTensor
 from tfthaw.formats.paths.contents import Given, identify
+from tfthaw.formats.paths.kinds import KERAS_KINDS
 from tfthaw.formats.snapshot import Snapshot
 from tfthaw.wording import counted
 
@@ -48,6 +49,10 @@ def load_checkpoint(path: Given, *, verify: bool = True, mmap: bool = False) -> 
 def _open(kind: str, files: Sequence[Path]) -> Reader:
     if kind == "v2":
         return BundleReader(files[0])
+    if kind in KERAS_KINDS:
+        from tfthaw.formats.keras.checkpoints import keras_reader
+
+        return keras_reader(kind, files[0])
     if kind == "flat":
         from tfthaw.formats.flat.reader import FlatReader
 

@@ -23,8 +23,9 @@ from tfthaw.errors import (
 from tfthaw.formats import storage
 from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
 from tfthaw.formats.ckpt.in_memory import MemoryReader
+from tfthaw.formats.keras.origin import Origin
 from tfthaw.formats.paths.contents import Given, identify
-from tfthaw.formats.paths.kinds import HUB_MARKER, SAVED_MODEL_FILES
+from tfthaw.formats.paths.kinds import HUB_MARKER, KERAS_KINDS, SAVED_MODEL_FILES
 from tfthaw.formats.snapshot import Snapshot
 from tfthaw.proto import POOL, GraphDef, MetaGraphDef, SavedModel
 
@@ -56,6 +57,7 @@ class ModelFile:
     snapshot: Snapshot = field(default_factory=Snapshot, compare=False)
     #: The assets of a model that was built in memory, by name.
     built_assets: Mapping[str, bytes] = field(default_factory=dict, compare=False)
+    origin: Origin | None = field(default=None, compare=False)
 
     @property
     def folder(self) -> Path:
@@ -77,6 +79,11 @@ class ModelFile:
     @property
     def tag_sets(self) -> list[tuple[str, ...]]:
         return [tuple(graph.meta_info_def.tags) for graph in self.saved_model.meta_graphs]
+
+    def require_whole(self) -> None:
+        """A Keras model with a layer that cannot be built opens, but only to be looked at."""
+        if self.origin and (error := self.origin.refusal):
+            raise type(error)(*error.args)
 
     def select(self, tags: Tags = None) -> MetaGraphDef:
         """The meta graph with exactly these tags. Without any: the only one, or the one for serving."""
@@ -107,6 +114,10 @@ def read_model_file(path: Given, *, mmap: bool = False) -> ModelFile:
     if (found := (contents := identify(path)).model) is None:
         raise contents.why_no_model()
     file = found.path
+    if found.kind in KERAS_KINDS:
+        raise UnsupportedError(
+            f"{file} is a Keras file. Convert it first, with `tfthaw convert --to savedmodel`."
+        )
     snapshot = Snapshot(file)
     with snapshot.reading(file):  # if the graph is the same after all this, nothing swapped the model
         model = _read_graph(file)

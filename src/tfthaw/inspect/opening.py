@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tfthaw.errors import DeniedError, NotFoundError
 from tfthaw.formats import storage
 from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
+from tfthaw.formats.keras.origin import NoArchitectureError
 from tfthaw.formats.paths.contents import Contents, identify
 from tfthaw.formats.paths.kinds import GRAPH_SUFFIXES, SAVED_MODEL_FILES
 
@@ -28,7 +29,10 @@ def open_path(path: storage.PathLike, tags: Tags = None) -> Opened:
     file = given.model.path if given.model else None
     if file is None or not (file == given.path or given.path.suffix in GRAPH_SUFFIXES or given.is_folder):
         return Opened([], open_checkpoint(given), file)
-    models = open_models(given, tags)
+    try:
+        models = open_models(given, tags)
+    except NoArchitectureError:
+        return Opened([], open_checkpoint(given), None)
     is_graph = models[0].file.kind == "graph"
     return Opened(models, checkpoint_with(file, given) if is_graph else models[0].checkpoint, file)
 
@@ -46,10 +50,10 @@ def checkpoint_with(file: Path, given: Contents) -> Checkpoint | None:
 def open_models(given: Contents, tags: Tags = None) -> list[BoundModel]:
     """The meta graph with these tags, or without any, every one."""
     # Imported here because they need NumPy, and listing a checkpoint does not.
-    from tfthaw.formats.model_files import read_model_file
     from tfthaw.graph.bound_model import BoundModel
+    from tfthaw.loading import open_model_file
 
-    model_file = read_model_file(given)
+    model_file = open_model_file(given)
     tag_sets = dict.fromkeys(map(frozenset, model_file.tag_sets)) if tags is None else [tags]
     models = [BoundModel(model_file, tag_set) for tag_set in tag_sets]
     for model in models:

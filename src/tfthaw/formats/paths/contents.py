@@ -88,8 +88,9 @@ class Contents:
             files = [found.path for found in map(search.saved_model, children) if found]
         if len(files) > 1:
             raise InputError(f"{folder} holds {len(files)} models. Give one of them: {listed(files)}.")
+        files = files or search.keras_files(folder)
         if not files and not self._prefix(folder):
-            files = [path for path in children if path.suffix in (".h5", ".keras", ".tflite", ".cpb")]
+            files = [path for path in children if path.suffix in (".tflite", ".cpb")]
         return self._from_file(files[0]) if files else None
 
     def _of_checkpoint(self, path: Path) -> Stored | None:

@@ -14,11 +14,11 @@ HUB_MARKER = "tfhub_module.pb"
 FINGERPRINT = "fingerprint.pb"
 COMPANIONS = (HUB_MARKER, FINGERPRINT, "keras_metadata.pb")
 GRAPH_SUFFIXES = (".pb", ".pbtxt", ".meta")
+KERAS_KINDS = ("hdf5", "keras", "json")
 
 _HEAD_SIZE = 512
 _MARKUP = rb"(?i)\s*<(!doctype html|html|\?xml)"
 _NOT_READ = "which tfthaw does not read"
-_EXPORT = f"{_NOT_READ}. Load it in Keras and call model.export(FOLDER) to get a SavedModel"
 
 
 class Kind(NamedTuple):
@@ -29,7 +29,7 @@ class Kind(NamedTuple):
     ending: tuple[str, ...] = ()  # of the file's name, in lower case
     start: bytes | None = None  # a pattern for its first bytes
     test: Callable[[Path], bool] | None = None
-    holds: Literal["model", "weights"] | None = None
+    holds: Literal["model", "weights", "both"] | None = None
 
     def refusal(self, file: Path) -> FormatError:
         return FormatError(f"{file} is {self.description}.")
@@ -38,6 +38,10 @@ class Kind(NamedTuple):
 def is_table(file: Path) -> bool:
     size = storage.file_size(file)
     return size >= len(MAGIC) and storage.read_range(file, size - len(MAGIC), len(MAGIC)) == MAGIC
+
+
+def _is_zip_named_keras(file: Path) -> bool:
+    return file.suffix.lower() == ".keras" and storage.read_range(file, 0, 2) == b"PK"
 
 
 _NO_GRAPH = "a file of tensors, with no graph. Open it with tfthaw.load_checkpoint or `tfthaw show`"
@@ -51,11 +55,17 @@ KINDS = (
     STATE,
     Kind("notes", "a SavedModel's Keras notes. Give the folder with saved_model.pb", ("keras_metadata.pb",)),
     Kind("chunks", f"a chunked SavedModel, {_NOT_READ}. Save it with the default options", (".cpb",)),
-    Kind("keras", f"a Keras archive (.keras), {_EXPORT}", (".keras",), rb"PK.{28}(metadata|config)\.json"),
+    Kind("hdf5", "an HDF5 file", start=rb"\x89HDF\r\n", holds="both"),
+    Kind(
+        "keras",
+        "a Keras archive",
+        start=rb"PK.{28}(metadata\.json|config\.json|model\.weights\.h5)",
+        holds="both",
+    ),
+    Kind("keras", "a Keras archive", test=_is_zip_named_keras, holds="both"),
+    Kind("json", "JSON", (".json",), rb'(\xef\xbb\xbf)?(\{\s*"|"\{\\")', holds="both"),
     Kind("onnx", "an ONNX model. Run it with ONNX Runtime", (".onnx",)),
     Kind("torch", f"a PyTorch file or a pickle, {_NOT_READ}. Use its own library", (".pt", ".pth", ".pkl")),
-    Kind("json", f"JSON, as Keras and TensorFlow.js write it, {_NOT_READ}. Give the SavedModel", (".json",)),
-    Kind("hdf5", f"an HDF5 file (Keras's .h5), {_EXPORT}", start=rb"\x89HDF\r\n"),
     Kind("tflite", f"a TFLite model, {_NOT_READ}. Run it with LiteRT", start=rb"....TFL3"),
     Kind("zip", "a zip archive. Unpack it first", start=rb"PK\x03\x04"),
     Kind("gzip", "a gzip archive. Unpack it first", start=rb"\x1f\x8b\x08"),

@@ -69,7 +69,7 @@ class WeightSearch(Listing):
         if file.name in (*SAVED_MODEL_FILES, HUB_MARKER):
             return self._of_saved_model(file.parent)
         kind = self.kind(file)
-        if kind.holds == "weights":
+        if kind.holds in ("weights", "both"):
             return Stored(kind.name, file, [file])
         if kind is STATE or file.name == "checkpoint":
             return self._from_state(file)
@@ -118,7 +118,21 @@ class WeightSearch(Listing):
         if "variables" in self.names(folder) and (found := self.at_prefix(folder / "variables/variables")):
             return found
         filled = (path for path in self.versions(folder) if self.saved_model(path) or self._prefixes(path))
-        return next(map(self._in_folder, filled), None)
+        return next(map(self._in_folder, filled), None) or next(
+            map(self._from_file, self.keras_files(folder)[:1]), None
+        )
+
+    def keras_files(self, folder: Path) -> list[Path]:
+        """The file that an unzipped .keras or a TensorFlow.js model starts from, or the only Keras file."""
+        names = self.names(folder)
+        if "config.json" in names and "model.weights.h5" in names:
+            return [folder / "config.json"]
+        found = [name for name in names if name.lower().endswith((".h5", ".hdf5", ".keras"))]
+        found = found or [name for name in names if name == "model.json"]
+        if len(found) > 1:
+            paths = listed([folder / name for name in found])
+            raise InputError(f"{folder} holds {len(found)} Keras files. Give one of them: {paths}.")
+        return [folder / name for name in found if self.is_file(folder / name)]
 
     def _prefixes(self, folder: Path) -> list[Path]:
         names = self.names(folder)

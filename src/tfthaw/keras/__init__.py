@@ -1,0 +1,1 @@
+"""Builds the graph of a Keras model, one layer at a time."""

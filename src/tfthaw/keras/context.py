@@ -1,0 +1,50 @@
+"""What a layer's function can ask for beyond its inputs, settings and weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tfthaw.builder.graph import Builder
+from tfthaw.builder.tensors import Tensor
+from tfthaw.dtypes import DType
+from tfthaw.formats.keras.layers import Call, Layer, Writer
+
+if TYPE_CHECKING:
+    from tfthaw.keras.network import Network
+
+Activation = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Context:
+    network: Network
+    layer: Layer
+    dtype: DType | None  # what it computes in; None where neither its policy nor its inputs say
+
+    @property
+    def graph(self) -> Builder:
+        return self.network.graph
+
+    @property
+    def writer(self) -> Writer:
+        return self.network.writer
+
+    @property
+    def generation(self) -> int:
+        return self.network.writer.generation
+
+    def mask_of(self, x: Tensor) -> Tensor | None:
+        return self.network.masks.get(x)
+
+    def masked(self, y: Tensor, mask: Tensor | None) -> Tensor:
+        """`y` with this mask, for the layers that follow."""
+        return self.network.masked(y, mask)
+
+    def apply(self, part: Layer, *args: Any, **kwargs: Any) -> Any:
+        """Call a layer that this one holds."""
+        return self.network.apply(part, Call(list(args), kwargs))
+
+    def weights(self, part: Layer) -> dict[str, Tensor]:
+        return self.network.weights(part, self.dtype)

@@ -1,0 +1,1 @@
+"""One function for each of Keras's built-in layers, one module for each family."""

@@ -1,0 +1,228 @@
+"""Convolutions in one to three dimensions, in the ops and forms that TensorFlow runs on a CPU."""
+
+import math
+
+import numpy as np
+
+from tfthaw.builder.tensors import Tensor
+from tfthaw.errors import InputError, UnsupportedError
+from tfthaw.keras.context import Activation, Context
+from tfthaw.keras.registry import layer
+from tfthaw.keras.shaping import (
+    Ints,
+    Size,
+    concat,
+    expand,
+    for_each_axis,
+    require_size,
+    reshape,
+    sizes,
+    split,
+    squeeze,
+    transpose,
+    with_bias,
+)
+
+
+def _extents(kernel: Tensor, dilations: list[int]) -> list[int]:
+    return [((size or 1) - 1) * rate + 1 for size, rate in zip(kernel.dims, dilations, strict=False)]
+
+
+def _spread(kernel: Tensor, dilations: list[int]) -> Tensor:
+    """A kernel with zeros between its elements, for the ops that take no dilation."""
+    for axis, (rate, extent) in enumerate(zip(dilations, _extents(kernel, dilations), strict=True)):
+        if rate > 1:
+            size = kernel.dims[axis] or 0
+            places = np.where(np.arange(extent) % rate, size, np.arange(extent) // rate)
+            padded = kernel.op("Pad", [[0, int(other == axis)] for other in range(kernel.rank)])
+            kernel = padded.op("GatherV2", places, axis)
+    return kernel
+
+
+def convolve(
+    x: Tensor,
+    kernel: Tensor,
+    strides: Ints,
+    padding: str,
+    dilation_rate: Ints,
+    context: Context,
+    op: str = "",
+) -> Tensor:
+    rank = kernel.rank - 2
+    steps, dilations = for_each_axis(strides, rank), for_each_axis(dilation_rate, rank)
+    extents = _extents(kernel, dilations)
+    explicit = {"causal": [[n - 1, 0] for n in extents], "full": [[n - 1, n - 1] for n in extents]}
+    if context.writer.backend == "theano":  # it pads alike whatever the stride, and more before than after
+        explicit["same"] = [[n // 2, (n - 1) // 2] for n in extents]
+    if padding in explicit:
+        x, padding = x.op("Pad", [[0, 0], *explicit[padding], [0, 0]]), "valid"
+    if rank == 1:
+        rows = convolve(expand(x, 1), expand(kernel, 0), [1, *steps], padding, [1, *dilations], context, op)
+        return squeeze(rows, 1)
+    window = {"strides": [1, *steps, 1], "padding": padding.upper()}
+    if rank == 2:
+        return x.op(op or "Conv2D", kernel, **window, dilations=[1, *dilations, 1])
+    groups = (x.dims[-1] or 0) // (kernel.dims[-2] or 1)
+    pairs = zip(split(x, groups, -1), split(kernel, groups, -1), strict=True) if groups > 1 else [(x, kernel)]
+    return concat([part.op("Conv3D", _spread(weights, dilations), **window) for part, weights in pairs], -1)
+
+
+def _require_window(kernel: Tensor, kernel_size: Ints) -> None:
+    for axis, size in enumerate(for_each_axis(kernel_size, kernel.rank - 2)):
+        require_size(kernel, axis, size)
+
+
+@layer("Conv{N}D", channels_last=True, casts_integers=True)
+def convolution(
+    x: Tensor,
+    *,
+    filters: int,
+    kernel_size: Ints,
+    strides: Ints = 1,
+    padding: str = "valid",
+    dilation_rate: Ints = 1,
+    groups: int = 1,
+    rank: int | None = None,  # in a few early files
+    activation: Activation,
+    kernel: Tensor,
+    bias: Tensor | None = None,
+    context: Context,
+) -> Tensor:
+    _require_window(kernel, kernel_size)
+    require_size(kernel, -1, filters)
+    require_size(kernel, -2, (channels := x.dims[-1]) and channels // groups)
+    return activation(with_bias(convolve(x, kernel, strides, padding, dilation_rate, context), bias))
+
+
+@layer(
+    *("DepthwiseConv1D", "DepthwiseConv2D", "SeparableConv1D", "SeparableConv2D"),
+    ignore=["groups", "filters"],  # Keras 2 wrote them for all convolutions
+    channels_last=True,
+    casts_integers=True,
+)
+def depthwise_convolution(
+    x: Tensor,
+    *,
+    kernel_size: Ints,
+    strides: Ints = 1,
+    padding: str = "valid",
+    dilation_rate: Ints = 1,
+    depth_multiplier: int = 1,
+    activation: Activation,
+    depthwise_kernel: Tensor,
+    pointwise_kernel: Tensor | None = None,
+    bias: Tensor | None = None,
+    context: Context,
+) -> Tensor:
+    kernel, rank = depthwise_kernel, x.rank - 2
+    _require_window(kernel, kernel_size)
+    require_size(kernel, -1, depth_multiplier)
+    require_size(kernel, -2, x.dims[-1])
+    steps = [1] * (2 - rank) + for_each_axis(strides, rank)
+    if steps[0] == steps[1] and max(for_each_axis(dilation_rate, rank)) == 1:
+        y = convolve(x, kernel, strides, padding, 1, context, "DepthwiseConv2dNative")
+    else:  # that op takes neither, but a group for each channel is the same
+        y = convolve(
+            x, reshape(kernel, [*kernel.dims[:rank], 1, -1]), strides, padding, dilation_rate, context
+        )
+    if pointwise_kernel is not None:
+        y = convolve(y, pointwise_kernel, 1, "valid", 1, context)
+    return activation(with_bias(y, bias))
+
+
+@layer("Conv{N}DTranspose", ignore=["groups"], channels_last=True, casts_integers=True)
+def transposed_convolution(
+    x: Tensor,
+    *,
+    filters: int,
+    kernel_size: Ints,
+    strides: Ints = 1,
+    padding: str = "valid",
+    dilation_rate: Ints = 1,
+    output_padding: Ints | None = None,
+    output_shape: list[int] | None = None,  # Keras 1 states it
+    activation: Activation,
+    kernel: Tensor,
+    bias: Tensor | None = None,
+    context: Context,
+) -> Tensor:
+    rank = x.rank - 2
+    _require_window(kernel, kernel_size)
+    require_size(kernel, -2, filters)
+    steps, kernel = for_each_axis(strides, rank), _spread(kernel, for_each_axis(dilation_rate, rank))
+    extents = _extents(kernel, [1] * rank)
+    extra = [None] * rank if output_padding is None else for_each_axis(output_padding, rank)
+    lengths = [_grown(*axis, padding) for axis in zip(sizes(x)[1:-1], extents, steps, extra, strict=True)]
+    if output_shape is not None:
+        is_first = context.layer.settings.get("data_format") == "channels_first"
+        lengths = [*(output_shape[-2:] if is_first else output_shape[-3:-1])]
+    if padding == "same" and context.writer.backend == "theano":
+        if any(extent % 2 == 0 for extent in extents):
+            raise UnsupportedError("Theano's 'same' padding of an even kernel is not supported")
+        whole = [length + extent - 1 for length, extent in zip(lengths, extents, strict=True)]
+        y = _transposed(x, kernel, steps, whole, "valid")
+        y = y[
+            (
+                slice(None),
+                *(slice(n // 2, n // 2 + length) for n, length in zip(extents, lengths, strict=True)),
+            )
+        ]
+    else:
+        y = _transposed(x, kernel, steps, lengths, padding)
+    return activation(with_bias(y, bias))
+
+
+def _grown(length: Size, extent: int, step: int, extra: int | None, padding: str) -> Size:
+    if extra is None:
+        return length * step + (0 if padding == "same" else max(extent - step, 0))
+    return (length - 1) * step + extent + extra - (extent // 2 * 2 if padding == "same" else 0)
+
+
+def _transposed(x: Tensor, kernel: Tensor, steps: list[int], lengths: list[Size], padding: str) -> Tensor:
+    if x.rank == 3:
+        return squeeze(_transposed(expand(x, 1), expand(kernel, 0), [1, *steps], [1, *lengths], padding), 1)
+    op = "Conv2DBackpropInput" if x.rank == 4 else "Conv3DBackpropInputV2"
+    shape = [x.size(0), *lengths, kernel.size(-2)]
+    return x.graph.op(op, shape, kernel, x, strides=[1, *steps, 1], padding=padding.upper())
+
+
+@layer("LocallyConnected1D", "LocallyConnected2D", casts_integers=True)
+def locally_connected(
+    x: Tensor,
+    *,
+    filters: int,
+    kernel_size: Ints,
+    strides: Ints = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+    implementation: int = 1,
+    activation: Activation,
+    kernel: Tensor,
+    bias: Tensor | None = None,
+) -> Tensor:
+    """Each place has a kernel of its own, for the elements of the input in its window, in their order."""
+    is_first, rank = data_format == "channels_first", x.rank - 2
+    if None in x.dims[1:] or padding != "valid":
+        raise InputError("it needs an input of known size, and the padding 'valid'")
+    shape = [size or 0 for size in x.dims[1:]]
+    space = tuple(range(is_first, rank + is_first))
+    places = np.arange(math.prod(shape)).reshape(shape)
+    windows = np.lib.stride_tricks.sliding_window_view(places, for_each_axis(kernel_size, rank), space)
+    windows = np.moveaxis(windows, 0, rank) if is_first else np.moveaxis(windows, rank, -1)
+    windows = windows[tuple(slice(None, None, step) for step in for_each_axis(strides, rank))]
+    grid = windows.shape[:rank]
+    count, windows = math.prod(grid), windows.reshape(math.prod(grid), -1)
+    if implementation == 2:  # a full matrix, of which only the windows count
+        full = reshape(kernel, [places.size, filters, count] if is_first else [places.size, count, filters])
+        full = transpose(full, 2, 0, 1) if is_first else transpose(full, 1, 0, 2)
+        kernel = full.op("GatherV2", windows, 1, batch_dims=1)
+    elif implementation == 3:  # its entries, by output and then by input
+        kernel = reshape(kernel, [filters, count, -1] if is_first else [count, filters, -1])
+        kernel = transpose(kernel, 1, 2, 0) if is_first else transpose(kernel, 0, 2, 1)
+    patches = reshape(x, [x.size(0), places.size]).op("GatherV2", windows, 1)
+    y = x.graph.op("Einsum", [patches, kernel], equation="bpw,pwf->bfp" if is_first else "bpw,pwf->bpf")
+    result = [filters, *grid] if is_first else [*grid, filters]
+    y = reshape(y, [x.size(0), *result])
+    return activation(
+        y if bias is None else y + reshape(bias, result)
+    )  # Keras reshapes it, and does not transpose
