@@ -25,6 +25,7 @@ COMMANDS: list[str] = [
     "edit",
     "average",
     "predict",
+    "serve",
 ]
 
 _FAILURE_STATUS = {"diff": 2}  # as in diff(1), where 1 means "they differ"
