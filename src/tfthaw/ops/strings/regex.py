@@ -29,7 +29,7 @@ _CHARACTER = re.compile(  # how far RE2 steps after an empty match
 
 
 @lru_cache(maxsize=64)
-def _compiled(pattern: bytes) -> Any:
+def compiled(pattern: bytes) -> Any:
     import re2
 
     options = re2.Options()
@@ -43,13 +43,13 @@ def _compiled(pattern: bytes) -> Any:
 
 def _export_full_match(strings: Value, given: Value | None = None, *, pattern: bytes = b"") -> Value:
     pattern = pattern if given is None else ox.static(given).item()
-    _compiled(pattern)
+    compiled(pattern)
     return ox.emit("RegexFullMatch", strings, pattern=pattern.decode())
 
 
 @host_op("RegexFullMatch", "StaticRegexFullMatch", shapes=same_shape, export=_export_full_match)
 def full_match(strings: Array, given: Array | None = None, *, pattern: bytes = b"") -> Array:
-    regex = _compiled(pattern if given is None else rows.scalar(given, "Pattern"))
+    regex = compiled(pattern if given is None else rows.scalar(given, "Pattern"))
     return _once_each(lambda text: regex.fullmatch(text) is not None, strings, np.bool_)
 
 
@@ -71,7 +71,7 @@ def _once_each(function: Callable[[bytes], object], strings: Array, dtype: type 
 
 @lru_cache(maxsize=256)
 def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[Array], Array]:
-    regex = _compiled(pattern)
+    regex = compiled(pattern)
     if everywhere and b"\\" not in rewrite and (one_class := _ONE_CLASS.fullmatch(pattern)):
         members = bytes(byte for byte in range(128) if regex.fullmatch(bytes([byte])))
         change = _class_replacer(members, bool(one_class[2]), rewrite)

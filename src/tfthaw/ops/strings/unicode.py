@@ -38,23 +38,29 @@ _NEW_SMALLS = "\u1c8a\u0264\ua7cd\ua7db\u019b" + "".join(map(chr, range(0x10D70,
 _NEW_LETTER = re.compile(f"[{_NEW_CAPITALS}{_NEW_SMALLS}]")
 
 
-def _codec(encoding: str) -> str:
+def codec_for(encoding: str) -> str:
     codec = _CODECS.get(re.sub(r"[\W_]", "", encoding.lower()))
     if codec is None:
         raise UnsupportedError(f"it reads the encoding {encoding!r}; only {', '.join(_CODECS.values())} work")
     return codec
 
 
-def _is_surrogate(codes: Array) -> Array:
+def is_surrogate(codes: Array) -> Array:
     return codes & ~0x7FF == _BAD  # type: ignore[no-any-return]
 
 
-def _byte_counts(codes: Array, codec: str) -> Array:
+def byte_counts(codes: Array, codec: str) -> Array:
     if codec == "utf-8":
         counts: Array | int = 1 + np.searchsorted([0x7F, 0x7FF, 0xFFFF], codes)
     else:
         counts = np.where(codes > 0xFFFF, 4, 2) if "16" in codec else 4 if "32" in codec else 1
-    return np.where(_is_surrogate(codes), codes - _BAD, counts)
+    return np.where(is_surrogate(codes), codes - _BAD, counts)
+
+
+def code_points(strings: list[bytes], codec: str) -> tuple[Array, Array]:
+    """Those of all strings, with a surrogate for each error, and how many each string has."""
+    texts = [text.decode(codec, _MARK_BAD) for text in strings]
+    return np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), "<i4"), rows.sizes_of(texts)
 
 
 def _decode(
@@ -68,14 +74,12 @@ def _decode(
     """Row splits, code points, and if wanted the offset of each in its string."""
     if not 0 <= replacement <= LAST_CODE_POINT:
         raise ExecutionError("replacement_char out of unicode codepoint range")
-    texts = [text.decode(codec, _MARK_BAD) for text in rows.items(strings)]
-    codes = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), "<i4")
-    lengths = rows.sizes_of(texts)
+    codes, lengths = code_points(rows.items(strings), codec)
     splits, offsets = splits_of(lengths), []
     if with_offsets:
-        starts = splits_of(_byte_counts(codes, codec))
+        starts = splits_of(byte_counts(codes, codec))
         offsets = [starts[:-1] - starts[splits[:-1]].repeat(lengths)]
-    is_bad = _is_surrogate(codes)
+    is_bad = is_surrogate(codes)
     if errors == "strict" and is_bad.any():
         raise ExecutionError("Invalid formatting on input string")
     if replace_controls:
@@ -91,7 +95,7 @@ def _encode(codes: Array, splits: Array, encoding: str) -> Array:
 
 
 def _decode_shapes(strings: Value, *, input_encoding: str, context: Context) -> list[PartialShape]:
-    _codec(input_encoding)
+    codec_for(input_encoding)
     return [(None,), *[(new_dim(),)] * (len(context.output_dtypes) - 1)]
 
 
@@ -105,23 +109,23 @@ def decode(
     replace_control_characters: bool,
     context: Context,
 ) -> Sequence[Array]:
-    codec, with_offsets = _codec(input_encoding), context.op.endswith("Offsets")
+    codec, with_offsets = codec_for(input_encoding), context.op.endswith("Offsets")
     return _decode(strings, codec, errors, replacement_char, replace_control_characters, with_offsets)
 
 
 @host_op("UnicodeEncode", shapes=lambda codes, splits: [(None,)])
 def encode(codes: Array, splits: Array, *, errors: str, output_encoding: str, replacement_char: int) -> Array:
     row_lengths(splits, codes.size)
-    is_bad = _is_surrogate(codes) | (codes < 0) | (codes > LAST_CODE_POINT)
+    is_bad = is_surrogate(codes) | (codes < 0) | (codes > LAST_CODE_POINT)
     if errors == "ignore":
-        return _encode(codes[~is_bad], splits_of(~is_bad)[splits], _codec(output_encoding))
+        return _encode(codes[~is_bad], splits_of(~is_bad)[splits], codec_for(output_encoding))
     if errors == "strict" and is_bad.any():
         raise ExecutionError("Code point is out of range for Unicode, or is a surrogate.")
-    return _encode(np.where(is_bad, replacement_char, codes), splits, _codec(output_encoding))
+    return _encode(np.where(is_bad, replacement_char, codes), splits, codec_for(output_encoding))
 
 
 def _transcode_shapes(strings: Value, *, input_encoding: str) -> list[PartialShape]:
-    _codec(input_encoding)
+    codec_for(input_encoding)
     return [strings.shape]
 
 
@@ -136,9 +140,9 @@ def transcode(
     replace_control_characters: bool,
 ) -> Array:
     splits, codes = _decode(
-        strings, _codec(input_encoding), errors, replacement_char, replace_control_characters
+        strings, codec_for(input_encoding), errors, replacement_char, replace_control_characters
     )
-    return _encode(codes, splits, _codec(output_encoding)).reshape(strings.shape)
+    return _encode(codes, splits, codec_for(output_encoding)).reshape(strings.shape)
 
 
 @cache
