@@ -17,6 +17,7 @@ test: $(DEV)/.installed
 	$(DEV)/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 test-slow: $(DEV)/.installed
+	$(DEV)/bin/python -m pip install --quiet "tensorflow-text~=2.22.0"
 	$(DEV)/bin/pytest -q -m slow
 
 lint: $(DEV)/.installed
@@ -27,9 +28,10 @@ lint: $(DEV)/.installed
 
 # Without --no-deps, OpenVINO brings a package that reports usage.
 benchmark: $(DEV)/.installed
-	$(DEV)/bin/python -m pip install --quiet matplotlib tf2onnx
+	$(DEV)/bin/python -m pip install --quiet matplotlib tf2onnx "tensorflow-text~=2.22.0"
 	$(DEV)/bin/python -m pip install --quiet --no-deps openvino
 	$(DEV)/bin/python benchmarks/speed.py --chart docs/speed.svg
+	$(DEV)/bin/python benchmarks/ecosystem.py
 
 # Scores the base install, which has no TensorFlow, against files that are not part of the project.
 CHECK := $(BASE)/bin/python $(SHARED)/check_corpus.py

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fuzz import checkpoints, graphs, records
+from fuzz import checkpoints, graphs, records, tokenizers
 from fuzz.graph_mutations import mutate_graph
 from tfthaw import TfthawError
 
@@ -47,5 +47,6 @@ TARGETS = {
     "objects": Target(checkpoints.fuzz_objects, checkpoints.objects_seeds),
     "tensor": Target(checkpoints.fuzz_tensor, checkpoints.tensor_seeds),
     "tfrecord": Target(records.fuzz_records, records.record_seeds),
+    "tokenizer": Target(tokenizers.fuzz_tokenizer, tokenizers.tokenizer_seeds),
     "graph": Target(graphs.fuzz_graph, graphs.graph_seeds, mutate_graph, is_structured=True),
 }

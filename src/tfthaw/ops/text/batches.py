@@ -17,7 +17,8 @@ from tfthaw.ops.context import Context
 from tfthaw.ops.strings import rows
 from tfthaw.runtime import repeats
 
-K, V = TypeVar("K"), TypeVar("V")
+K = TypeVar("K")
+V = TypeVar("V")
 
 KEPT_RESULTS = 2**16  # by one Memo
 KEPT_KEY_LENGTH = 2**19  # of all its keys together

@@ -55,7 +55,7 @@ class Normalizer:
         text = text.translate(self._ascii_table)
         return text if text.isascii() else _NOT_ASCII.sub(lambda run: self._runs[run[0]], text)
 
-    def normalize(self, strings: Array, with_offsets: bool) -> tuple[Array, Array, Array]:
+    def normalize(self, strings: Array, with_offsets: bool) -> tuple[Array, ...]:
         texts = rows.items(strings)
         no_offsets = np.empty(0, np.int64), np.zeros(len(texts) + 1, np.int64)
         offsets = self._offsets(Characters(texts)) if with_offsets else no_offsets

@@ -3,6 +3,7 @@
 import re
 from array import array
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -57,8 +58,9 @@ class Tokenizer:
         edges = [starts, ends, numbers, self._scores[numbers]]
         if self._unknown_id >= 0:  # any one byte can be unknown, which is tried first
             every = np.arange(len(data))
-            unknown = every, every + 1, _UNKNOWN, self._unknown_score
-            edges = list(map(np.insert, edges, [np.searchsorted(starts, every)] * 4, unknown))
+            unknown: list[Any] = [every, every + 1, _UNKNOWN, self._unknown_score]
+            places = np.searchsorted(starts, every)
+            edges = [np.insert(column, places, more) for column, more in zip(edges, unknown, strict=True)]
         found = []
         first, last = [self._begin_id] * add_bos.item(), [self._end_id] * add_eos.item()
         cuts = pairwise(np.searchsorted(edges[0], splits).tolist())
@@ -82,7 +84,8 @@ class Tokenizer:
         starts, ends, places = starts[is_longest], ends[is_longest], places[is_longest]
         cuts = np.searchsorted(starts, splits)
         for row in np.flatnonzero(np.diff(cuts)).tolist():
-            parts, position, within = [], splits[row], slice(cuts[row], cuts[row + 1])
+            parts: list[bytes] = []
+            position, within = splits[row], slice(cuts[row], cuts[row + 1])
             for start, end, place in zip(*(a[within].tolist() for a in (starts, ends, places)), strict=True):
                 if start >= position:
                     limit = self._replacements.find(0, place, place + MAX_REPLACEMENT_BYTES + 1)

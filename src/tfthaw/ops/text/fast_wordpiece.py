@@ -193,7 +193,7 @@ class Tokenizer:
         """All tokens, their number in each word, and which words are unknown. Those have one stand-in."""
         values, passed = self._trie.values.take(words.nodes), self._passed.take(words.nodes).view(np.uint32)
         # A source is a range of the tokens in `pool`. Each word has one for each node, and one for itself.
-        pool = np.concatenate([np.int32([0]), self._tokens_of_mark, values, self._tokens])
+        pool = np.concatenate([np.zeros(1, np.int32), self._tokens_of_mark, values, self._tokens])
         first_value, is_word = 1 + len(self._tokens_of_mark), words.ends > words.starts
         starts = np.where(values < 0, len(values) + (passed >> 8), np.arange(len(values))) + first_value
         lengths = np.where(values < 0, (passed & 0xFF).astype(np.int64) + 1, 1)

@@ -19,11 +19,11 @@ def _kept_lengths(budget: Array, values: list[Array], splits: list[Array]) -> tu
     if len({len(each) for each in splits}) > 1 or any(each.ndim != 1 for each in values):
         raise ExecutionError("all segments must be vectors with the same number of rows")
     lengths = np.stack(list(map(row_lengths, splits, map(len, values))))
-    budget, ordered = max(budget.item(), 0), np.sort(lengths, axis=0)
+    room, ordered = max(budget.item(), 0), np.sort(lengths, axis=0)
     shorter, sharers = ordered.cumsum(axis=0) - ordered, np.arange(len(lengths), 0, -1)[:, None]
-    whole_turns = ((budget - shorter) // sharers).max(axis=0)
+    whole_turns = ((room - shorter) // sharers).max(axis=0)
     kept, has_more = np.minimum(lengths, whole_turns), lengths > whole_turns
-    return lengths, kept + (has_more & (has_more.cumsum(axis=0) <= budget - kept.sum(axis=0)))
+    return lengths, kept + (has_more & (has_more.cumsum(axis=0) <= room - kept.sum(axis=0)))
 
 
 @host_op("TFText>RoundRobinTrim", shapes=vectors)
