@@ -16,7 +16,7 @@ from tfthaw.ops.text.batches import ragged, rows_of, vectors
 
 def _kept_lengths(budget: Array, values: list[Array], splits: list[Array]) -> tuple[Array, Array]:
     """Row lengths by segment, before and after the segments of each row take one item in turn."""
-    if len({len(each) for each in splits}) > 1 or any(each.ndim != 1 for each in values):
+    if len({each.shape for each in splits}) > 1 or any(each.ndim != 1 for each in values):
         raise ExecutionError("all segments must be vectors with the same number of rows")
     lengths = np.stack(list(map(row_lengths, splits, map(len, values))))
     room, ordered = max(budget.item(), 0), np.sort(lengths, axis=0)
