@@ -1,7 +1,9 @@
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import tensorflow as tf
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
@@ -15,6 +17,7 @@ from tfthaw.onnx.infer.inference import TYPE_NUMBERS, schema
 from tfthaw.onnx.ir import OPSET, Block
 from tfthaw.onnx.legalize import legalize
 from tfthaw.onnx.legalize.kernels import KERNELS
+from tfthaw.onnx.legalize.targets import CPU, FILE, OTHER_PROVIDER
 from tfthaw.onnx.passes import remove_unused
 from tfthaw.runtime.plan import evaluate, prepare
 from tfthaw.runtime.sessions import Settings
@@ -31,10 +34,10 @@ def run(build, *arrays):
     return prepare(block_of(build, *arrays), Settings())(*arrays)[0]
 
 
-def legal_ops(build, *arrays, exporting=False):
+def legal_ops(build, *arrays, target=CPU):
     block = block_of(build, *arrays)
     with building(Block([]), evaluate):
-        legalize(block, exporting)
+        legalize(block, target)
     remove_unused(block)
     return [node.op_type for node in block.nodes]
 
@@ -60,13 +63,25 @@ def test_an_ordinary_network_is_left_alone():
     assert legal_ops(network, x) == [node.op_type for node in block_of(network, x).nodes]
 
 
+def test_only_the_cpu_gets_forms_that_are_quick_on_it():
+    build, x = partial(ox.emit, "Softplus"), sample("float32", 1000)
+    assert "Softplus" not in legal_ops(build, x)
+    assert legal_ops(build, x, target=OTHER_PROVIDER) == legal_ops(build, x, target=FILE) == ["Softplus"]
+
+
+def test_the_first_provider_decides_the_target(monkeypatch):
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    assert Settings().target is Settings(providers=(("CPUExecutionProvider", {}),)).target is CPU
+    assert Settings(providers=("CUDAExecutionProvider", "CPUExecutionProvider")).target is OTHER_PROVIDER
+
+
 def test_arithmetic_on_sizes_is_left_alone():
     x = parameter(dtypes.float32, [None, None])
     with building(block := Block([x]), evaluate):
         block.outputs = [ox.emit("ReduceProd", ox.shape_of(x), keepdims=0) / ox.size_of(x, 0)]
         before = list(block.nodes)
     with building(Block([]), evaluate):
-        legalize(block)
+        legalize(block, CPU)
     assert block.nodes == before
 
 

@@ -6,8 +6,9 @@ import pytest
 import tensorflow as tf
 from support.oracle import check, sample
 
+from tfthaw.onnx.legalize import targets
+from tfthaw.onnx.legalize.optimizers import ALLOWED, LEFT_OUT
 from tfthaw.runtime import sessions
-from tfthaw.runtime.optimizers import ALLOWED, LEFT_OUT
 
 # ONNX Runtime runs these whatever it is told. They add what a graph needs in order to run.
 REQUIRED = {"EnsureUniqueDQForNodeUnit", "CastFloat16Transformer", "MemcpyTransformer"}
@@ -30,5 +31,5 @@ def test_no_optimiser_runs_unless_it_is_allowed(applied):
 
 
 def test_every_listed_optimiser_exists(applied, monkeypatch):
-    monkeypatch.setattr(sessions, "LEFT_OUT", frozenset())
+    monkeypatch.setattr(targets, "CPU", targets.Target(left_out_optimizers=frozenset()))
     assert (ALLOWED | LEFT_OUT) - applied() <= {"NchwcTransformer"}  # which needs wide vectors

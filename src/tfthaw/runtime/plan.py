@@ -15,9 +15,8 @@ from tfthaw.onnx.builder import building
 from tfthaw.onnx.folding import fold_constants
 from tfthaw.onnx.ir import DEFERRED, Block, Node, Value, nodes_freed_with, producers
 from tfthaw.onnx.legalize import legalize
-from tfthaw.onnx.optimize.slow_kernels import avoid_slow_kernels
-from tfthaw.onnx.passes import copy_nodes, remove_unused
-from tfthaw.onnx.pipeline import Pass, run_passes
+from tfthaw.onnx.legalize.targets import CPU
+from tfthaw.onnx.passes import copy_nodes
 from tfthaw.runtime.schedule import constant_nodes, schedule, segment_block
 from tfthaw.runtime.segment import Segment
 from tfthaw.runtime.sessions import Settings
@@ -35,22 +34,22 @@ _TRUE = np.array(True)
 
 def prepare(block: Block, settings: Settings) -> Run:
     """The block as a function from input arrays to output arrays that the caller owns."""
-    _make_runnable(block, folds=True)
+    _make_runnable(block, settings, folds=True)
     return Plan(block, settings).entry()
 
 
 def prepare_step(block: Block, settings: Settings, is_stepwise: bool) -> Run:
     """Like `prepare`, for a block that is one host step of another plan."""
-    _make_runnable(block, folds=not is_stepwise)
+    _make_runnable(block, settings, folds=not is_stepwise)
     return Plan(block, settings, is_stepwise, nested=True)
 
 
-def _make_runnable(block: Block, folds: bool) -> None:
+def _make_runnable(block: Block, settings: Settings, folds: bool) -> None:
     with building(Block([]), evaluate):
         # ONNX Runtime would fold too, but with every intermediate copy of the weights alive.
         if folds and fold_constants(block) > MANY_FOLDED_BYTES:
             release_mapped_pages()
-        run_passes(block, Pass("slow_kernels", avoid_slow_kernels), Pass("legalize", legalize))
+        legalize(block, settings.target)
 
 
 def evaluate(values: Sequence[Value]) -> None:
@@ -62,8 +61,7 @@ def evaluate(values: Sequence[Value]) -> None:
     with nodes_freed_with(block := Block([])), building(Block([]), evaluate):
         block.nodes = copy_nodes(producers(missing, lambda value: value.array is not None), copies)
         block.outputs = [copies[value] for value in missing]
-        legalize(block)
-    remove_unused(block)
+        legalize(block, CPU)
     for node in block.nodes:
         for value in node.outputs:
             value.is_constant = value.array is not None

@@ -53,11 +53,11 @@ def _refer_to(weights: dict[str, Array], tensor: onnx.TensorProto, array: Array)
 
 
 class _RunSerializer(Serializer):
-    def __init__(self) -> None:
+    def __init__(self, has_blocked_layout: bool) -> None:
         self.weights: dict[str, Array] = {}
         super().__init__(partial(_refer_to, self.weights))
         self.pools: dict[DType, list[Array]] = {}
-        self._room_for_copies = MAX_COPIED_BYTES
+        self._room_for_copies = MAX_COPIED_BYTES if has_blocked_layout else 0
 
     def pool(self, dtype: DType) -> list[Array]:
         return self.pools.setdefault(dtype, [np.array([b"" if dtype is dtypes.string else 0], dtype.numpy)])
@@ -126,7 +126,7 @@ class Segment:
         ends = {*self._input_dtypes, *self._output_dtypes}
         self._converts = dtypes.bfloat16 in ends or not ends.isdisjoint(POOLED)
 
-        serializer = _RunSerializer()
+        serializer = _RunSerializer(settings.target.has_blocked_layout)
         model = serializer.write(_through_float32(block), self._input_names, self._output_names)
         self._pools = {dtype: np.concatenate(serializer.pool(dtype)) for dtype in ends & POOLED}
         self._sources = serializer.sources

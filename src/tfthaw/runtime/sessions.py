@@ -15,8 +15,8 @@ from onnxruntime.capi import onnxruntime_pybind11_state as ort_state
 from tfthaw.cores import usable_cores
 from tfthaw.dtypes import Array
 from tfthaw.errors import InputError
+from tfthaw.onnx.legalize import targets
 from tfthaw.onnx.pipeline import switches
-from tfthaw.runtime.optimizers import LEFT_OUT
 from tfthaw.runtime.stopping import current_stopper
 
 Session: TypeAlias = ort.InferenceSession
@@ -42,6 +42,10 @@ class Settings:
     providers: tuple[Provider, ...] = (CPU,)
     optimize: bool = True  # False for work that is done once or rarely, and should leave no memory behind
     packs_weights: bool = True  # False where another session holds the packed copy
+
+    @property
+    def target(self) -> targets.Target:
+        return targets.CPU if CPU in (self.providers[0], self.providers[0][0]) else targets.OTHER_PROVIDER
 
     def __post_init__(self) -> None:
         if self.threads is not None and self.threads < 1:
@@ -82,7 +86,7 @@ def create_session(
         options,
         providers=settings.providers,
         enable_fallback=False,
-        disabled_optimizers=LEFT_OUT,
+        disabled_optimizers=settings.target.left_out_optimizers,
     )
 
 

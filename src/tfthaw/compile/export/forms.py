@@ -25,8 +25,9 @@ from tfthaw.onnx.ir import (
     walk,
 )
 from tfthaw.onnx.legalize import legalize
-from tfthaw.onnx.legalize.guards import guard_kernels
-from tfthaw.onnx.passes import remove_unused, rewrite
+from tfthaw.onnx.legalize.targets import FILE
+from tfthaw.onnx.passes import each_node, remove_unused, rewrite
+from tfthaw.onnx.pipeline import Pass, run_passes
 from tfthaw.runtime.plan import BAD_ARGUMENTS
 
 MAX_ROUNDS = 4  # an ONNX form may itself need mending, and a mend may need an ONNX form
@@ -40,23 +41,19 @@ def to_plain_onnx(block: Block) -> None:
         fold(block, [node for node in walk(block.nodes) if node.kernel and is_precomputed(node)])
         if round_number and not any(node.export for node in walk(block.nodes)):
             break
-        rewrite(block, _onnx_form)
-        remove_unused(block)
-        legalize(block, exporting=True)
-        remove_unused(block)
+        run_passes(block, Pass("onnx_forms", each_node(_onnx_form)))
+        legalize(block, replace(FILE, guards=()))  # those come once, at the end
     rewrite(block, _check_alone)
     _drop_checks_of_host_steps(block)
     fold_constants(block)
-    guard_kernels(block)
+    run_passes(block, *FILE.guards)
     rewrite(block, _check_alone)
     rewrite(block, lambda node: node.inputs[0] if node.op_type == "Identity" and not node.kernel else None)
 
 
 def _onnx_form(node: Node) -> Value | Sequence[Value] | None:
-    if node.op_type == CHECK:
-        return _check_alone(node)
     if node.export is None:
-        return without_complex(node)
+        return _check_alone(node) if node.op_type == CHECK else without_complex(node)
     emitted = current().nodes
     mark = len(emitted)
     try:

@@ -6,47 +6,45 @@ from functools import partial
 from tfthaw import dtypes
 from tfthaw.onnx.builder import building, current
 from tfthaw.onnx.ir import Block, Node, Value
-from tfthaw.onnx.legalize import deviations, joins, on_host, signed_zeros, strings, substitutes, widening
-from tfthaw.onnx.legalize.guards import guard_kernels
+from tfthaw.onnx.legalize import joins, on_host, signed_zeros, strings, substitutes, widening
 from tfthaw.onnx.legalize.kernels import has_kernel, main_dtype
 from tfthaw.onnx.legalize.saturation import bounded_tanh, delicate_values, exact_sigmoid
+from tfthaw.onnx.legalize.targets import Target
 from tfthaw.onnx.passes import rewrite
+from tfthaw.onnx.pipeline import Pass, run_passes
 
 Form = Callable[[Node], Value | Sequence[Value] | None]
 
-_SPECIAL_OPS = frozenset(
-    {"Cast", "Concat", "Where", "Sigmoid", "Tanh", *substitutes.ALWAYS, *deviations.MENDS}
-)
+_SPECIAL_OPS = frozenset({"Cast", "Concat", "DFT", "Where", "Sigmoid", "Tanh", *substitutes.ALWAYS})
 
 
-def legalize(block: Block, exporting: bool = False) -> None:
-    """Leave only nodes that give TensorFlow's answer. An export repeats this, and then adds the guards."""
-    rewrite(block, _Legalizer(block, exporting))
-    if not exporting:
-        guard_kernels(block)
+def legalize(block: Block, target: Target) -> None:
+    """Leave only nodes that give TensorFlow's answer."""
+    mend = Pass("legalize", lambda block: rewrite(block, _Legalizer(block, target)))
+    run_passes(block, *target.speedups, mend, *target.guards)
 
 
 class _Legalizer:
-    def __init__(self, block: Block, exporting: bool) -> None:
-        self._exporting, self._delicate = exporting, delicate_values(block)
+    def __init__(self, block: Block, target: Target) -> None:
+        self._target, self._delicate = target, delicate_values(block)
         self._signed = signed_zeros.signed_values(block)
 
     def __call__(self, node: Node) -> Sequence[Value] | None:
         if node.kernel or node.bodies or all(value.array is not None for value in node.outputs):
             return None
-        op_type, dtype = node.op_type, main_dtype(node)
-        if dtype is dtypes.float32 and op_type not in _SPECIAL_OPS:
+        op_type, dtype, target = node.op_type, main_dtype(node), self._target
+        if dtype is dtypes.float32 and op_type not in _SPECIAL_OPS and op_type not in target.mends:
             return None
         if op_type == "Cast":
-            return self._replace(node, partial(on_host.cast, exporting=self._exporting))
-        if self._exporting and dtype is dtypes.string and op_type in ("Gather", "Pad"):
+            return self._replace(node, partial(on_host.cast, pooled=target.pooled))
+        if dtype is dtypes.string and dtype not in target.pooled and op_type in ("Gather", "Pad"):
             return self._replace(node, strings.by_position, is_final=True)
         if op_type == "Concat":
-            return self._replace(node, partial(joins.checked_join, exporting=self._exporting), is_final=True)
+            return self._replace(node, partial(joins.checked_join, has_host=target.has_host), is_final=True)
         is_signed = op_type == "Where" and node.outputs[0] in self._signed
         if is_signed and (results := self._replace(node, signed_zeros.exact_choice)):
             return results
-        if not self._exporting and on_host.accumulates_halves(node):
+        if target.has_host and on_host.accumulates_halves(node):
             return self._replace(node, on_host.computed)
         if op_type == "Sigmoid" and (node.outputs[0] in self._delicate or dtype is dtypes.float64):
             return self._replace(node, exact_sigmoid)
@@ -54,12 +52,11 @@ class _Legalizer:
             return self._replace(node, bounded_tanh, is_final=True)
         if op_type in substitutes.ALWAYS and (results := self._replace(node, substitutes.ALWAYS[op_type])):
             return results
-        if has_kernel(node, self._exporting):
-            form = deviations.MENDS.get(op_type)
+        if has_kernel(node, target.pooled):
+            form = target.mends.get(op_type)
             return self._replace(node, form, is_final=True) if form else None
-        widen = partial(widening.widened, exporting=self._exporting)
         return (
-            self._replace(node, widen)
+            self._replace(node, partial(widening.widened, pooled=target.pooled))
             or self._replace(node, substitutes.without_kernel)
             or self._replace(node, on_host.computed)
         )

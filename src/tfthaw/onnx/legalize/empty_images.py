@@ -15,9 +15,9 @@ from tfthaw.onnx.builder import current
 from tfthaw.onnx.ir import Block, Node, Value, walk
 from tfthaw.onnx.legalize.reduction import again
 from tfthaw.onnx.optimize.layout import ELEMENTWISE
-from tfthaw.onnx.passes import remove_unused, rewrite
+from tfthaw.onnx.passes import rewrite
 
-_SLIDING = frozenset({"Conv", "MaxPool", "AveragePool"})
+SLIDING = ("Conv", "MaxPool", "AveragePool")
 
 Sizes = tuple[int, ...]  # of the axes of an image, bar the batch and the channels
 
@@ -31,11 +31,10 @@ class _StandIn(NamedTuple):
 def guard_empty_images(block: Block) -> None:
     if any(map(_may_be_empty, walk(block.nodes))):
         rewrite(block, _Guard(block))
-        remove_unused(block)
 
 
 def _may_be_empty(node: Node) -> bool:
-    if node.op_type not in _SLIDING or node.kernel:
+    if node.op_type not in SLIDING or node.kernel:
         return False
     return any(isinstance(size, str) for size in next(node.operands()).dims[1 + (node.op_type == "Conv") :])
 
@@ -90,7 +89,7 @@ class _Guard:
             return None
         result = ox.emit("Slice", found.image, [0] * found.image.rank, found.sizes)
         result.shape = node.outputs[0].shape
-        if isinstance(found.image.dims[1], int) and (node.op_type not in _SLIDING or min(_windows(node)) > 0):
+        if isinstance(found.image.dims[1], int) and (node.op_type not in SLIDING or min(_windows(node)) > 0):
             self._stand_ins[result] = found  # else it may be padded, and yet not end up empty
         return result
 

@@ -10,7 +10,7 @@ from tfthaw.onnx.legalize.reduction import again
 _JOINING = frozenset({"Concat", "ConcatV2", "Pack", "ParallelConcat"})  # others join what they know to fit
 
 
-def checked_join(node: Node, exporting: bool) -> Value | None:
+def checked_join(node: Node, has_host: bool) -> Value | None:
     def has_elements(part: Value) -> bool:
         return part.shape is not None and all(isinstance(dim, int) and dim for dim in part.shape)
 
@@ -28,10 +28,8 @@ def checked_join(node: Node, exporting: bool) -> Value | None:
     first, *others = map(other_sizes, {other_dims(part): part for part in node.operands()}.values())
     if not others:
         return None
-    joined = node.outputs[0]
-    if joined.dtype in POOLED and not exporting:  # they are on the host anyway, where NumPy checks them
-        return ox.host(
-            lambda *parts: np.concatenate(parts, axis), node.inputs, [(joined.dtype, joined.shape)]
-        )[0]
+    if (joined := node.outputs[0]).dtype in POOLED and has_host:  # NumPy has them anyway, and checks them
+        outputs = [(joined.dtype, joined.shape)]
+        return ox.host(lambda *parts: np.concatenate(parts, axis), node.inputs, outputs)[0]
     fits = ox.equal(ox.vector(*first * len(others)), ox.vector(*(size for sizes in others for size in sizes)))
     return ox.checked(again(node), fits, "the shapes of its inputs do not fit")

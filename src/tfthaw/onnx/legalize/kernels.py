@@ -61,13 +61,21 @@ _COMPUTING = {
     "NonZero": {float32, uint8, int32, int64, bool_},
     "Unique": {*_FLOATS, int8, int64, string},
     "Ceil Floor Round Exp Log Sqrt Reciprocal Sin Cos Tanh Sigmoid IsNaN IsInf": _FLOATS,
-    "Softmax LogSoftmax Gemm Sum DFT BatchNormalization LayerNormalization": _FLOATS,
+    "Softmax LogSoftmax Gemm Sum BatchNormalization LayerNormalization": _FLOATS,
+    "DFT": {float64},  # in single precision it loses several digits
     "Tan Acos Asin Atan Sinh Cosh Acosh Asinh Atanh Erf": {float32},
     "Elu Selu LeakyRelu PRelu Softplus Softsign HardSigmoid Gelu": {float32},
-    "Conv ConvTranspose AveragePool GlobalAveragePool GlobalMaxPool LRN Det": {float32},
+    "Conv ConvTranspose AveragePool GlobalAveragePool GlobalMaxPool Det": {float32},
 }
 KERNELS = {op_type: found for names, found in (_MOVING | _COMPUTING).items() for op_type in names.split()}
 _MOVING_OPS = frozenset(" ".join(_MOVING).split())
+LONGEST_SLICE = 2**31 - 2  # Slice reads the next number as "to the end", in either direction
+WINDOW_DTYPES = {float32, *_HALVES}  # convolution and pooling work in float32, which holds these exactly
+
+
+def pads_same(op_type: str, taps: int, stride: int, dilation: int) -> bool:
+    """`auto_pad` ignores dilation, and goes negative where the stride outruns the window. Conv bears a -1."""
+    return dilation == 1 and stride <= taps + (op_type == "Conv")
 
 
 def main_dtype(node: Node) -> DType:
@@ -84,10 +92,10 @@ def only_moves(node: Node) -> bool:
     return node.op_type in _MOVING_OPS and not _combines(node)
 
 
-def has_kernel(node: Node, exporting: bool, dtype: DType | None = None) -> bool:
+def has_kernel(node: Node, pooled: frozenset[DType], dtype: DType | None = None) -> bool:
     """An op that the table lacks is left to ONNX Runtime, except with dtypes that need care."""
     dtype = dtype or main_dtype(node)
-    if dtype in POOLED and not (exporting and dtype is string):
+    if dtype in pooled:
         return only_moves(node) and int64 in KERNELS[node.op_type]
     if node.op_type not in KERNELS:
         return dtype in _ANY and dtype not in _HALVES

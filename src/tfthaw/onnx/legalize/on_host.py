@@ -11,7 +11,7 @@ from tfthaw.dtypes import Array, DType
 from tfthaw.errors import UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import Node, Value
-from tfthaw.onnx.legalize.kernels import POOLED, main_dtype
+from tfthaw.onnx.legalize.kernels import main_dtype
 
 _COMBINERS = {"add": np.add, "mul": np.multiply}
 
@@ -114,11 +114,10 @@ def _convert(target: DType, x: Array) -> Array:
     return x.astype(target.numpy)
 
 
-def cast(node: Node, exporting: bool) -> list[Value] | None:
+def cast(node: Node, pooled: frozenset[DType]) -> list[Value] | None:
     (x,), (result,) = node.operands(), node.outputs
-    pooled = {x.dtype, result.dtype} & POOLED
-    if not pooled or (exporting and pooled == {dtypes.string}):
+    if pooled.isdisjoint((x.dtype, result.dtype)):
         return None
-    if any(dtype.kind in ("string", "opaque") for dtype in pooled):
+    if any(dtype.kind in ("string", "opaque") for dtype in (x.dtype, result.dtype)):
         raise _unsupported(node, f"{x.dtype} to {result.dtype}")
     return ox.host(partial(_convert, result.dtype), [x], [(result.dtype, x.shape)], name="Cast")

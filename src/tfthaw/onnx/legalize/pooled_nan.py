@@ -15,7 +15,7 @@ from tfthaw.onnx.ir import Block, Node, Value, walk
 from tfthaw.onnx.legalize.recurrent import MODERATE, is_moderate
 from tfthaw.onnx.legalize.reduction import again
 from tfthaw.onnx.matching import made_by
-from tfthaw.onnx.passes import remove_unused, rewrite, use_counts
+from tfthaw.onnx.passes import rewrite, use_counts
 
 MAX_REPEATED_BYTES = 2**22  # of weights, which a session holds a second time for the branch
 _LOWEST = np.finfo(np.float32).min
@@ -24,20 +24,12 @@ _LAYERS = ("MaxPool", "Conv", "Add", "Sub", "Mul", "Relu", "Clip", "Tanh", "Sigm
 
 
 def guard_max_pools(block: Block) -> None:
-    pools = [node for node in walk(block.nodes) if _is_pool(node)]
-    if not pools:
-        return
     uses, runs, covered = use_counts(block), {}, set[Node]()
-    for pool in reversed(pools):
-        if pool not in covered:
+    for pool in reversed(list(walk(block.nodes))):
+        if pool.op_type == "MaxPool" and pool.outputs[0].dtype is dtypes.float32 and pool not in covered:
             runs[pool] = _layers_up_to(pool, uses)
             covered.update(runs[pool])
     rewrite(block, lambda node: _guarded(runs[node]) if node in runs else None)
-    remove_unused(block)
-
-
-def _is_pool(node: Node) -> bool:
-    return node.op_type == "MaxPool" and not node.kernel and node.outputs[0].dtype is dtypes.float32
 
 
 def _image(node: Node) -> Value:

@@ -19,7 +19,9 @@ STATE_COUNTS = {"LSTM": 2, "GRU": 1, "RNN": 1}
 MODERATE = math.sqrt(np.finfo(np.float32).max)
 
 
-def guarded_cell(node: Node) -> list[Value]:
+def guarded_cell(node: Node) -> list[Value] | None:
+    if node.op_type not in STATE_COUNTS:
+        return None
     x, *weights = (value for value in node.inputs[:4] if value is not None)
     batched = [value for value in (x, *node.inputs[4:]) if value is not None]  # also lengths and states
     sizes = integers(x.shape)
@@ -33,7 +35,8 @@ def guarded_cell(node: Node) -> list[Value]:
     if "Relu" in node.attrs["activations"] and not quick[0].is_constant:  # it may overflow by itself
         numbers.append(quick[0])
     is_ordinary = reduce(operator.and_, map(is_moderate, numbers), has_elements)
-    return ox.branch(is_ordinary, lambda: quick, partial(_step_by_step, node, x, *weights))
+    results = ox.branch(is_ordinary, lambda: quick, partial(_step_by_step, node, x, *weights))
+    return [ox.with_shape(new, old.shape) for new, old in zip(results, node.outputs, strict=True)]
 
 
 def is_moderate(x: Value) -> Value:

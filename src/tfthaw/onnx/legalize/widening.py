@@ -13,6 +13,7 @@ from tfthaw.onnx.legalize.kernels import has_kernel, main_dtype, only_moves
 
 _WIDER: dict[DType, tuple[DType, ...]] = {
     **dict.fromkeys((dtypes.float16, dtypes.bfloat16), (float32,)),
+    float32: (float64,),
     dtypes.bool_: (uint8, int32, int64, float32),
     **dict.fromkeys((dtypes.int8, uint8, int16, dtypes.uint16), (int32, int64, float32)),
     **dict.fromkeys((int32, dtypes.uint32), (int64, float64)),
@@ -35,12 +36,12 @@ def _is_exact(node: Node, own: DType, wide: DType) -> bool:
     return not wide.is_float or node.op_type in _SELECTING
 
 
-def widened(node: Node, exporting: bool) -> Sequence[Value] | None:
+def widened(node: Node, pooled: frozenset[DType]) -> Sequence[Value] | None:
     own = main_dtype(node)
     if own in dtypes.NARROW:
         return _in_dtype(node, own, float32 if own.is_float else int32)
     for wide in _WIDER.get(own, ()):
-        if has_kernel(node, exporting, wide) and _is_exact(node, own, wide):
+        if has_kernel(node, pooled, wide) and _is_exact(node, own, wide):
             return _in_dtype(node, own, wide)
     return None
 

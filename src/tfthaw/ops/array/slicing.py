@@ -11,6 +11,7 @@ from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import END, Value
 from tfthaw.onnx.helpers import Index
+from tfthaw.onnx.legalize.kernels import LONGEST_SLICE
 from tfthaw.ops.common.indices import elements, known, on_sizes, pick
 from tfthaw.ops.common.operands import dim_of, require_rank
 from tfthaw.ops.context import Context
@@ -18,7 +19,6 @@ from tfthaw.ops.registry import op
 
 MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")  # read together
 _BEFORE_START = -END  # as the end of a slice that runs backwards
-_LONGEST = 2**31 - 2  # ONNX Runtime reads the next number as "to the end", in either direction
 
 
 @op("Slice")
@@ -122,7 +122,7 @@ def _onnx_range(
         return 0 if begin is None else begin, END if end is None else end, step
     last: Index = _BEFORE_START
     if end is not None:
-        last = min(end, _LONGEST) if isinstance(end, int) else ox.emit("Min", end, _LONGEST)
+        last = min(end, LONGEST_SLICE) if isinstance(end, int) else ox.emit("Min", end, LONGEST_SLICE)
     if isinstance(begin, Value) or (begin is not None and begin < -1):
         # Going backwards from before the first element gives nothing, where ONNX would give that element.
         dim = x.dims[axis]

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tfthaw import dtypes
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
+from tfthaw.onnx.legalize.kernels import WINDOW_DTYPES
 from tfthaw.ops.common.indices import elements
 from tfthaw.ops.common.operands import (
     Size,
@@ -28,11 +28,6 @@ from tfthaw.ops.registry import op
 
 HINTS = ["use_cudnn_on_gpu"]
 Ints = Sequence[int]
-
-
-def _has_native_kernel(x: Value) -> bool:
-    """ONNX Runtime convolves in float32, which is exact enough for the narrower floats alone."""
-    return x.dtype.is_float and x.dtype is not dtypes.float64
 
 
 def _taps(filters: Value, rank: int) -> list[int]:
@@ -60,9 +55,9 @@ def convolve(x: Value, filters: Value, shape: Window, groups: int) -> Value:
     """`filters` is [taps..., inputs of a group, outputs]."""
     if ox.static_size(filters, -1) % groups:
         raise ExecutionError(f"its {filters.dims[-1]} output channels do not make {groups} groups")
-    if not _has_native_kernel(x) or shape.has_empty_output(x):
+    if x.dtype not in WINDOW_DTYPES or shape.has_empty_output(x):
         return shape.from_last(_convolve_patches(shape.patches(x), filters, groups))
-    attributes = shape.attributes(x)
+    attributes = shape.attributes("Conv", x)
     if attributes is None:
         unpadded = tuple(slide._replace(fixed_pads=(0, 0)) for slide in shape.slides)
         return convolve(shape.padded(x), filters, replace(shape, slides=unpadded), groups)
@@ -223,7 +218,7 @@ def _transposed(x: Value, filters: Value, slides: Sequence[Slide], groups: int, 
         "dilations": [slide.dilation for slide in slides],
         "group": groups,
     }
-    if not _has_native_kernel(x):
+    if x.dtype not in WINDOW_DTYPES:
         full = _convolve_spread(x, filters, slides, groups)
     elif all(isinstance(end, int) for end in ends):
         reach = [(s.steps(n) - 1) * s.stride + s.span for s, n in zip(slides, wanted, strict=True)]

@@ -12,6 +12,7 @@ from tfthaw.dtypes import DType
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
+from tfthaw.onnx.legalize.kernels import WINDOW_DTYPES
 from tfthaw.ops.common.indices import arange
 from tfthaw.ops.common.operands import (
     is_channels_first,
@@ -58,11 +59,9 @@ def _lowest(dtype: DType) -> Any:
 
 
 def _natively(op_type: str, x: Value, shape: Window) -> Value | None:
-    attributes = shape.attributes(x)
-    if attributes is None or shape.has_empty_output(x) or not x.dtype.is_float or x.dtype is dtypes.float64:
+    attributes = shape.attributes(op_type, x)
+    if attributes is None or shape.has_empty_output(x) or x.dtype not in WINDOW_DTYPES:
         return None
-    if "auto_pad" in attributes and any(slide.taps < slide.stride for slide in shape.slides):
-        return None  # ONNX Runtime's pooling rejects the negative padding that its convolution ignores
     first = shape.to_first(x)
     return shape.from_first(shape.with_kept_sizes(ox.emit(op_type, first, **attributes), first))
 

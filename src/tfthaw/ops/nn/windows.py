@@ -9,6 +9,7 @@ import numpy as np
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
+from tfthaw.onnx.legalize.kernels import pads_same
 from tfthaw.ops.common.operands import Size, at_least_zero, is_channels_first, move_axis, size
 
 
@@ -92,7 +93,7 @@ class Window:
         pairs = [slide.pads(length) for slide, length in self.lengths(x)]
         return [pair[side] for side in (0, 1) for pair in pairs]
 
-    def attributes(self, x: Value) -> dict[str, Any] | None:
+    def attributes(self, op_type: str, x: Value) -> dict[str, Any] | None:
         """For ONNX's Conv and pooling ops. None where they cannot express the padding."""
         found: dict[str, Any] = {
             "kernel_shape": [slide.taps for slide in self.slides],
@@ -101,8 +102,7 @@ class Window:
         pads = self.pads(x)
         if all(isinstance(pad, int) for pad in pads):
             return {**found, "pads": pads}
-        # ONNX Runtime's own SAME ignores dilation, and goes negative where the stride outruns the window.
-        if all(slide.dilation == 1 and slide.taps + 1 >= slide.stride for slide in self.slides):
+        if all(pads_same(op_type, slide.taps, slide.stride, slide.dilation) for slide in self.slides):
             return {**found, "auto_pad": "SAME_UPPER"}
         return None
 

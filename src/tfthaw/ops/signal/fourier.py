@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
@@ -37,11 +36,10 @@ def transformed(real: Value, imag: Value | None, period: Value, count: Value, in
     """The first `count` terms of the transform of the last axis, with zeros added up to `period`."""
     if period.is_constant and isinstance(real.dims[-1], int) and ox.static_int(period) <= MAX_BASIS_LENGTH:
         return _by_basis(real, imag, ox.static_int(period), ox.static_int(count), inverse)
-    # In single precision, ONNX Runtime's DFT loses several digits.
-    given = [ox.unsqueeze(ox.cast(part, dtypes.float64), -1) for part in (real, imag) if part is not None]
+    given = [ox.unsqueeze(part, -1) for part in (real, imag) if part is not None]
     signal = ox.reshape(ox.emit("Concat", *given, axis=-1), [-1, length(real, -1), len(given)])
     signal = ox.emit("Pad", signal, ox.vector([0] * 4, period - length(real, -1), 0))
-    terms = ox.cast(ox.slice_axis(ox.emit("DFT", signal, inverse=int(inverse)), 1, 0, count), real.dtype)
+    terms = ox.slice_axis(ox.emit("DFT", signal, inverse=int(inverse)), 1, 0, count)
     shape = ox.vector(ox.shape_of(real, 0, -1), count)
     first, second = (ox.reshape(ox.emit("Gather", terms, part, axis=2), shape) for part in (0, 1))
     if imag is None:  # the first and the middle term are real, and noise would decide the sign of their angle

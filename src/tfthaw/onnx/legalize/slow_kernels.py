@@ -11,22 +11,15 @@ from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.functions import absolute, exp, log
 from tfthaw.onnx.infer.shape_values import integers
-from tfthaw.onnx.ir import Block, Node, Value, walk
+from tfthaw.onnx.ir import Node, Value
 from tfthaw.onnx.matching import constant_ints, expect, made_by
-from tfthaw.onnx.passes import rewrite
+from tfthaw.onnx.passes import each_node
+from tfthaw.onnx.pipeline import Pass
 
 FEW_ELEMENTS = 512  # for these, more nodes cost more than a slow kernel
 _TANH_IS_ONE = 20.0
 
 Forms = dict[str, Callable[[Node, Value], Value]]
-
-
-def avoid_slow_kernels(block: Block) -> None:
-    present = {node.op_type for node in walk(block.nodes)}
-    if "Softplus" in present:
-        rewrite(block, partial(_rule, {"Tanh": _tanh_of_softplus}))
-    if not present.isdisjoint(_FORMS):
-        rewrite(block, partial(_rule, _FORMS))
 
 
 def _rule(forms: Forms, node: Node) -> Value | None:
@@ -74,3 +67,7 @@ _FORMS: Forms = {
     **dict.fromkeys(("Elu", "Selu"), _elu),
     **dict.fromkeys(("ReduceSum", "ReduceMean"), _reduce_in_runs),
 }
+PASSES = (
+    Pass("slow_kernels", each_node(partial(_rule, {"Tanh": _tanh_of_softplus})), ["Softplus"]),
+    Pass("slow_kernels", each_node(partial(_rule, _FORMS)), [*_FORMS]),
+)
