@@ -1,0 +1,110 @@
+"""Each private name of another library is used in one place, and fails a test here when it changes."""
+
+import ast
+import inspect
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+
+import tfthaw
+from tfthaw.proto import DataType
+from tfthaw.runtime import sessions
+
+SOURCE = Path(tfthaw.__file__).parent
+ALLOWED = {
+    "locks.py": {"_at_fork_reinit"},
+    "proto/messages.py": {"google.protobuf.internal.enum_type_wrapper.EnumTypeWrapper"},
+    "runtime/sessions.py": {"_sess", "onnxruntime.capi.onnxruntime_pybind11_state"},
+    "tables/cluster.py": {"ray._private.node", "ray._private.ray_constants"},
+}
+DOCUMENTED = {"_exit", "_replace", "_asdict", "_fields", "_make"}  # of `os` and of named tuples
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__")
+
+
+def defined(tree):
+    for item in ast.walk(tree):
+        if isinstance(item, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            yield item.name
+        elif isinstance(item, ast.Name | ast.Attribute) and isinstance(item.ctx, ast.Store):
+            yield item.id if isinstance(item, ast.Name) else item.attr
+
+
+def foreign(tree, ours):
+    for item in ast.walk(tree):
+        if isinstance(item, ast.Attribute) and is_private(item.attr) and item.attr not in ours:
+            yield item.attr
+        for alias in item.names if isinstance(item, ast.Import | ast.ImportFrom) else ():
+            parts = [*(getattr(item, "module", None) or "").split("."), *alias.name.split(".")]
+            if "tfthaw" not in parts and any(
+                is_private(p) or p in ("internal", "capi", "unittest") for p in parts
+            ):
+                yield ".".join(filter(None, parts))
+
+
+def test_no_other_private_name_is_used():
+    trees = {p.relative_to(SOURCE).as_posix(): ast.parse(p.read_bytes()) for p in SOURCE.rglob("*.py")}
+    ours = DOCUMENTED.union(*map(defined, trees.values()))
+    assert {name: found for name, tree in trees.items() if (found := set(foreign(tree, ours)))} == ALLOWED
+
+
+def test_a_session_runs_directly_and_raises_the_listed_errors():
+    x, y = (helper.make_tensor_value_info(name, TensorProto.INT64, [2]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Gather", ["x", "x"], ["y"])], "main", [x], [y])
+    model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 21)])
+    options = {"weights": {}, "settings": sessions.Settings(1), "is_light": True, "is_alone": True}
+    run = sessions.direct_run(sessions.create_session(model.SerializeToString(), **options))
+    assert run(["y"], {"x": np.int64([1, 0])}, None)[0].tolist() == [0, 1]
+    with pytest.raises(sessions.ERRORS, match="out of data bounds"):
+        run(["y"], {"x": np.int64([5, 0])}, None)
+    with pytest.raises(sessions.ERRORS):
+        sessions.create_session(b"no model", **options)
+
+
+def test_enums_are_wrapped_as_in_generated_code():
+    assert (DataType.Name(1), DataType.Value("DT_INT32")) == ("DT_FLOAT", 3)
+
+
+FORK = """
+import os, threading
+from tfthaw.locks import new_lock
+
+lock, is_held = new_lock(), threading.Event()
+threading.Thread(target=lambda: (lock.acquire(), is_held.set(), threading.Event().wait())).start()
+is_held.wait()
+if not (child := os.fork()):
+    os._exit(0 if lock.acquire(blocking=False) else 1)
+os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
+def test_a_lock_that_another_thread_held_is_free_in_a_forked_child():
+    assert subprocess.run([sys.executable, "-W", "ignore", "-c", FORK], timeout=60).returncode == 0
+
+
+def test_ray_still_goes_by_the_switches_that_keep_it_private(monkeypatch):
+    from ray._private import node, ray_constants, services
+
+    from tfthaw.tables.cluster import private_ray
+
+    assert "self.start_api_server(" in inspect.getsource(node.Node.start_head_processes)
+    assert inspect.getsource(node).count("services.start_api_server(") == 1
+    assert "services.start_api_server(" in inspect.getsource(node.Node.start_api_server)
+    assert "ray_constants.ENABLE_RAY_CLUSTER" in inspect.getsource(services.get_node_ip_address)
+    assert ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR == "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "00")
+    before = dict(os.environ), ray_constants.ENABLE_RAY_CLUSTER, node.Node.start_api_server
+    with private_ray():
+        assert os.environ["RAY_USAGE_STATS_ENABLED"] == os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
+        assert ray_constants.ENABLE_RAY_CLUSTER is False
+        assert node.Node.start_api_server(None, include_dashboard=False, raise_on_failure=False) is None
+    assert (dict(os.environ), ray_constants.ENABLE_RAY_CLUSTER, node.Node.start_api_server) == before
