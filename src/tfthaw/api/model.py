@@ -137,9 +137,12 @@ class Model:
         providers: Sequence[Any] | None = None,
     ) -> Function:
         """A function that computes a signature, a saved function, or the tensors `outputs` from `inputs`."""
-        return self._compiler.function(
-            signature, inputs=inputs, outputs=outputs, threads=threads, providers=providers
-        )
+        from tfthaw.compile.calling.function import Function
+        from tfthaw.compile.entry import Request
+        from tfthaw.runtime.sessions import CPU, Settings
+
+        settings = Settings(threads, tuple(providers or [CPU]))
+        return Function(self._compiler, Request.of(signature, inputs, outputs), settings)
 
     def export_onnx(self, path: PathLike, signature: str | None = None, **options: Any) -> Exported:
         """Write an ONNX file, with the variables as they are now. The options are those of `convert`.

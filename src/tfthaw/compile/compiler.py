@@ -1,12 +1,10 @@
-"""Turns the parts of one model into functions that share its state."""
+"""Turns the parts of one model into blocks that share its state."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
-from tfthaw.compile.calling.function import Function
 from tfthaw.compile.custom_ops import CustomOp, custom_signature, registered
 from tfthaw.compile.entry import Emit, Entry, Request, graph_emitter, graph_entry
 from tfthaw.compile.function_entry import function_entry
@@ -22,6 +20,7 @@ from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.calls import FREE_INLINED_NODES, check_growth
 from tfthaw.graph.importer import Importer
 from tfthaw.graph.saved_functions import SavedFunction, saved_functions
+from tfthaw.graph.signatures import Signature
 from tfthaw.graph.variables import Variable
 from tfthaw.locks import new_lock
 from tfthaw.onnx.builder import building, parameter
@@ -29,7 +28,7 @@ from tfthaw.onnx.ir import Block, PartialShape
 from tfthaw.onnx.passes import remove_unused
 from tfthaw.runtime.plan import evaluate, prepare
 from tfthaw.runtime.resources import Resources, Restorable, StoredTable
-from tfthaw.runtime.sessions import CPU, Settings
+from tfthaw.runtime.sessions import Settings
 
 Parameters = Sequence[tuple[DType, PartialShape]]
 
@@ -39,6 +38,17 @@ class Lowered:
     block: Block
     lowering: Lowering
     seeds: set[Variable]  # of random generators, among the variables that it assigns
+
+
+@dataclass(eq=False)
+class Origin:
+    """What a function was made from."""
+
+    compiler: "Compiler"
+    request: Request
+    settings: Settings
+    signatures: Mapping[str, Signature]  # as they were then
+    lowered: Lowered  # for the declared shapes
 
 
 class Compiler:
@@ -53,18 +63,6 @@ class Compiler:
         self._stored_tables: dict[tuple[str, ...], StoredTable] = {}
         self._uninitialized: dict[object, TfthawError] = {}  # what an init op that failed would have set
         self.init_errors: list[TfthawError] = []
-
-    def function(
-        self,
-        signature: str | None = None,
-        *,
-        inputs: Sequence[str] | None = None,
-        outputs: Sequence[str] | None = None,
-        threads: int | None = None,
-        providers: Sequence[Any] | None = None,
-    ) -> Function:
-        settings = Settings(threads, tuple(providers or [CPU]))
-        return Function(self, Request.of(signature, inputs, outputs), settings)
 
     @cached_property
     def functions(self) -> dict[str, SavedFunction]:

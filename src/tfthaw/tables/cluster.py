@@ -6,13 +6,13 @@ import os
 import pickle
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import pyarrow as pa
 
 from tfthaw.compile.calling.function import Function
-from tfthaw.compile.calling.pickling import with_threads
 from tfthaw.cores import usable_cores
 from tfthaw.errors import ExecutionError, InputError, TfthawError
 from tfthaw.formats import storage
@@ -35,11 +35,18 @@ def private_ray() -> Iterator[None]:
     quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     from ray._private import node, ray_constants
 
-    with (
-        patch.dict(os.environ, quiet),
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        patch.object(node.Node, "start_api_server"),
-    ):
+    switches = (
+        (ray_constants, "ENABLE_RAY_CLUSTER", False),
+        (node.Node, "start_api_server", lambda *_, **__: None),
+    )
+    with ExitStack() as undo:
+        undo.callback(os.environ.update, {name: os.environ[name] for name in quiet.keys() & os.environ})
+        for name in quiet:
+            undo.callback(os.environ.pop, name, None)
+        os.environ.update(quiet)
+        for owner, name, value in switches:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
         yield
 
 
@@ -73,7 +80,8 @@ def score_on_ray(
     scorer: Scorer, items: Iterable[Part] | Iterable[Chunk], address: str | None, threads: int
 ) -> Generator[Scored]:
     """Ray repeats the work of a worker that dies, and hands on each block once."""
-    load, inputs = with_threads(scorer.function, threads), list[Part | Chunk]()
+    restore, (*packed, settings) = scorer.function.__reduce__()
+    load, inputs = partial(restore, *packed, replace(settings, threads=threads)), list[Part | Chunk]()
     for item in items:
         inputs += item.split(scorer.chunk_rows) if isinstance(item, Chunk) else [item]
     with _connected(address):

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from tfthaw.compile.calling.composite import RaggedTensor, SparseTensor
 from tfthaw.compile.calling.feeds import describe, merged, to_arrays
+from tfthaw.compile.compiler import Compiler, Origin, Parameters
 from tfthaw.compile.entry import Entry, Request
 from tfthaw.dtypes import Array
-from tfthaw.graph.signatures import Signature, TensorSpec
+from tfthaw.errors import TfthawError
+from tfthaw.graph.signatures import TensorSpec
 from tfthaw.locks import new_lock
 from tfthaw.onnx.ir import nodes_freed_with
 from tfthaw.runtime.plan import prepare
@@ -20,7 +22,6 @@ from tfthaw.runtime.sessions import Settings
 
 if TYPE_CHECKING:
     from tfthaw.compile.calling.examples import ExampleInputs
-    from tfthaw.compile.compiler import Compiler, Lowered, Parameters
     from tfthaw.ops.parsing.columns import FeatureSpec
 
 Ranks: TypeAlias = tuple[int, ...] | None  # of the inputs; None stands for the declared shapes
@@ -38,17 +39,6 @@ class _Variant:
         # Of the model's variables, when the constants were last found to be current. The first call looks
         # again: one may have been set while this was compiled.
         self.revision = -1
-
-
-@dataclass(slots=True)
-class Origin:
-    """What a function was made from."""
-
-    compiler: Compiler
-    request: Request
-    settings: Settings
-    signatures: Mapping[str, Signature]  # as they were then
-    lowered: Lowered  # for the declared shapes
 
 
 class Function:
@@ -182,15 +172,43 @@ class Function:
         return variant
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from tfthaw.compile.calling.pickling import reduce_function
+        from tfthaw.compile.calling.pickling import pack
 
-        return reduce_function(self)
+        return _restored, pack(self.origin)
 
     def __repr__(self) -> str:
         inputs, outputs = (
             ", ".join(f"{k}: {describe(s)}" for k, s in side.items()) for side in (self.inputs, self.outputs)
         )
         return f"<Function ({inputs}) -> ({outputs})>"
+
+
+class _Unusable(Function):
+    """Fails when it is used. A process pool would hang on an error in unpickling a task."""
+
+    def __init__(self, error: TfthawError) -> None:
+        self._error = error
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise type(self._error)(*self._error.args)
+
+    def __repr__(self) -> str:
+        return f"<Function that cannot run: {self._error}>"
+
+
+def _restored(*packed: Any) -> Function:
+    from tfthaw.compile.calling.pickling import restore
+
+    try:
+        return restore(Function, *packed)
+    except TfthawError as error:
+        message = (
+            f"A function from another process cannot run here. {error} A large model's files must be at the "
+            "same path or URL for every worker, and stay as they were when it was compiled."
+        )
+        return _Unusable(type(error)(message))
 
 
 def _ready_forms(

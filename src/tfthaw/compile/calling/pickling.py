@@ -16,13 +16,12 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tfthaw.compile.calling.function import Function
-from tfthaw.compile.compiler import Compiler
+from tfthaw.compile.compiler import Compiler, Origin
 from tfthaw.compile.custom_ops import CustomOp
 from tfthaw.compile.entry import Request
 from tfthaw.compile.ownership import reads_assets
@@ -41,6 +40,8 @@ from tfthaw.locks import new_lock
 from tfthaw.proto import MetaGraphDef, SavedModel
 from tfthaw.runtime.lookup_tables import Table
 from tfthaw.runtime.sessions import Settings
+
+F = TypeVar("F")
 
 MAX_CARRIED_BYTES = 2**25  # of stored weights, and of a stored graph
 KEPT_COPIES = 8  # in each process, so that a pool's worker compiles a function once
@@ -103,21 +104,6 @@ class _CarriedModel(BoundModel):
         return self._parcel.by_object
 
 
-class _Unusable(Function):
-    """Fails when it is used. A process pool would hang on an error in unpickling a task."""
-
-    def __init__(self, error: TfthawError) -> None:
-        self._error = error
-
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        raise type(self._error)(*self._error.args)
-
-    def __repr__(self) -> str:
-        return f"<Function that cannot run: {self._error}>"
-
-
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, _LOCKS):
@@ -137,9 +123,8 @@ def _checksum(variable: Variable) -> int:
     return crc32c(raw_bytes(variable.view()))
 
 
-def refuse_state(function: Function) -> None:
-    if function.changes_state:
-        written = function.origin.lowered.lowering.written
+def _refuse_state(origin: Origin) -> None:
+    if written := origin.lowered.lowering.written:
         names = sorted(
             repr(item.name) if isinstance(item, Variable) else "a lookup table" for item in written
         )
@@ -149,30 +134,31 @@ def refuse_state(function: Function) -> None:
         )
 
 
-_sent: WeakKeyDictionary[Function, tuple[Hashable, bytes, bytes]] = WeakKeyDictionary()
-_copies: dict[int, dict[Hashable, Function]] = {}  # by process, since threads do not survive a fork
+_sent: WeakKeyDictionary[Origin, tuple[Hashable, bytes, bytes]] = WeakKeyDictionary()
+_copies: dict[int, dict[Hashable, Any]] = {}  # by process, since threads do not survive a fork
 
 
-def reduce_function(function: Function) -> tuple[Callable[..., Function], tuple[Any, ...]]:
+def pack(origin: Origin) -> tuple[bytes, bytes, bytes, bytes, Settings]:
+    """The arguments for `restore`."""
     import cloudpickle
 
-    refuse_state(function)
-    compiler = function.origin.compiler
+    _refuse_state(origin)
+    compiler = origin.compiler
     with compiler.resources.lock:
         final, changing = dict[Hashable, Any](), dict[Hashable, Any]()
-        used = function.origin.lowered.lowering.used
+        used = origin.lowered.lowering.used
         for key, item in compiler.resources.items():
             if not isinstance(item, Table | Variable) or item in used:
                 (final if isinstance(item, Table) and item.is_final else changing)[key] = item
         is_stored = _is_still_stored(compiler.model)
         version = (compiler.model.revision.count, is_stored, *final)
-        if function not in _sent or _sent[function][0] != version:
-            parcel = _dumps(_pack(function, final, is_stored))
-            _sent[function] = version, hashlib.sha256(parcel).digest(), parcel
-        _, digest, parcel = _sent[function]
+        if origin not in _sent or _sent[origin][0] != version:
+            parcel = _dumps(_parcel(origin, final, is_stored))
+            _sent[origin] = version, hashlib.sha256(parcel).digest(), parcel
+        _, digest, parcel = _sent[origin]
         state = _dumps(changing)
-    ops = {name: op for name, op in function.origin.lowered.lowering.ops.items() if isinstance(op, CustomOp)}
-    return restore_function, (digest, parcel, state, cloudpickle.dumps(ops), function.origin.settings)
+    ops = {name: op for name, op in origin.lowered.lowering.ops.items() if isinstance(op, CustomOp)}
+    return digest, parcel, state, cloudpickle.dumps(ops), origin.settings
 
 
 def _is_still_stored(model: BoundModel) -> bool:
@@ -183,8 +169,8 @@ def _is_still_stored(model: BoundModel) -> bool:
     return True
 
 
-def _pack(function: Function, final_tables: dict[Hashable, Any], is_stored: bool) -> _Parcel:
-    compiler, lowering = function.origin.compiler, function.origin.lowered.lowering
+def _parcel(origin: Origin, final_tables: dict[Hashable, Any], is_stored: bool) -> _Parcel:
+    compiler, lowering = origin.compiler, origin.lowered.lowering
     model, revision = compiler.model, Revision()
     needed = [item for item in lowering.used | lowering.frozen.keys() if isinstance(item, Variable)]
     values = {variable: variable.view() for variable in needed if variable.has_value}
@@ -210,8 +196,8 @@ def _pack(function: Function, final_tables: dict[Hashable, Any], is_stored: bool
             snapshot=model.file.snapshot if reads_assets(lowering) else Snapshot(),  # it has the assets
         ),
         stored_graph,
-        function.origin.signatures,
-        function.origin.request,
+        origin.signatures,
+        origin.request,
         {name: twins[variable] for name, variable in model.variable_by_node.items()},
         {number: twins[variable] for number, variable in model.variable_by_object.items()},
         {twins[variable] for variable in compiler.resources.volatile if variable in twins},
@@ -236,20 +222,13 @@ def _stored_graph(file: ModelFile, meta_graph: MetaGraphDef) -> _StoredGraph | N
         return None
 
 
-def restore_function(digest: bytes, parcel: bytes, state: bytes, ops: bytes, settings: Settings) -> Function:
+def restore(
+    make: Callable[..., F], digest: bytes, parcel: bytes, state: bytes, ops: bytes, settings: Settings
+) -> F:
+    """What `make` gives for a compiler, a request and settings, now or for an equal pickle before."""
     copies = _copies.setdefault(os.getpid(), {})
     key = digest, hashlib.sha256(state).digest(), hashlib.sha256(ops).digest(), repr(settings)
-    function = copies.pop(key, None)
-    if function is None:
-        try:
-            function = _unpack(pickle.loads(parcel), pickle.loads(state), pickle.loads(ops), settings)
-        except TfthawError as error:
-            return _Unusable(
-                type(error)(
-                    f"A function from another process cannot run here. {error} A large model's files must be "
-                    "at the same path or URL for every worker, and stay as they were when it was compiled."
-                )
-            )
+    function: F = copies.pop(key, None) or make(*_unpack(*map(pickle.loads, (parcel, state, ops))), settings)
     copies[key] = function
     for oldest in list(copies)[:-KEPT_COPIES]:
         copies.pop(oldest, None)
@@ -257,18 +236,12 @@ def restore_function(digest: bytes, parcel: bytes, state: bytes, ops: bytes, set
 
 
 def _unpack(
-    parcel: _Parcel, state: dict[Hashable, Any], ops: dict[str, CustomOp], settings: Settings
-) -> Function:
+    parcel: _Parcel, state: dict[Hashable, Any], ops: dict[str, CustomOp]
+) -> tuple[Compiler, Request]:
     compiler = Compiler(_CarriedModel(parcel), ops)
     compiler.is_restored = True  # the parcel holds the resources
     for key in (items := {**parcel.final_tables, **state}):
         compiler.resources.shared(key, partial(items.get, key))
     compiler.initialize()
     compiler.resources.volatile |= parcel.volatile
-    return Function(compiler, parcel.request, settings)
-
-
-def with_threads(function: Function, threads: int) -> Callable[[], Function]:
-    """Pickles, and makes a copy of the function that runs on so many threads."""
-    restore, (*arguments, settings) = reduce_function(function)
-    return partial(restore, *arguments, replace(settings, threads=threads))
+    return compiler, parcel.request
