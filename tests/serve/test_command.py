@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from http.client import IncompleteRead
 
 import grpc
 import numpy as np
@@ -228,6 +229,27 @@ def test_what_it_prints(server):
     command = server.output.split("Try:\n")[1].splitlines()[0]
     assert json.loads(subprocess.check_output(command, shell=True)) == {"predictions": [[2.0]]}
     assert "Traceback" not in server.output
+
+
+def test_clients_that_stall_are_dropped(assorted):
+    with Server(assorted, "--rest_api_timeout_in_ms=1000") as server:
+        stalled = [server.connect(), server.connect()]
+        for connection, length in zip(stalled, ("100", "100000"), strict=True):
+            connection.request("POST", "/v1/models/default:predict", b"{", {"Content-Length": length})
+        assert [connection.getresponse().status for connection in stalled] == [504, 504]
+
+        def is_not_read():
+            deaf = server.connect()
+            deaf.request(
+                "POST", "/v1/models/default:predict", '{"signature_name": "range", "inputs": 2000000}'
+            )
+            stalled.append(response := deaf.getresponse())
+            return response.status == 200
+
+        eventually(is_not_read)
+        eventually(lambda: "does not read the reply" in server.output)
+        with pytest.raises((IncompleteRead, ConnectionError)):
+            stalled[-1].read()
 
 
 def test_sigterm_finishes_the_requests_in_flight(tmp_path):

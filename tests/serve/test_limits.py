@@ -1,11 +1,13 @@
 import asyncio
 import gzip
+import threading
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from support.serving import client, write_adder
+from support.serving import PATIENCE, client, write_adder
 
-from tfthaw.serve import json_text, service
+import tfthaw
+from tfthaw.serve import endpoint, json_text, service
 from tfthaw.serve.inference import Call
 
 FOR_EVER = 2**60
@@ -54,13 +56,30 @@ def test_a_full_queue_refuses_at_once_and_probes_still_answer(assorted):
         assert "allow_state=True" in call(*request("add", inputs=1))[1]["error"]
 
 
-def test_only_calls_whose_cost_follows_their_shapes_may_skip_the_threads(assorted, adder):
-    import tfthaw
-    from tfthaw.serve.endpoint import Endpoint
+def test_requests_with_wrong_shapes_do_not_take_the_threads_of_others(assorted, monkeypatch):
+    good_is_answered = threading.Event()
 
+    def compile_slowly(*_):
+        assert good_is_answered.wait(PATIENCE)
+        raise tfthaw.ExecutionError("No.")
+
+    async def both(call):
+        wrong = [asyncio.create_task(call.send(":predict", {"inputs": [1]})) for _ in range(64)]
+        await asyncio.sleep(0.05)
+        good = await call.send(*request("spin", inputs=1))
+        good_is_answered.set()
+        return good[0], {status for status, _ in await asyncio.gather(*wrong)}
+
+    with client(assorted) as call:
+        monkeypatch.setattr(endpoint, "Function", compile_slowly)
+        assert asyncio.run(both(call)) == (200, {400})
+
+
+def test_only_calls_whose_cost_follows_their_shapes_may_skip_the_threads(assorted):
     model = tfthaw.load(assorted)
     quick = {
-        name: Endpoint(model.compile(name), id).may_be_quick for name in ("serving_default", "spin", "range")
+        name: endpoint.Endpoint(model.compile(name), id).may_be_quick
+        for name in ("serving_default", "spin", "range")
     }
     assert quick == {"serving_default": True, "spin": False, "range": False}
 

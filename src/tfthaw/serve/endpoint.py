@@ -1,6 +1,5 @@
 """One signature as clients see it: dense tensors in and out, of any shapes that the graph can compute."""
 
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -24,7 +23,7 @@ from tfthaw.wording import describe_type
 Arrays: TypeAlias = dict[str, Array]
 
 QUICK_SECONDS = 300e-6  # about what it costs to hand a call to a thread, and to get the result back
-MAX_TIMED_SHAPES = 256
+MAX_KNOWN_SHAPES = 256
 
 
 def dense_parts(specs: Mapping[str, TensorSpec]) -> dict[str, TensorSpec]:
@@ -56,23 +55,29 @@ class Endpoint:
         self.may_be_quick = _cost_follows_shapes(function)
         self._quick_shapes: dict[tuple[Any, ...], bool] = {}
         self._for_any_shapes: Function | None = None
-        self._compiling = threading.Lock()
+        self._other_ranks: set[frozenset[tuple[str, int]]] = set()  # for which that has worked
 
     def is_quick(self, feeds: Arrays) -> bool:
         """Whether a call is sure to end before a thread could take it over."""
         return self._quick_shapes.get(_shapes(feeds), False)
 
+    def may_compile(self, feeds: Arrays) -> bool:
+        return self._misfit(feeds) is not None and _ranks(feeds) not in self._other_ranks
+
+    def _misfit(self, feeds: Arrays) -> str | None:
+        return next(
+            (key for key, array in feeds.items() if not fits(array.shape, self.inputs[key].shape)), None
+        )
+
     def run(self, feeds: Arrays) -> Arrays:
         try:
             if not self.is_dense:
                 return self._run_in_parts(feeds)
-            if misfits := [
-                key for key, array in feeds.items() if not fits(array.shape, self.inputs[key].shape)
-            ]:
-                return self._run_with_other_shapes(feeds, misfits[0])
+            if (misfit := self._misfit(feeds)) is not None:
+                return self._run_with_other_shapes(feeds, misfit)
             start = time.thread_time()  # unlike the clock, it is the same on a busy machine
             outputs = self.function(feeds)
-            if self.may_be_quick and len(self._quick_shapes) < MAX_TIMED_SHAPES:
+            if self.may_be_quick and len(self._quick_shapes) < MAX_KNOWN_SHAPES:
                 self._quick_shapes[_shapes(feeds)] = time.thread_time() - start < QUICK_SECONDS
             return outputs
         except Exception as error:
@@ -88,17 +93,19 @@ class Endpoint:
     def _run_with_other_shapes(self, feeds: Arrays, key: str) -> Arrays:
         origin, spec = self.function.origin, self.inputs[key]
         try:
-            with self._compiling:
-                if self._for_any_shapes is None:
-                    request = replace(origin.request, any_shapes=True)
-                    self._for_any_shapes = Function(origin.compiler, request, origin.settings)
-            return self._for_any_shapes(feeds)
+            if self._for_any_shapes is None:
+                request = replace(origin.request, any_shapes=True)
+                self._for_any_shapes = Function(origin.compiler, request, origin.settings)
+            outputs = self._for_any_shapes(feeds)
         except TfthawError as error:
             cause = f" {error}" if isinstance(error, ExecutionError) else ""
             raise InputError(
                 f"Input '{key}' has shape {list(feeds[key].shape)}, and the signature says "
                 f"{describe_type(spec.dtype, spec.shape)}.{cause}"
             ) from None
+        if len(self._other_ranks) < MAX_KNOWN_SHAPES:
+            self._other_ranks.add(_ranks(feeds))
+        return outputs
 
     def _run_in_parts(self, feeds: Arrays) -> Arrays:
         joined = {
@@ -140,6 +147,10 @@ def _sample_example(features: Mapping[str, FeatureSpec]) -> bytes:
 
 def _shapes(feeds: Arrays) -> tuple[Any, ...]:
     return tuple([(key, array.shape) for key, array in feeds.items()])
+
+
+def _ranks(feeds: Arrays) -> frozenset[tuple[str, int]]:
+    return frozenset([(key, array.ndim) for key, array in feeds.items()])
 
 
 def _joined(spec: TensorSpec, parts: Sequence[Array]) -> Any:

@@ -104,7 +104,6 @@ def _handler(service: Service, api: str, method: Method) -> Any:
             return b""
         finally:
             service.release(ticket, error)
-            error = None  # its traceback refers to this frame, and the cycle would keep the request
 
     return grpc.unary_unary_rpc_method_handler(handle)
 

@@ -17,6 +17,7 @@ DISCARD_SECONDS = 5
 BACKLOG = 4096
 _NO_BACKPRESSURE = 2**20  # the service has limits of its own, and answers in TensorFlow Serving's form
 _PIECE_BYTES = 2**18
+_SHORT_DIGITS = 4  # in the length of a body that is read in one piece
 _GONE = (RSGIProtocolClosed, RSGIProtocolError, RSGIReadError)
 
 
@@ -27,12 +28,18 @@ class _Exchange:
         self.method: str = scope.method
         self.path: str = scope.path
         self.header: Callable[[str], str | None] = scope.headers.get
-        self._protocol, self._reader = protocol, protocol.reader()
+        self._protocol = protocol
+        length = self.header("content-length")
+        is_short = length and len(length) <= _SHORT_DIGITS and not self.header("transfer-encoding")
+        self._reader = None if is_short else protocol.reader()  # it needs a second read to find the end
         self.is_read = self.method == "GET"
 
     async def read(self) -> tuple[bytes, bool]:
         try:
-            piece, self.is_read = await self._reader.read()
+            if self._reader is None:
+                piece, self.is_read = await self._protocol.read(), True
+            else:
+                piece, self.is_read = await self._reader.read()
         except _GONE:
             raise ConnectionError from None
         return piece, self.is_read

@@ -33,6 +33,11 @@ class Call:
     feeds: Arrays
     outputs: Sequence[str] = ()  # if not all are wanted
 
+    def may_compile(self) -> bool:
+        if self.endpoint is None:
+            return not self.servable.has_filtered(self.signature, self.outputs)
+        return self.endpoint.may_compile(self.feeds)
+
     def run(self) -> Arrays:
         if self.endpoint is None:
             return self.servable.filtered(self.signature, self.outputs).run(self.feeds)

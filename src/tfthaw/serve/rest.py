@@ -130,7 +130,6 @@ class Rest:
             )
         finally:
             self._service.release(ticket, error)
-            error = None  # its traceback refers to this frame, and the cycle would keep the request
 
     async def _respond(self, exchange: Exchange, ticket: Ticket) -> tuple[Headers, bytes]:
         service, method, path = self._service, exchange.method, exchange.path

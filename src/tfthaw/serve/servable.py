@@ -1,6 +1,5 @@
 """One version of a model, loaded and compiled."""
 
-import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -47,7 +46,6 @@ class Servable:
         self._endpoints: dict[str, Endpoint] = {}
         self._refusals: dict[str, StatusError] = {}
         self._filtered: dict[tuple[str, frozenset[str]], Endpoint] = {}
-        self._compiling = threading.Lock()
         self.signatures: dict[str, SignatureDef] = {}
         self.default_signature = DEFAULT_SIGNATURE
         if options.outputs or not (model.signatures or model.functions):
@@ -103,23 +101,23 @@ class Servable:
             raise StatusError(refusal.code, refusal.message)  # one that is raised again grows its traceback
         return self._endpoints[signature]
 
+    def has_filtered(self, signature: str, outputs: Sequence[str]) -> bool:
+        return (signature, frozenset(outputs)) in self._filtered
+
     def filtered(self, signature: str, outputs: Sequence[str]) -> Endpoint:
         """An endpoint that computes only these outputs. This may compile one."""
         key = signature, frozenset(outputs)
-        with self._compiling:
-            if (endpoint := self._filtered.pop(key, None)) is None:
-                try:
-                    function = compile_function(self.model, self.options, signature, None, outputs)
-                except TfthawError as error:
-                    raise self._explain(error) from None
-                if function.changes_state and not self.options.allow_state:
-                    return self.endpoint(signature)
-                endpoint = Endpoint(function, self._explain)
-                endpoint.may_be_quick = False
-            self._filtered[key] = endpoint
-            if len(self._filtered) > MAX_FILTERED_ENDPOINTS:
-                del self._filtered[next(iter(self._filtered))]
+        if (endpoint := self._filtered.get(key)) is not None:
             return endpoint
+        try:
+            function = compile_function(self.model, self.options, signature, None, outputs)
+        except TfthawError as error:
+            raise self._explain(error) from None
+        if function.changes_state and not self.options.allow_state:
+            return self.endpoint(signature)
+        endpoint = Endpoint(function, self._explain)
+        self._filtered = dict([*self._filtered.items(), (key, endpoint)][-MAX_FILTERED_ENDPOINTS:])
+        return endpoint
 
     def was_incomplete(self) -> bool:
         """A vocabulary that is half copied has no checksum to fail. It shows only when it has grown."""

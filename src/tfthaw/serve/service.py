@@ -54,6 +54,8 @@ class Service:
         self._converter = ThreadPoolExecutor(
             1, "tfthaw-convert"
         )  # its work holds the GIL, so more would not help
+        # Calls that wait for a compile, as those with a wrong shape may, must not take the threads of others.
+        self._compilers = ThreadPoolExecutor(1, "tfthaw-compile")
         self._run = self._run_alone
         if options.enable_batching:
             file, kind = options.batching_parameters_file, serving.BatchingParameters
@@ -94,7 +96,7 @@ class Service:
 
     def close(self) -> None:
         self._closed.set()
-        for pool in (self._runners, self._converter):
+        for pool in (self._runners, self._converter, self._compilers):
             pool.shutdown(wait=False, cancel_futures=True)
 
     @property
@@ -170,9 +172,9 @@ class Service:
             outputs = call.endpoint.run_quickly(call.feeds)
             await asyncio.sleep(0)
             return outputs
-        stopper = Stopper()
+        stopper, pool = Stopper(), self._compilers if call.may_compile() else self._runners
         try:
-            return await self._on_thread(self._runners, lambda: stopper.run(call.run))
+            return await self._on_thread(pool, lambda: stopper.run(call.run))
         finally:
             stopper.stop()
 
@@ -199,6 +201,13 @@ class Service:
 
 
 def failure(error: Exception) -> StatusError:
-    if isinstance(error, TimeoutError):
-        return StatusError(serving.DEADLINE_EXCEEDED, "Timed out waiting for the request to finish.")
-    return public_error(error)
+    """What the client is told."""
+    is_late = isinstance(error, TimeoutError)
+    shown = (
+        StatusError(serving.DEADLINE_EXCEEDED, "Timed out waiting for the request to finish.")
+        if is_late
+        else public_error(error)
+    )
+    # Their frames are part of reference cycles, which would keep the request until the next collection.
+    error.__traceback__ = error.__context__ = error.__cause__ = None
+    return shown
