@@ -187,6 +187,7 @@ def _saver_and_tables():
         init_op="init",
     )
     meta.saver_def.filename_tensor_name, meta.saver_def.restore_op_name = "file:0", "restore"
+    meta.saver_def.save_tensor_name = "file:0"
     meta.asset_file_def.add(filename="words.txt", tensor_info={"name": "path:0"})
     listed = VariableDef(variable_name="w:0", initializer_name="assign").SerializeToString()
     meta.collection_def["variables"].bytes_list.value.append(listed)

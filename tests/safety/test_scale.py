@@ -70,7 +70,9 @@ def test_an_object_graph_ten_thousand_deep(tmp_path):
         node("restore", "AssignVariableOp", "w", "stored", dtype=FLOAT),
     )
     meta.saver_def.restore_op_name, meta.saver_def.filename_tensor_name = "restore", "keys:0"
-    meta.MergeFrom(MetaGraphDef(object_graph_def={"nodes": [*chain, {"variable": variable}]}))
+    meta.saver_def.save_tensor_name = "keys:0"
+    holders = [{**link, "user_object": {"identifier": "_generic_user_object"}} for link in chain]
+    meta.MergeFrom(MetaGraphDef(object_graph_def={"nodes": [*holders, {"variable": variable}]}))
     leaf = {"attributes": [{"name": "VARIABLE_VALUE", "checkpoint_key": key}]}
     objects = TrackableObjectGraph(nodes=[*chain, leaf]).SerializeToString()
     tensors = {key: np.float32([3, 4]), "_CHECKPOINTABLE_OBJECT_GRAPH": objects}

@@ -44,7 +44,9 @@ def entry_problems(model: BoundModel) -> Iterator[str]:
     uses += [("the init op", name) for name in model.init_ops]
     if meta_graph.HasField("saver_def"):
         names = (saver.restore_op_name, saver.filename_tensor_name, saver.save_tensor_name)
-        uses += [("the saver", name) for name in names]
+        uses += [("the saver", name) for name in names if name]
+        if not all(names):
+            yield "the saver does not name its restore op, its file name and its save op"
     uses += [(f"the collection {key!r}", name) for key, name in _collected(meta_graph)]
     for user, name in uses:
         if fault := body.tensor_fault(name if ":" in name else f"^{name}"):

@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
@@ -32,7 +33,7 @@ def read_json(source: Source, wanted: Wanted) -> Iterator[Chunk]:
             schema = _table(source, sample, schema).schema
         count = block.count(b"\n")
         table, copies = _at_once(block, schema), {}
-        if table is None or table.num_rows != count or not _is_faithful(table, wanted):
+        if table is None or table.num_rows != count or not _is_faithful(table, block, wanted):
             rows = _objects(source, block.split(b"\n"), line)
             table = _table(source, rows, schema)
             schema = table.schema
@@ -66,7 +67,7 @@ def _at_once(block: bytes, schema: pa.Schema) -> pa.Table | None:
     return None
 
 
-def _is_faithful(table: pa.Table, wanted: Wanted) -> bool:
+def _is_faithful(table: pa.Table, block: bytes, wanted: Wanted) -> bool:
     """Arrow reads an integer among floats as a float, and gives an object the keys of the others."""
     for name in filter(wanted.__contains__, table.column_names):
         cells: Any = table[name]
@@ -78,7 +79,15 @@ def _is_faithful(table: pa.Table, wanted: Wanted) -> bool:
             is_doubtful = pc.greater_equal(pc.abs(cells), _EXACT_INTEGERS)
             if wanted.keeps(name) and wanted.kept_as == "json":
                 is_doubtful = pc.equal(pc.floor(cells), cells)
-            if pc.any(is_doubtful).as_py():
+            if not pc.any(is_doubtful).as_py():
+                continue
+            if cells.type != table[name].type:  # in lists
+                return False
+            lines = block.split(b"\n")
+            if any(
+                type(json.loads(lines[row])[name]) is int
+                for row in np.flatnonzero(is_doubtful.fill_null(False))
+            ):
                 return False
     return True
 
