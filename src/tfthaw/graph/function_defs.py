@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from tfthaw.dtypes import DType
-from tfthaw.formats.attrs import to_python
 from tfthaw.formats.meta_graphs import node_name, tensor_name
-from tfthaw.graph.op_signatures import standard_signature
+from tfthaw.graph.library import structure
+from tfthaw.graph.op_signatures import output_index, standard_signature
 from tfthaw.proto import FunctionDef, NodeDef
 
 Typed = Sequence[tuple[str, DType]]  # tensors, by their names in the graph
@@ -44,11 +44,10 @@ def make_function(
 
 def _output(node: NodeDef, tensor: str) -> str:
     """Inside a function, a tensor is spelled `node:argument:position`."""
-    signature, position = standard_signature(node.op), int(tensor.rpartition(":")[2])
+    signature, position = standard_signature(node.op), output_index(tensor) or 0
     assert signature is not None
-    stated = {key: to_python(node.attr[key]) for key in signature.structural_attrs if key in node.attr}
     for argument in signature.outputs:
-        if position < (count := argument.count({**signature.defaults, **stated})):
+        if position < (count := argument.count(structure(node, signature))):
             break
         position -= count
     return f"{node.name}:{argument.name}:{position}"

@@ -126,14 +126,11 @@ def trace_restore_op(graph: GraphDef, nodes: Mapping[str, NodeDef], restore_op: 
                     case origins:
                         found = [item.key for item in origins if isinstance(item, Restored)]
                         targets.others.update(found)
-                        if found and isinstance(origins[0], str) and _fills_resource(op):
+                        signature = standard_signature(op) if found else None
+                        takes = [first.dtype for first in signature.inputs[:1]] if signature else []
+                        if "resource" in takes and isinstance(origins[0], str):
                             targets.resources[origins[0]] = tuple(found)
     return targets
-
-
-def _fills_resource(op: str) -> bool:
-    signature = standard_signature(op)
-    return signature is not None and any(first.dtype == "resource" for first in signature.inputs[:1])
 
 
 def _call(caller: _Body, node: NodeDef, function: FunctionDef) -> tuple[_Body, list[NodeDef]]:
