@@ -12,7 +12,7 @@ from tfthaw.formats.storage import PathLike
 from tfthaw.graph.bound_model import BoundModel
 
 if TYPE_CHECKING:
-    from tfthaw.keras.network import CustomLayer
+    from tfthaw.keras.custom import CustomLayer
 
 
 def open_model_file(

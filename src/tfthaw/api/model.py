@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from tfthaw.compile.export import Exported
     from tfthaw.formats.checkpoint import Checkpoint
     from tfthaw.graph.saved_functions import SavedFunction
-    from tfthaw.keras.network import CustomLayer
+    from tfthaw.keras.custom import CustomLayer
 
 
 def load(

@@ -6,15 +6,27 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from tfthaw import dtypes
 from tfthaw.builder.graph import Builder
 from tfthaw.builder.tensors import Tensor
 from tfthaw.dtypes import DType
+from tfthaw.errors import UnsupportedError
 from tfthaw.formats.keras.layers import Call, Layer, Writer
 
 if TYPE_CHECKING:
     from tfthaw.keras.network import Network
 
 Activation = Callable[[Tensor], Tensor]
+
+_POLICIES = {dtype.name: dtype for dtype in (dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64)}
+
+
+def policy(layer: Layer) -> DType | None:
+    """The float dtype that a layer computes in, if it names one. Keras 1 and early 2 name its input's."""
+    name = str(layer.settings.get("dtype") or "")
+    if "_from_" in name:
+        raise UnsupportedError(f"it is quantized, with the policy {name!r}")
+    return _POLICIES.get(name.removeprefix("mixed_"))
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,8 @@ from tfthaw.formats.paths.contents import identify
 from tfthaw.formats.paths.kinds import KERAS_KINDS
 from tfthaw.formats.paths.listing import Stored
 from tfthaw.formats.storage import PathLike
-from tfthaw.keras.network import CustomLayer, Network, Obstacle, is_built_in
+from tfthaw.keras.custom import CustomLayer, Obstacle, is_built_in
+from tfthaw.keras.network import Network
 
 _UNBUILT = "(not built)"  # stands in for the outputs behind a layer that cannot be built
 

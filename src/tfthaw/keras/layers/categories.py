@@ -10,7 +10,7 @@ from tfthaw.builder.tensors import Tensor
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import InputError, UnsupportedError
 from tfthaw.formats.strings import as_strings
-from tfthaw.keras.context import Context
+from tfthaw.keras.context import Context, policy
 from tfthaw.keras.registry import layer
 from tfthaw.keras.shaping import expand, reduced, reshape, squeeze, where, zeros
 
@@ -19,9 +19,7 @@ _OLD_MODES = {"binary": "multi_hot", "tf-idf": "tf_idf"}
 
 
 def own_dtype(context: Context, default: str) -> DType:
-    return context.network.policy(context.layer) or dtypes.from_name(
-        context.layer.settings.get("dtype") or default
-    )
+    return policy(context.layer) or dtypes.from_name(context.layer.settings.get("dtype") or default)
 
 
 def encoded(ids: Tensor, mode: str, depth: int, dtype: DType, weights: Tensor | None = None) -> Tensor:

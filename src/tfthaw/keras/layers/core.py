@@ -5,7 +5,7 @@ from typing import Any
 from tfthaw import dtypes
 from tfthaw.builder.tensors import Tensor
 from tfthaw.formats.keras.layers import leaves, mapped
-from tfthaw.keras.context import Activation, Context
+from tfthaw.keras.context import Activation, Context, policy
 from tfthaw.keras.registry import ALWAYS, layer
 from tfthaw.keras.shaping import expand, reduced, require_size, reshape, sizes, where, with_bias
 
@@ -54,9 +54,7 @@ def embedding(
     indices = ids if ids.dtype in (dtypes.int32, dtypes.int64) else ids.cast("int32")
     if context.generation == 3:  # it counts a negative id from the end
         indices = where(indices < 0, indices + embeddings.size(0), indices)
-    rows = embeddings.op("GatherV2", indices, 0).cast(
-        context.network.policy(context.layer) or embeddings.dtype
-    )
+    rows = embeddings.op("GatherV2", indices, 0).cast(policy(context.layer) or embeddings.dtype)
     return context.masked(rows, ids != 0 if mask_zero else None)
 
 
