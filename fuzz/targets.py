@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fuzz import checkpoints, graphs, records, tokenizers
+from fuzz import checkpoints, graphs, programs, records, tokenizers
 from fuzz.graph_mutations import mutate_graph
 from tfthaw import TfthawError
 
@@ -48,5 +48,6 @@ TARGETS = {
     "tensor": Target(checkpoints.fuzz_tensor, checkpoints.tensor_seeds),
     "tfrecord": Target(records.fuzz_records, records.record_seeds),
     "tokenizer": Target(tokenizers.fuzz_tokenizer, tokenizers.tokenizer_seeds),
+    "stablehlo": Target(programs.fuzz_program, programs.program_seeds, programs.mutate_in_place),
     "graph": Target(graphs.fuzz_graph, graphs.graph_seeds, mutate_graph, is_structured=True),
 }

@@ -132,6 +132,9 @@ class Scope:
             )
         return lowering.frozen[variable][1]
 
+    def is_frozen_as(self, variable: Variable, value: Value) -> bool:
+        return variable in self.lowering.frozen and self.lowering.frozen[variable][1] is value
+
     def run(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
         if len(arguments) != len(graph.inputs):
             raise FormatError(

@@ -35,7 +35,6 @@ _REASONS = {
         ),
         _PIPELINE,
     ),
-    "XlaCallModule": "it holds a serialized XLA program; run that with JAX or TensorFlow",
 }
 
 

@@ -96,6 +96,7 @@ FAMILIES = (
     "math.bessel",
     "nn.decoded_sequences",
     "training.gradients",
+    "xla.call_module",
     "xla.graph_ops",
     "quantized.eight_bit",
     "text.fast_sentencepiece",
@@ -218,15 +219,16 @@ def same_shape(x: Value, *others: Any) -> list[PartialShape]:
     return [x.shape]
 
 
-def _load_families() -> Iterator[None]:
-    for family in FAMILIES:
+def _load_families(name: str = "") -> Iterator[None]:
+    first = [family for family in FAMILIES if family.startswith("xla.") and name.startswith("Xla")]
+    for family in (*first, *FAMILIES):  # a JAX model needs few of the others
         import_module(f"tfthaw.ops.{family}")
         yield
 
 
 def find(name: str) -> Op | None:
     if name not in _OPS:
-        any(name in _OPS for _ in _load_families())
+        any(name in _OPS for _ in _load_families(name))
     return _OPS.get(name)
 
 

@@ -81,7 +81,7 @@ def _scalar_truth(x: Value) -> Value:
 def case(
     index: Value, arguments: list[Value], *, branches: list[FunctionRef], context: Context
 ) -> list[Value]:
-    return _select(index, [partial(context.scope.call, f.name, arguments) for f in branches])
+    return select_body(index, [partial(context.scope.call, f.name, arguments) for f in branches])
 
 
 @op("DeviceIndex")
@@ -90,7 +90,7 @@ def device_index(*, device_names: list[bytes]) -> Value:
     return ox.constant([*device_names, b"CPU"].index(b"CPU"), dtypes.int32)
 
 
-def _select(index: Value, bodies: Sequence[Callable[[], list[Value]]]) -> list[Value]:
+def select_body(index: Value, bodies: Sequence[Callable[[], list[Value]]]) -> list[Value]:
     """An index out of range selects the last body. Halving keeps the nesting shallow."""
     last = len(bodies) - 1
     index = ox.as_int64(ox.reshape(index, []))
@@ -112,7 +112,7 @@ def switched_branches(predicate: Value, *, context: Context) -> list[Value]:
     bodies = [partial(context.scope.run_body, body, []) for body in context.node.bodies]
     if predicate.dtype is dtypes.bool_:
         return ox.branch(ox.reshape(predicate, []), bodies[1], bodies[0])
-    return _select(predicate, bodies)
+    return select_body(predicate, bodies)
 
 
 @op("Switch", "RefSwitch", "_SwitchN")

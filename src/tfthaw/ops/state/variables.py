@@ -46,8 +46,10 @@ def write(handle: Value, value: Value, context: Context) -> Value | None:
         volatile.add(variable)
         variable.assign(array.copy())  # the array may be the caller's
 
-    context.scope.note_use(variable, writes=True)
-    ox.host(assign, [value], [], name=ASSIGN, effect=Effect.WRITES, attrs={"variable": variable})
+    # Keras on JAX assigns each layer's statistics what it has read from them, which changes nothing.
+    if not context.scope.is_frozen_as(variable, value):
+        context.scope.note_use(variable, writes=True)
+        ox.host(assign, [value], [], name=ASSIGN, effect=Effect.WRITES, attrs={"variable": variable})
     return handle if context.output_dtypes else None
 
 

@@ -1,0 +1,1 @@
+"""StableHLO programs, as JAX stores them in a SavedModel: MLIR bytecode in the versioned dialect VHLO."""
