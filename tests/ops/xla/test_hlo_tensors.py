@@ -177,6 +177,25 @@ def test_sort(both, dtype):
     both(function, x, sample("int32", 5, 7), shapes=["b, t + 6"] * 2)
 
 
+@pytest.mark.parametrize("odd", [[1, 1, -np.inf], [-0.0, 0.0, -0.0], [1, np.nan, np.nan]])
+def test_long_rows_are_ranked_alike(odd):
+    x = -np.abs(floats(2, 1500)) - 1
+    x[1, [3, 700, 1400]] = odd
+    check(lambda x: [lax.top_k(x, 3), x.argmax(1), x.argmin(1)], x, shapes=["b, _"])
+
+
+@pytest.mark.parametrize("first", [1, 4])
+def test_a_loop_that_fills_rows_does_not_carry_them(first):
+    def function(x, first):
+        return lax.fori_loop(
+            first, 4, lambda i, rows: lax.dynamic_update_index_in_dim(rows, x[i] * 2, i // 2, 0), x
+        )
+
+    graph = check(function, floats(4, 3), np.int32(first), shapes=["_, b", ""]).onnx().graph
+    (loop,) = [node for node in graph.node if node.op_type == "Loop"]
+    assert "Concat" not in [node.op_type for node in loop.attribute[0].g.node]
+
+
 def test_searches():
     def function(x):
         return lax.approx_max_k(x, 2), lax.approx_min_k(x, 3, 0), jnp.searchsorted(jnp.sort(x[0]), x[1])

@@ -11,6 +11,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.control.flow import select_body
 from tfthaw.ops.xla.hlo.sorting import top_k
+from tfthaw.ops.xla.hlo.stacking import with_stacked_rows
 from tfthaw.ops.xla.hlo.table import Body, Site, custom_call, hlo
 
 
@@ -40,9 +41,9 @@ def repeat(condition: Body, body: Body, initial: Sequence[Value], carried: Seque
         results = body(*complete(values))
         return [ox.with_shape(results[position], initial[position].shape) for position in carried]
 
-    return complete(
-        ox.loop(lambda *values: condition(*complete(values))[0], step, [initial[i] for i in carried])
-    )
+    first = [initial[position] for position in carried]
+    last = ox.loop(lambda *values: condition(*complete(values))[0], step, first)
+    return complete(with_stacked_rows(last, first))
 
 
 @hlo("while")

@@ -11,13 +11,16 @@ from tfthaw.dtypes import DType
 from tfthaw.formats.stablehlo.program import Tensor
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
+from tfthaw.ops.array.ordering import top
 from tfthaw.ops.common.indices import concat, merge_axes, pick
-from tfthaw.ops.common.operands import along, reduced
+from tfthaw.ops.common.operands import along, length, reduced
+from tfthaw.ops.xla.hlo.broadcasts import compact
 from tfthaw.ops.xla.hlo.elementwise import compare, converted, is_nan
 from tfthaw.ops.xla.hlo.formulas import Formula, combiner
 from tfthaw.ops.xla.hlo.table import Body, Site, hlo
 
 Ints = Sequence[int]
+LONG_AXIS = 1024
 _ONNX_NAMES = {"Add": "ReduceSum", "Mul": "ReduceProd", "Max": "ReduceMax", "Min": "ReduceMin"}
 
 
@@ -56,6 +59,43 @@ def _arg_extreme(direction: str) -> Body:
     return body
 
 
+def is_long_float(x: Value, axis: int) -> bool:
+    """Whether it pays to look for NaN first, and to take a quicker way if there is none."""
+    count = x.dims[axis]
+    return x.dtype is dtypes.float32 and isinstance(count, int) and count >= LONG_AXIS
+
+
+def may_hold_nan(x: Value) -> Value:
+    """A product with ones is the quickest sum, and no digits matter here."""
+    return is_nan(ox.emit("ReduceSum", x @ ox.full([length(x, -1)], 1, x.dtype), keepdims=0))
+
+
+def _best(x: Value, numbers: Value, axes: Ints, largest: bool) -> list[Value]:
+    """The largest or smallest element, and the lowest of the numbers that go with it."""
+
+    def with_care() -> list[Value]:
+        best = reduced("ReduceMax" if largest else "ReduceMin", x, axes, keepdims=True)
+        is_best = ox.equal(x, best) | is_nan(x) if x.dtype.is_float else ox.equal(x, best)
+        places = ox.where(is_best, numbers, identity("Min", numbers.dtype))
+        return [ox.squeeze(best, *axes), reduced("ReduceMin", places, axes)]
+
+    def quickly() -> list[Value]:
+        best, place = top(x, ox.constant(1), largest=largest)
+        return [ox.squeeze(best, -1), ox.squeeze(pick(row, place), -1)]
+
+    row = compact(numbers)
+    if (
+        list(axes) != [x.rank - 1]
+        or not is_long_float(x, -1)
+        or not row.is_constant
+        or row.dims != x.dims[-1:]
+    ):
+        return with_care()
+    if (ox.static(row)[1:] < ox.static(row)[:-1]).any():
+        return with_care()
+    return [ox.with_shape(v, x.dims[:-1]) for v in ox.branch(may_hold_nan(x), with_care, quickly)]
+
+
 def by_halving(combine: Body, operands: Sequence[Value], initial: Sequence[Value], axis: int) -> list[Value]:
     """Combines neighbours until one is left. The initial values come first, so that there is one."""
 
@@ -81,12 +121,9 @@ def reduce(operands: Sequence[Value], initial: Sequence[Value], axes: Ints, form
         result = ox.squeeze(reduced(_ONNX_NAMES[formula.kind], x, axes, keepdims=True), *axes)
         return with_initial(formula, initial, [result])
     if len(operands) == 2 and operands[1].dtype.is_integer and not x.dtype.is_complex:
-        for direction, op_type in (("GT", "ReduceMax"), ("LT", "ReduceMin")):
+        for direction in ("GT", "LT"):
             if formula.equals(_arg_extreme(direction)):
-                best = reduced(op_type, x, axes, keepdims=True)
-                is_best = ox.equal(x, best) | is_nan(x) if x.dtype.is_float else ox.equal(x, best)
-                places = ox.where(is_best, operands[1], identity("Min", operands[1].dtype))
-                return formula(*initial, ox.squeeze(best, *axes), reduced("ReduceMin", places, axes))
+                return formula(*initial, *_best(x, operands[1], axes, largest=direction == "GT"))
     order = [*axes, *(axis for axis in range(x.rank) if axis not in axes)]
     return by_halving(
         formula, [merge_axes(ox.transpose(v, order), 0, len(axes)) for v in operands], initial, 0

@@ -9,11 +9,13 @@ from tfthaw.errors import UnsupportedError
 from tfthaw.formats.stablehlo.program import Tensor
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
+from tfthaw.onnx.functions import absolute
 from tfthaw.ops.array.ordering import top
 from tfthaw.ops.common.indices import arange, pick
 from tfthaw.ops.common.operands import length
 from tfthaw.ops.xla.hlo.elementwise import compare, is_nan
 from tfthaw.ops.xla.hlo.formulas import Formula
+from tfthaw.ops.xla.hlo.reductions import is_long_float, may_hold_nan
 from tfthaw.ops.xla.hlo.table import Body, Site, custom_call, hlo
 
 MAX_KNOWN_KEYS = 8  # a comparator with more is followed step by step
@@ -127,7 +129,18 @@ def sort_op(*operands: Value, dimension: int, site: Site) -> list[Value]:
 
 @custom_call("mhlo.topk", "stablehlo.dynamic_top_k")
 def top_k(x: Value, count: Value | None = None, *, k: int = 0, largest: bool = True) -> list[Value]:
-    order = _order(_keys(x, True), x.rank - 1, ox.constant(k) if count is None else count, bool(largest))
+    kept = ox.constant(k) if count is None else count
+
+    def in_total_order() -> list[Value]:
+        return [_order(_keys(x, True), x.rank - 1, kept, bool(largest))]
+
+    if is_long_float(x, -1):  # the plain order differs only for NaN and for the signs of zeros
+        values, plain = top(x, kept, largest=bool(largest))
+        has_zero = ox.equal(ox.emit("ReduceMin", absolute(values), keepdims=0), 0)
+        (order,) = ox.branch(may_hold_nan(x) | has_zero, in_total_order, lambda: [plain])
+        ox.with_shape(order, plain.shape)
+    else:
+        (order,) = in_total_order()
     return [_taken(x, order, -1), ox.cast(order, dtypes.int32)]
 
 
