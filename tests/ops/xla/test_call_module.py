@@ -135,7 +135,7 @@ def test_layers_reach_their_kernels():
         mean = x.mean(-1, keepdims=True)
         variance = jnp.maximum(0, (x * x).mean(-1) - x.mean(-1) ** 2)[..., None]  # as in Flax
         x = (x - mean) * (jax.lax.rsqrt(variance + 1e-6) * scale) + scale
-        x = jax.nn.gelu(x @ weights + scale) + jax.nn.gelu(x, approximate=False)
+        x = jax.nn.gelu(x @ weights + scale) + jax.nn.gelu(x, approximate=False) @ weights
         x = (x - x.mean(-1, keepdims=True)) / jnp.sqrt(x.var(-1, keepdims=True) + 1e-5)
         heads = x.reshape(*x.shape[:2], 2, 4)
         return jax.nn.dot_product_attention(heads, heads, heads, is_causal=True), jax.nn.log_softmax(x)
