@@ -43,8 +43,8 @@ def scalar(value: Value | None) -> float | None:
 
 def is_moderate(constant: Value, op_type: str = "Add") -> bool:
     """Whether this operand can be folded into weights, with no overflow, underflow or lost rounding."""
-    largest = abs(static(constant).astype(float)).max(initial=0)
-    return bool(largest <= MODERATE and (op_type == "Add" or largest >= 1 / MODERATE))
+    largest = float(abs(static(constant)).max(initial=0))
+    return largest <= MODERATE and (op_type == "Add" or largest >= 1 / MODERATE)
 
 
 def constant_ints(value: Value | None) -> list[int] | None:
