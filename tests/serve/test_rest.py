@@ -296,3 +296,18 @@ def test_lists_are_taken_only_if_they_are_regular(value):
             read()
     else:
         np.testing.assert_array_equal(read(), expected, strict=True)
+
+
+def test_a_sparse_input_comes_in_parts(tmp_path):
+    import tensorflow as tf
+
+    v1 = tf.compat.v1
+    with v1.Graph().as_default(), v1.Session() as session:
+        sparse = v1.sparse_placeholder(tf.float32)
+        v1.saved_model.simple_save(
+            session, str(tmp_path / "m"), {"s": sparse}, {"y": tf.sparse.to_dense(sparse)}
+        )
+    with client(tmp_path / "m") as call:
+        for indices, values, dense in (([[0, 1]], [5], [[0, 5]]), ([], [], [[0, 0]])):
+            inputs = {"s.indices": indices, "s.values": values, "s.dense_shape": [1, 2]}
+            assert call(":predict", {"inputs": inputs}) == (200, {"outputs": dense})

@@ -156,7 +156,10 @@ def _ranks(feeds: Arrays) -> frozenset[tuple[str, int]]:
 def _joined(spec: TensorSpec, parts: Sequence[Array]) -> Any:
     if spec.kind == "ragged":
         return RaggedTensor(parts[0], tuple(parts[1:]))
-    return SparseTensor(*parts) if spec.kind == "sparse" else parts[0]
+    if spec.kind == "sparse":
+        indices, values, shape = parts  # JSON has no way to write a matrix without rows
+        return SparseTensor(indices if indices.size else indices.reshape(0, shape.size), values, shape)
+    return parts[0]
 
 
 def _split(value: Any) -> Sequence[Array]:

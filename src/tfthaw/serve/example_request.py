@@ -25,7 +25,9 @@ def example_command(servable: Servable, origin: str) -> str:
     values = {key: _nested(array, is_short) for key, array in feeds.items()}
     named = ", ".join(f"{json.dumps(key)}: {text}" for key, text in values.items())
     specs = (*endpoint.inputs.values(), *endpoint.outputs.values())
-    if len(values) == 1 and all(spec.shape and spec.shape[0] is None for spec in specs):
+    if len(values) == len(endpoint.outputs) == 1 and all(
+        spec.shape and spec.shape[0] is None for spec in specs
+    ):
         fields = f'"instances": {next(iter(values.values()))}'
     else:
         fields = f'"inputs": {{{named}}}'
