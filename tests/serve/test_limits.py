@@ -1,6 +1,7 @@
 import asyncio
 import gzip
 import threading
+import time
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -82,6 +83,13 @@ def test_only_calls_whose_cost_follows_their_shapes_may_skip_the_threads(assorte
         for name in ("serving_default", "spin", "range")
     }
     assert quick == {"serving_default": True, "spin": False, "range": False}
+
+
+def test_a_long_call_is_not_taken_for_quick_because_another_thread_made_it(assorted):
+    slow = endpoint.Endpoint(tfthaw.load(assorted).compile(), id)
+    feeds, slow.function = slow.sample_feeds(), lambda _: time.sleep(0.01)
+    slow.run(feeds)
+    assert not slow.is_quick(feeds)
 
 
 def test_slow_clients_are_dropped_and_hold_only_so_much(adder, monkeypatch):

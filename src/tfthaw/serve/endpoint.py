@@ -75,10 +75,10 @@ class Endpoint:
                 return self._run_in_parts(feeds)
             if (misfit := self._misfit(feeds)) is not None:
                 return self._run_with_other_shapes(feeds, misfit)
-            start = time.thread_time()  # unlike the clock, it is the same on a busy machine
+            start = time.perf_counter()
             outputs = self.function(feeds)
             if self.may_be_quick and len(self._quick_shapes) < MAX_KNOWN_SHAPES:
-                self._quick_shapes[_shapes(feeds)] = time.thread_time() - start < QUICK_SECONDS
+                self._quick_shapes[_shapes(feeds)] = time.perf_counter() - start < QUICK_SECONDS
             return outputs
         except Exception as error:
             raise self._explain(error) from None

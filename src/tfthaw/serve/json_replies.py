@@ -15,9 +15,14 @@ from tfthaw.serve.status import invalid
 
 Spell = Callable[[Any], Any]
 
+_FLOAT32 = np.dtype(np.float32)
+
 
 def predictions(outputs: Arrays) -> bytes:
     """One item for each row."""
+    if len(outputs) == 1 and (only := next(iter(outputs.items())))[1].ndim:
+        column = _writable(*only)
+        return _dump(lambda spell: {"predictions": spell(column)})
     counts = {key: array.shape[:1] for key, array in outputs.items()}
     first = next(iter(counts.values()), None)
     for key, count in counts.items():
@@ -26,9 +31,6 @@ def predictions(outputs: Arrays) -> bytes:
         if first and count != first:
             raise invalid(f"Tensor name: {key} has inconsistent batch size: {count[0]} expecting: {first[0]}")
     columns = {key: _writable(key, array) for key, array in outputs.items()}
-    if len(columns) == 1:
-        (column,) = columns.values()
-        return _dump(lambda spell: {"predictions": spell(column)})
     rows = list(zip(*columns.values(), strict=True))
     return _dump(
         lambda spell: {"predictions": [dict(zip(columns, map(spell, row), strict=True)) for row in rows]}
@@ -66,6 +68,8 @@ def document(value: Any) -> bytes:
 
 def _writable(key: str, array: Array) -> Any:
     """An array or scalar of a type that orjson writes, or lists of strings."""
+    if array.dtype is _FLOAT32 and array.ndim and array.flags.c_contiguous:
+        return array
     kind = array.dtype.kind
     if kind == "O" and all(isinstance(item, bytes) for item in array.flat[:1]):
         spelled = np.empty(array.shape, object)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tfthaw.errors import TfthawError
 from tfthaw.proto import serving
+from tfthaw.serve.allocator import return_freed_memory
 from tfthaw.serve.config import Source
 from tfthaw.serve.options import Options
 from tfthaw.serve.servable import Servable
@@ -117,6 +118,7 @@ class Repository:
         if self._has_garbage:  # by now, the requests that used an old version have usually ended
             self._has_garbage = False
             gc.collect()
+            return_freed_memory()
 
     def _poll_model(self, name: str) -> None:
         if (before := self.models.get(name)) is None or not before.source.is_base_path:

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from tfthaw.errors import InputError
+from tfthaw.serve.allocator import keep_freed_memory
 from tfthaw.serve.grpc_server import credentials, grpc_server
 from tfthaw.serve.http_server import http_server
 from tfthaw.serve.options import Options
@@ -43,7 +44,9 @@ def run(options: Options, announce: Callable[[Service, Listening], None]) -> Non
     address = _check_address(options.host, [grpc_port, rest_port])
     listening = Listening(f"[{address}]" if ":" in address else address, grpc_port, rest_port)
     with _tuned_interpreter(), asyncio.Runner(loop_factory=_new_loop) as runner:
-        runner.run(_serve(Service(options), listening, announce))
+        service = Service(options)
+        keep_freed_memory()
+        runner.run(_serve(service, listening, announce))
 
 
 @contextmanager
