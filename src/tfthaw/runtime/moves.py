@@ -21,6 +21,9 @@ def _reshape(x: Array, target: Array, allowzero: int = 0) -> Array:
         sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
     elif not x.size and 0 in sizes and sizes.count(-1) == 1:  # TensorFlow passes over the zeros on both sides
         sizes[sizes.index(-1)] = math.prod(filter(None, x.shape)) // -math.prod(filter(None, sizes))
+    known = math.prod(sizes)  # negative if one size is left open
+    if sizes.count(-1) > 1 or (x.size % known if known < 0 else x.size != known):
+        raise ExecutionError(f"it cannot reshape {list(x.shape)} to {sizes}")
     return x.reshape(sizes)
 
 

@@ -141,7 +141,7 @@ def _infer(
         )
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         shapes = ", ".join(str(list(item[1])) for item in inputs if item and item[1] is not None)
-        raise ExecutionError(f"inputs of shapes {shapes} do not fit: {error}") from error
+        raise ExecutionError(f"inputs of shapes {shapes} do not fit: {error}") from None
     outputs = [_read_type(inferred.get(name)) for name in node.output]
     return [(bound.get(op.output(i).type_variable, dtype), shape) for i, (dtype, shape) in enumerate(outputs)]
 
