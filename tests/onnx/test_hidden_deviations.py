@@ -27,6 +27,9 @@ def test_a_chosen_zero_keeps_its_sign(choose, dtype):
     check(build, CHOSEN, ZEROS.astype(dtype), export=True)
 
 
+UNFIT = "ConcatV2 node 'concat': .*(do not fit|must match exactly)"
+
+
 def no_rows(x):
     return tf.boolean_mask(x, tf.reshape(x[:, 0] > 50, [-1]))
 
@@ -35,8 +38,8 @@ def no_rows(x):
 @pytest.mark.parametrize("dtype", ["float32", "int64", "string"])
 def test_an_empty_tensor_must_fit_what_it_is_joined_to(dtype, axis):
     x = sample(dtype, 2, 3)
-    check_rejects(lambda x, y: tf.concat([x, y], axis), x, x[:0], shapes=SHAPES[1:])
-    check_rejects(lambda x, y: tf.concat([y, x], 0), x, x[:0, :2], shapes=SHAPES[1:])
+    check_rejects(lambda x, y: tf.concat([x, y], axis), x, x[:0], match=UNFIT, shapes=SHAPES[1:])
+    check_rejects(lambda x, y: tf.concat([y, x], 0), x, x[:0, :2], match=UNFIT, shapes=SHAPES[1:])
     check(lambda x, y: tf.concat([y, x], axis), x, x[:, :0], shapes=SHAPES)
 
 

@@ -75,7 +75,7 @@ def test_bad_moves_of_strings_are_rejected():
     check_rejects(lambda words, index: tf.gather(words, index), WORDS, np.int32(3), export=False)
     check_rejects(lambda words, index: tf.gather(words, index), WORDS, np.int32(-1), export=False)
     check_rejects(tf.reshape, WORDS, np.int32([5, -1]), export=False)
-    check_rejects(lambda words: tf.concat([words, words[:, 1:]], 0), WORDS, export=False)
+    check_rejects(lambda words: tf.concat([words, words[:, 1:]], 0), WORDS, match="must match", export=False)
 
 
 def test_a_large_graph_runs_in_pieces(monkeypatch):

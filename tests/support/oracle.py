@@ -17,6 +17,7 @@ import pytest
 import tensorflow as tf
 
 import tfthaw
+from tfthaw.runtime import sessions
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 SIGNED = ("int8", "int16", "int32", "int64")
@@ -172,13 +173,23 @@ def check(build, *inputs, shapes=("static", "dynamic"), tolerance=None, export=F
 
 
 def check_rejects(build, *inputs, match=None, shapes=("dynamic",), export=True):
-    """TensorFlow fails while running `build(*inputs)`. So do tfthaw and, if it can be made, the ONNX file."""
+    """TensorFlow fails while running `build(*inputs)`. So do tfthaw and, if it can be made, the ONNX file.
+
+    tfthaw must give the reason in `match`. Without one, it must blame the node that TensorFlow does, and by
+    a check of its own or of ONNX Runtime's: an exception that Python or NumPy raised could be a slip.
+    """
     for mode in shapes:
         case = Case(build, inputs, mode)
-        with pytest.raises(tf.errors.OpError):
+        with pytest.raises(tf.errors.OpError) as wanted:
             case.tensorflow()
-        with pytest.raises(tfthaw.ExecutionError, match=match):
+        with pytest.raises(tfthaw.ExecutionError, match=match) as got:
             case.tfthaw()
+        if match is None:
+            assert f"node '{wanted.value.node_def.name}'" in str(got.value)
+            cause = got.value
+            while cause.__cause__ is not None:
+                cause = cause.__cause__
+            assert isinstance(cause, (tfthaw.ExecutionError, *sessions.ERRORS)), repr(cause)
         if export and mode != "unranked":
             try:
                 run = case.export()

@@ -53,8 +53,8 @@ def test_lookup_in_a_variable(fused, tmp_path):
 
 
 def test_bad_ids_and_rows(fused):
-    check_rejects(lookup(), INDICES, IDS + 1, np.int64(6))
-    check_rejects(lookup(), INDICES, IDS, np.int64(4))
+    check_rejects(lookup(), INDICES, IDS + 1, np.int64(6), match=r"index \d+ is not in")
+    check_rejects(lookup(), INDICES, IDS, np.int64(4), match=r"\[4\] is out of bounds")
     assert len(fused) == 2
 
 

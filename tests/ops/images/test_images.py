@@ -119,8 +119,8 @@ def test_prelu_as_detectors_spell_it(slopes):
 def test_crop_rejections():
     images, size = sample("float32", 2, 7, 6, 3), np.int32([2, 2])
     for index in (-1, 2):
-        check_rejects(crops, images, np.float32([[0, 0, 1, 1]]), np.int32([index]), size)
-    check_rejects(crops, images, np.float32([[0, np.nan, 1, 1]]), np.int32([0]), size)
+        check_rejects(crops, images, np.float32([[0, 0, 1, 1]]), np.int32([index]), size, match="box index")
+    check_rejects(crops, images, np.float32([[0, np.nan, 1, 1]]), np.int32([0]), size, match="not finite")
 
 
 @pytest.mark.parametrize(("dtype", "count"), [("float32", 2), ("float32", 1), ("uint8", 2)])

@@ -109,4 +109,4 @@ def test_cumulative_logsumexp():
 def test_scans_of_nothing_and_along_no_axis():
     check(scans("Cumsum", "Cumprod", "CumulativeLogsumexp"), sample("float32", 0, 2), export=True)
     for scan in (tf.cumsum, tf.math.cumprod):
-        check_rejects(scan, sample("float32", 2), np.int32(1))
+        check_rejects(scan, sample("float32", 2), np.int32(1), match="(?i)axis.* (range|bounds)")
