@@ -23,7 +23,8 @@ from speed import HERE, agrees, python, whole_process
 
 import tfthaw
 
-FAMILIES = {"text": ["tensorflow_text"]}  # with the modules that TensorFlow needs to run their models
+# With the modules that TensorFlow needs to run their models.
+FAMILIES = {"text": ["tensorflow_text"], "jax": []}
 ENGINES = ("TensorFlow", "tfthaw")
 COLD = "Process start to first prediction"
 

@@ -44,7 +44,16 @@ def test_special_functions():
     check(lambda x: [getattr(lax, name)(x) for name in names.split()], np.float32(EDGES), tolerance=1e-4)
 
 
-@pytest.mark.parametrize("dtype", [*SIGNED, *UNSIGNED])
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        "int8",
+        "int32",
+        "uint32",
+        "uint64",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("int16", "int64", "uint8", "uint16")),
+    ],
+)
 def test_integers(dtype):
     unary = "neg sign bitwise_not population_count clz" + " abs" * (dtype in SIGNED)
     binary = "add sub mul div rem max min bitwise_and bitwise_or bitwise_xor"
