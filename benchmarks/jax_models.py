@@ -100,5 +100,5 @@ if __name__ == "__main__":
         path = Path(sys.argv[1]) / name
         save(str(path))
         write_inputs(
-            path, batches(1, 1)[0], {"Warm, batch 1": batches(200, 1), "Warm, batch 256": batches(5, 256)}
+            path, batches(1, 1)[0], {"Warm, batch 1": batches(200, 1), "Warm, batch 256": batches(3, 256)}
         )
