@@ -93,21 +93,15 @@ def device_number(*, result: Tensor) -> Value:
 
 @hlo("tuple")
 def pack(*items: Value) -> Value:
-    result = ox.opaque(None)
-    result.note = _Items(items)
-    return result
-
-
-class _Items(tuple[Value, ...]):
-    def common(self, other: object) -> None:
-        """A tuple does not survive a loop or a branch."""
+    return ox.opaque(dict(enumerate(items)))
 
 
 @hlo("get_tuple_element")
 def unpack(packed: Value, *, index: int) -> Value:
-    if not isinstance(packed.note, _Items):
+    if packed.array is None:
         raise UnsupportedError("a tuple in its program passes through a loop or a branch")
-    return packed.note[index]
+    items: dict[int, Value] = packed.array.item()
+    return items[index]
 
 
 @custom_call("tf.call_tf_function")
