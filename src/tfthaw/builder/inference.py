@@ -26,6 +26,9 @@ class _Trial:
     def read(self, variable: Variable) -> Value:
         return parameter(stored_as(variable.dtype), variable.shape)
 
+    def is_frozen_as(self, variable: Variable, value: Value) -> bool:
+        return False
+
     def note_use(self, resource: object, *, writes: bool = False) -> None:
         self.writes |= writes
 
