@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 from tfthaw.errors import TfthawError
 from tfthaw.formats.meta_graphs import collection_messages, collection_names
@@ -13,6 +14,7 @@ from tfthaw.graph.walks import constants, full_name
 from tfthaw.inspect.node_checks import Body
 from tfthaw.proto import CondContextDef, MetaGraphDef, VariableDef, WhileContextDef
 
+_CONTEXTS: dict[str, Any] = {"cond_context": CondContextDef, "while_context": WhileContextDef}
 _VARIABLE_COLLECTIONS = (
     "variables",
     "trainable_variables",
@@ -62,9 +64,8 @@ def _collected(meta_graph: MetaGraphDef) -> Iterator[tuple[str, str]]:
         for item in collection_messages(meta_graph, key, VariableDef) if key in _VARIABLE_COLLECTIONS else ():
             optional = (item.initializer_name, item.snapshot_name, item.initial_value_name)
             names += [item.variable_name, *filter(None, optional)]
-        for kind in [CondContextDef] * (key == "cond_context") + [WhileContextDef] * (key == "while_context"):
-            for context in collection_messages(meta_graph, key, kind):
-                names += [context.pivot_name, *context.values_def.external_values.values()]
+        for context in collection_messages(meta_graph, key, _CONTEXTS[key]) if key in _CONTEXTS else ():
+            names += [context.pivot_name, *context.values_def.external_values.values()]
         yield from ((key, name) for name in names)
 
 
