@@ -84,6 +84,11 @@ STREAMS = {
         [floats(None, None, 64)],
         [[sample("float32", *shape, 64)] for n in range(1, 9) for shape in ((n, n), (0, n), (n, 0))],
     ),
+    "top of nothing": (
+        lambda w, x: tf.math.top_k(tf.reshape(x @ w, [tf.shape(x)[0], -1, 4]), tf.shape(x)[0]).values,
+        [floats(None, 64)],
+        [[sample("float32", n, 64)] for n in (2, 0, 3, 0)],
+    ),
     "empty and NaN images": (
         image_of,
         [floats(None, None, None, 16)],

@@ -56,9 +56,11 @@ def _empty_results(node: Node, arrays: Sequence[Array | None]) -> Sequence[Array
         None if value is None or array is None else Value(value.dtype, array.shape, array)
         for value, array in zip(node.inputs, arrays, strict=True)
     ]
-    shapes = [
-        integers(value.shape) for value in infer_outputs(replace(node, inputs=inputs), len(node.outputs))
-    ]
+    try:
+        outputs = infer_outputs(replace(node, inputs=inputs), len(node.outputs))
+    except ExecutionError:  # it is stricter than some kernels, such as TopK's with a k of 0
+        return None
+    shapes = [integers(value.shape) for value in outputs]
     if not all(shape and 0 in shape for shape in shapes):
         return None
     return [
