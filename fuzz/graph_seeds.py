@@ -210,7 +210,9 @@ def _objects():
     arguments = {"tuple_value": {"values": [{"tuple_value": {"values": [spec]}}, {"dict_value": {}}]}}
     concrete = {"bound_inputs": [1], "canonicalized_input_signature": arguments, "output_signature": spec}
     root = {"children": [{"node_id": 1, "local_name": "w"}, {"node_id": 2, "local_name": "f"}]}
-    nodes = [root, {"variable": {"name": "w", **square}}, {"function": {"concrete_functions": ["f"]}}]
+    root["user_object"] = {"identifier": "_generic_user_object"}
+    bare = {"bare_concrete_function": {"concrete_function_name": "f", "argument_keywords": ["a"]}}
+    nodes = [root, {"variable": {"name": "w", **square}}, bare]
     meta.MergeFrom(MetaGraphDef(object_graph_def={"nodes": nodes, "concrete_functions": {"f": concrete}}))
     return meta
 

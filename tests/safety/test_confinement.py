@@ -220,7 +220,7 @@ def test_names_steer_no_terminal_and_become_no_path(tmp_path, monkeypatch, runs)
 
 
 WATCHED = """
-import os, sys, threading
+import os, stat, sys, threading
 
 def sockets():
     links = set()
@@ -241,7 +241,8 @@ def audit(event, arguments):
     starts = event.startswith(("socket.", "subprocess.", "os.system", "os.exec", "os.posix_spawn"))
     if starts or event == "pickle.find_class":
         seen.add(event)
-    if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
+    is_pipe = event == "open" and type(arguments[0]) is int and stat.S_ISFIFO(os.fstat(arguments[0]).st_mode)
+    if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR) and not is_pipe:  # verify has a child
         seen.add(f"wrote {arguments[0]}")
 
 sys.addaudithook(audit)
