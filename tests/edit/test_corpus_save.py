@@ -43,12 +43,20 @@ def test_tensorflow_loads_what_it_loaded(path, case, tmp_path):
         with tf.Graph().as_default(), tf.compat.v1.Session() as session:
             tf.compat.v1.saved_model.load(session, model.tags, str(folder))
 
-    def loads(load, folder):
+    def by_objects(folder):
+        tf.saved_model.load(str(folder), model.tags)
+
+    def loads(load):
         try:
-            load(folder)
+            load(path)
         except Exception:
             return False
         return True
 
-    for load in (by_session, lambda folder: tf.saved_model.load(str(folder), model.tags)):
-        assert loads(load, saved) or not loads(load, path)
+    loaders = list(filter(loads, (by_session, by_objects)))
+    if not loaders:  # only an op that this TensorFlow lacks excuses that
+        with pytest.raises(Exception, match=r"Op type not registered|No OpKernel|not available in GraphDef"):
+            by_session(path)
+        pytest.skip("this TensorFlow lacks an op of the original")
+    for load in loaders:
+        load(saved)
