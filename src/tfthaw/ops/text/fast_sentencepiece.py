@@ -1,9 +1,7 @@
 """The Fast form of SentencePiece. Its model is no SentencePiece proto, and its results differ in details."""
 
 import re
-from array import array
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +11,7 @@ from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.formats.strings import object_array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
-from tfthaw.ops.common.grouping import row_lengths, splits_of
+from tfthaw.ops.common.grouping import ranges, row_lengths, row_of_each, splits_of
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import op
 from tfthaw.ops.strings import rows
@@ -23,8 +21,9 @@ from tfthaw.ops.text.trie import Trie
 
 MAX_REPLACEMENT_BYTES = 1024
 
-_SPACE, _SPACES = re.compile(rb"[ \t\r\n]"), re.compile(rb"[ \t\r\n]{2,}")
-_UNKNOWN, _UNREACHED = -1, -2  # in place of a piece's number
+_SPACES = re.compile(rb"[ \t\r\n][ \t\r\n]+")
+_AS_SPACES, _SPACE_MARK = bytes.maketrans(b"\t\r\n", b"   "), "\u2581".encode()
+_UNKNOWN = -1  # in place of a piece's number
 
 
 def _record(model: bytes) -> Record:
@@ -52,29 +51,19 @@ class Tokenizer:
 
     def tokenize(self, strings: Array, add_bos: Array, add_eos: Array, reverse: Array) -> tuple[Array, Array]:
         data, splits = _joined(self._normalized(rows.items(strings)))
-        starts, ends, numbers = self._pieces.matches(data, splits)
-        if numbers.max(initial=-1) >= len(self._scores):
-            raise damaged("a piece has no score")
-        edges = [starts, ends, numbers, self._scores[numbers]]
-        if self._unknown_id >= 0:  # any one byte can be unknown, which is tried first
-            every = np.arange(len(data))
-            unknown: list[Any] = [every, every + 1, _UNKNOWN, self._unknown_score]
-            places = np.searchsorted(starts, every)
-            edges = [np.insert(column, places, more) for column, more in zip(edges, unknown, strict=True)]
-        found = []
+        sources, numbers = (array.data for array in self._best_edges(data, splits))
         first, last = [self._begin_id] * add_bos.item(), [self._end_id] * add_eos.item()
-        cuts = pairwise(np.searchsorted(edges[0], splits).tolist())
-        for (origin, limit), (low, high) in zip(pairwise(splits.tolist()), cuts, strict=True):
-            starts, ends, numbers, scores = (column[low:high] for column in edges)
-            ids = last + self._best_backwards(limit - origin, starts - origin, ends - origin, numbers, scores)
-            found.append(ids + first if reverse else first + ids[::-1])
-        return ragged(found)
+        ends = (splits[1:] + np.arange(strings.size)).tolist()
+        backwards = [last + self._ids_backwards(sources, numbers, end) + first for end in ends]
+        return ragged(backwards if reverse.item() else [ids[::-1] for ids in backwards])
 
     def _normalized(self, texts: list[bytes]) -> list[bytes]:
         texts = self._replaced([b" " + text if text and self._adds_space else text for text in texts])
         if self._merges_spaces:
             texts = [_SPACES.sub(b" ", text).rstrip(b" \t\r\n") for text in texts]
-        return [_SPACE.sub("\u2581".encode(), text) for text in texts] if self._marks_spaces else texts
+        if self._marks_spaces:
+            texts = [text.translate(_AS_SPACES).replace(b" ", _SPACE_MARK) for text in texts]
+        return texts
 
     def _replaced(self, texts: list[bytes]) -> list[bytes]:
         """From the left, each longest prefix becomes its replacement."""
@@ -96,26 +85,46 @@ class Tokenizer:
             texts[row] = b"".join([*parts, data[position : splits[row + 1]]])
         return texts
 
-    def _best_backwards(self, length: int, *edges: Array) -> list[int]:
-        """The ids on the path of the highest score, summed in float32. The first of equal paths wins."""
-        totals = array("f", bytes(4 * (length + 1)))
-        chosen, sources = [_UNREACHED] * (length + 1), [0] * (length + 1)
-        chosen[0] = _UNKNOWN
-        for start, end, number, score in zip(*(column.tolist() for column in edges), strict=True):
-            total, best = totals[start] + score, totals[end]
-            if (total > best or chosen[end] == _UNREACHED) and chosen[start] != _UNREACHED:
-                totals[end] = total
-                if totals[end] > best or chosen[end] == _UNREACHED:
-                    chosen[end], sources[end] = number, start
-        ids: list[int] = []
-        end, after = length * (chosen[length] != _UNREACHED), 0
-        while end:
-            number = chosen[end]
+    def _best_edges(self, data: bytes, splits: Array) -> tuple[Array, Array]:
+        """For each node: where its best path comes from, or -1, and the number of that piece.
+
+        A row has a node before each byte and one at its end. Sums are in float32, for all rows at once.
+        """
+        starts, ends, numbers = self._pieces.matches(data, splits)
+        if numbers.max(initial=-1) >= len(self._scores):
+            raise damaged("a piece has no score")
+        every = np.arange(len(data) if self._unknown_id >= 0 else 0)  # any one byte can be unknown
+        scores = np.append(np.full(len(every), self._unknown_score, np.float32), self._scores[numbers])
+        numbers = np.append(np.full(len(every), _UNKNOWN), numbers)
+        starts, ends, lengths = np.append(every, starts), np.append(every + 1, ends), np.diff(splits)
+        columns = ranges(0, lengths).astype(np.min_scalar_type(lengths.max(initial=0)))[starts]
+        order = np.argsort(columns, kind="stable")
+        shifts = row_of_each(lengths)[starts[order]]
+        starts, ends, numbers, scores = (
+            starts[order] + shifts,
+            ends[order] + shifts,
+            numbers[order],
+            scores[order],
+        )
+        totals = np.full(len(data) + len(lengths), -np.inf, np.float32)
+        totals[splits[:-1] + np.arange(len(lengths))] = 0
+        for low, high in pairwise(splits_of(np.bincount(columns)).tolist()):
+            np.maximum.at(totals, ends[low:high], totals.take(starts[low:high]) + scores[low:high])
+        best = np.flatnonzero(totals.take(starts) + scores == totals.take(ends))
+        chosen = np.full(len(totals), len(starts))
+        np.minimum.at(chosen, ends[best], best)  # of equal paths, the one that TensorFlow tries first
+        chosen[totals == -np.inf] = len(starts)
+        return np.append(starts, -1)[chosen], np.append(numbers, _UNKNOWN)[chosen]
+
+    def _ids_backwards(self, sources: memoryview, numbers: memoryview, node: int) -> list[int]:
+        ids, after = [], 0
+        while sources[node] >= 0:
+            number = numbers[node]
             if number not in (_UNKNOWN, self._unknown_id):
                 ids.append(number + self._first_id)
             elif after != _UNKNOWN:  # unknown bytes in a row make one piece
                 ids.append(self._unknown_id)
-            end, after = sources[end], number
+            node, after = sources[node], number
         return ids
 
 
