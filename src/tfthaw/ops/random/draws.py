@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -147,15 +148,18 @@ def shuffle(value: Value, *, context: Context) -> list[Value]:
     return _draw(context, kernel, [value], value.shape, _onnx_shuffle)
 
 
-def _gamma(generator: np.random.Generator, shape: tuple[int, ...], alpha: Array) -> Array:
+Generator: TypeAlias = "np.random.Generator"  # in quotes, since np.random is slow to load
+
+
+def _gamma(generator: Generator, shape: tuple[int, ...], alpha: Array) -> Array:
     return generator.standard_gamma(np.where(alpha > 0, alpha, np.nan), shape + alpha.shape)
 
 
-def _poisson(generator: np.random.Generator, shape: tuple[int, ...], rate: Array) -> Array:
+def _poisson(generator: Generator, shape: tuple[int, ...], rate: Array) -> Array:
     return generator.poisson(np.maximum(rate, 0), shape + rate.shape)
 
 
-def _between(generator: np.random.Generator, shape: tuple[int, ...], *parameters: Array) -> Array:
+def _between(generator: Generator, shape: tuple[int, ...], *parameters: Array) -> Array:
     """A normal distribution between bounds, by rejection from whichever proposal suits the bounds."""
     columns = [np.broadcast_to(p.reshape(-1, *[1] * (len(shape) - 1)), shape).reshape(-1) for p in parameters]
     mean, deviation, least, most = columns
