@@ -88,6 +88,11 @@ def _pick(dice, items):
     return dice.choice(items) if items else None
 
 
+def _normal(array):
+    """Without denormal numbers, which TensorFlow takes for 0 and tfthaw does not."""
+    return array * (abs(array) >= np.finfo(array.dtype).tiny) if array.dtype.kind == "f" else array
+
+
 def operand_order(case, dice):
     if node := _pick(dice, [n for n in case.nodes() if len(n.input) in (2, 3) and "T" in n.attr]):
         node.input[-2:] = node.input[-2:][::-1]
@@ -126,7 +131,7 @@ def _change_constant(case, dice, kind, change):
     constants = [(n, tf.make_ndarray(n.attr["value"].tensor)) for n in case.nodes() if n.op == "Const"]
     if found := _pick(dice, [(node, a) for node, a in constants if a.dtype.kind == kind and a.size]):
         node, old = found
-        new = np.asarray(change(old.copy())).astype(old.dtype)
+        new = np.asarray(_normal(np.asarray(change(old.copy())).astype(old.dtype)))
         node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(new))
         return f"{node.name} is {new.tolist() if new.size < 9 else [new.flat[0].item(), '...']} {new.shape}"
     return None
@@ -195,7 +200,7 @@ def extreme_values(case, dice):
     )
     if array.dtype == np.float16:  # TensorFlow's sums of halves overflow, and those of tfthaw do not
         scale, shift = min(scale, 3), min(shift, 3)
-    array[...] = array * scale + shift
+    array[...] = _normal(array * scale + shift)
     return f"{name} times {scale} plus {shift}"
 
 

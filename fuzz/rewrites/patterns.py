@@ -129,11 +129,12 @@ def small_probabilities(p):
         probability @ tf.abs(p.weights(8, 8)),  # the tails of the other two are lost in a product
         small + 1e-12,
         small * 1e9,
+        tf.nn.softmax(small * 1e9),
         small / tf.reduce_sum(small, -1, keepdims=True),
         tf.cond(tf.size(small) > 2, lambda: small, lambda: small * 2),
         tf.while_loop(lambda i, s: i < 2, lambda i, s: (i + 1, tf.sqrt(s)), (0, small))[1],
     )
-    return p.choice(small, tf.math.log(small), tf.nn.softmax(small * 1e9))
+    return p.choice(small, tf.math.log(small))
 
 
 @pattern
