@@ -39,6 +39,9 @@ corpus: $(BASE)/.installed
 	$(BASE)/bin/python -m compileall -q src
 	$(CHECK) read $(SHARED)/corpus
 	$(CHECK) run $(SHARED)/corpus
+	$(CHECK) read $(SHARED)/wanted/keras
+	$(CHECK) run $(SHARED)/wanted/keras
+	$(CHECK) export $(SHARED)/wanted/keras
 	$(CHECK) export $(SHARED)/corpus/real --min 62
 	$(CHECK) export $(SHARED)/corpus/reports --min 92
 	$(CHECK) export $(SHARED)/corpus/nd4j --min 99

@@ -29,6 +29,13 @@ def tensorflow(path):
     return lambda x, keep_alive=model: function(**{key: tf.constant(x)})[output].numpy()
 
 
+def keras(path):
+    import keras
+
+    model = keras.models.load_model(path, compile=False)
+    return lambda x: model(x).numpy()
+
+
 def onnxruntime(path):
     import onnxruntime
 
@@ -63,7 +70,7 @@ def median_seconds(call):
 
 if __name__ == "__main__":
     engine, model_path, inputs_path, result_path, *options = sys.argv[1:]
-    predict = {f.__name__: f for f in (tfthaw, tensorflow, onnxruntime, openvino)}[engine](model_path)
+    predict = {f.__name__: f for f in (tfthaw, tensorflow, keras, onnxruntime, openvino)}[engine](model_path)
     batch = np.array(np.load(inputs_path, mmap_mode="r")[:1])
     predict(batch)
     print(peak_megabytes(), flush=True)

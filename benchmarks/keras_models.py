@@ -50,7 +50,7 @@ MODELS = {
 
 
 def export(name, folder):
-    """Write the SavedModel, and a batch of inputs beside it."""
+    """Write the SavedModel, the Keras files and a batch of inputs."""
     keras.utils.set_random_seed(0)
     rng = np.random.default_rng(0)
     model = MODELS[name]()
@@ -65,6 +65,8 @@ def export(name, folder):
     if normalizations:
         model(batch[:4], training=True)
     model.export(folder / name, verbose=False)
+    for suffix in (".keras", ".h5"):
+        model.save(folder / f"{name}{suffix}")
     np.save(folder / f"{name}.npy", batch)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Literal
 
 from tfthaw.edit.convert import GRAPH_TARGETS, convert_graph, convert_tensors
 from tfthaw.edit.report import Report
@@ -13,16 +14,21 @@ from tfthaw.formats.model_files import Tags
 from tfthaw.formats.storage import PathLike, as_path
 from tfthaw.loading import open_model
 
+if TYPE_CHECKING:
+    from tfthaw.keras.custom import CustomLayer
+
 
 def convert(
     source: PathLike,
     target: PathLike,
     *,
+    to: Literal["savedmodel"] | None = None,
     tags: Tags = None,
     signature: str | None = None,
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     checkpoint: PathLike | None = None,
+    custom_layers: Mapping[str, CustomLayer] | None = None,
     opset: int | None = None,
     shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     state: bool = False,
@@ -32,17 +38,22 @@ def convert(
 ) -> Report:
     """Write `source` as .onnx, a frozen .pb or .pbtxt, .safetensors, .npz, or else a V2 checkpoint.
 
-    The first three take a model, and the arguments that `load` and `Model.compile` take.
+    With `to="savedmodel"` the target is a SavedModel's folder.
+    That and the first three take a model, and the arguments that `load` and `Model.compile` take.
     For `opset`, `shapes`, `state` and `features`, see `Model.export_onnx`.
     """
     source, given, target = as_path(source), target, as_path(target)
     inputs, outputs = ([names] if isinstance(names, str) else names for names in (inputs, outputs))
-    suffix = target.suffix.lower()
+    if to not in (None, "savedmodel"):
+        raise InputError(
+            f"`to` can only be 'savedmodel', not {to!r}. The target's suffix chooses the others."
+        )
+    suffix = to or target.suffix.lower()
     if suffix == ".onnx":
         from tfthaw.compile.compiler import Compiler
         from tfthaw.compile.export import export_onnx
 
-        compiler = Compiler(open_model(source, tags, checkpoint))
+        compiler = Compiler(open_model(source, tags, checkpoint, custom_layers))
         names = export_onnx(
             compiler,
             target,
@@ -67,8 +78,18 @@ def convert(
         raise InputError(
             f"An opset, shapes, state and features are for a target that ends in .onnx, unlike {target}."
         )
+    if to:
+        from tfthaw.edit.object_form import save_built_model
+
+        model = open_model(source, tags, checkpoint, custom_layers)
+        if model.file.kind != "built" or signature or inputs or outputs:
+            raise InputError(
+                f"Only a whole Keras or TensorFlow.js model can be made a SavedModel, unlike {source}."
+            )
+        save_built_model(model, target, overwrite=overwrite, text=False)
+        return Report(str(target), changes=[f"signatures: {', '.join(model.signatures)}"])
     if suffix in GRAPH_TARGETS:
-        model = open_model(source, tags, checkpoint)
+        model = open_model(source, tags, checkpoint, custom_layers)
         return convert_graph(
             model, target, signature=signature, inputs=inputs, outputs=outputs, overwrite=overwrite
         )

@@ -21,6 +21,8 @@ def predict(
     columns: Mapping[str, str | Sequence[str]] | None = None,
     keep: str | Sequence[str] = (),
     tags: Tags = None,
+    checkpoint: PathLike | None = None,
+    custom_layers: Mapping[str, Any] | None = None,
     signature: str | None = None,
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
@@ -52,6 +54,8 @@ def predict(
     from tfthaw.tables.scoring import Options
 
     job = Job(tables, output, encoding=encoding, overwrite=overwrite, escape_formulas=escape_formulas)
+    if isinstance(model, Function | Model) and (checkpoint or custom_layers):
+        raise InputError("A loaded model has its weights and layers already. Pass its path to give others.")
     if isinstance(model, Function):
         if (tags, signature, inputs, outputs) != (None,) * 4:
             raise InputError(
@@ -59,7 +63,11 @@ def predict(
             )
         function = model
     else:
-        loaded = model if isinstance(model, Model) else load(model, tags, mmap=mmap)
+        loaded = (
+            model
+            if isinstance(model, Model)
+            else load(model, tags, checkpoint=checkpoint, custom_layers=custom_layers, mmap=mmap)
+        )
         function = loaded.compile(signature, inputs=inputs, outputs=outputs, threads=1)
     mapped = {name: _names(names) for name, names in (columns or {}).items()}
     options = Options(mapped, _names(keep), batch_size, decimal_comma, empty_rows)

@@ -262,9 +262,13 @@ class Builder:
         if self.body is not top or not isinstance(outputs, Mapping) or not outputs:
             raise InputError("A signature takes a dict of outputs, outside any function, loop or branch.")
         results, effects = {}, [f"^{top.last_effect}"] if top.last_effect else []
+        identities = {node.name for node in top.nodes if node.op == "Identity"}  # they already have a name
         for key, value in outputs.items():
-            results[key] = self.op("Identity", value, name=f"{name}/{key}")
-            top.nodes[-1].input.extend(effects)
+            results[key] = self.tensor(value)
+            top.use(results[key])
+            if effects or node_name(results[key].name) not in identities:
+                results[key] = self.op("Identity", results[key], name=f"{name}/{key}")
+                top.nodes[-1].input.extend(effects)
         reached = ancestors({node.name: node for node in top.nodes}, [t.name for t in results.values()])
         needed = {key: tensor for key, tensor in self._inputs.items() if node_name(tensor.name) in reached}
         inputs = needed if inputs is None else inputs

@@ -1,8 +1,18 @@
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from tfthaw.cli.options import Force, Inputs, Outputs, Signature, Tags, split_commas
+from tfthaw.cli.options import (
+    Checkpoint,
+    CustomLayers,
+    Force,
+    Inputs,
+    Outputs,
+    Signature,
+    Tags,
+    custom_layers_in,
+    split_commas,
+)
 from tfthaw.cli.progress import progress_bar
 from tfthaw.cli.report import print_report
 from tfthaw.errors import InputError
@@ -22,13 +32,13 @@ def convert(
         str, typer.Argument(metavar="SRC", help="A model, a checkpoint, .safetensors or .npz.")
     ],
     target: Annotated[str, typer.Argument(metavar="DST", help="The file or checkpoint prefix to write.")],
+    to: Annotated[Literal["savedmodel"] | None, typer.Option(help="A format that has no suffix.")] = None,
     tags: Tags = None,
     signature: Signature = None,
     inputs: Inputs = None,
     outputs: Outputs = None,
-    checkpoint: Annotated[
-        str | None, typer.Option(metavar="PATH", help="The values of the variables, if not the model's own.")
-    ] = None,
+    checkpoint: Checkpoint = None,
+    custom_layers: CustomLayers = None,
     opset: Annotated[int | None, typer.Option(metavar="N", help="For .onnx: the opset, if not 21.")] = None,
     shape: Annotated[
         list[str] | None,
@@ -51,6 +61,7 @@ def convert(
       tfthaw convert model model.onnx
       tfthaw convert model model.onnx --opset 17 --shape features=batch,4
       tfthaw convert model.ckpt.meta frozen.pb --outputs logits:0
+      tfthaw convert model.h5 exported --to savedmodel
       tfthaw convert run/ckpt-9 weights.safetensors
     """
     from tfthaw.api.convert import convert as write_converted
@@ -59,11 +70,13 @@ def convert(
         report = write_converted(
             source,
             target,
+            to=to,
             tags=split_commas(tags),
             signature=signature,
             inputs=split_commas(inputs),
             outputs=split_commas(outputs),
             checkpoint=checkpoint,
+            custom_layers=custom_layers_in(custom_layers),
             opset=opset,
             shapes=dict(map(_parse_shape, shape or [])),
             state=state,

@@ -1,6 +1,8 @@
 """Options that several commands share. Use one as `tags: Tags = None`."""
 
-from typing import Annotated, Literal
+import os
+import runpy
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -21,6 +23,18 @@ Inputs = Annotated[
 Outputs = Annotated[
     str | None,
     typer.Option("--outputs", metavar="C:0,D:0", help="Tensors to compute, in place of a signature."),
+]
+Checkpoint = Annotated[
+    str | None,
+    typer.Option("--checkpoint", metavar="PATH", help="The weights, if they are not the model's own."),
+]
+CustomLayers = Annotated[
+    str | None,
+    typer.Option(
+        "--custom-layers",
+        metavar="FILE",
+        help="A Python file that defines `custom_layers` for a Keras model.",
+    ),
 ]
 Columns = Annotated[
     list[str] | None,
@@ -48,6 +62,20 @@ def split_commas(value: str | None) -> list[str] | None:
     if value is None:
         return None
     return [item for item in map(str.strip, value.split(",")) if item]
+
+
+def custom_layers_in(file: str | None) -> dict[str, Any]:
+    """Run the Python file that the user names, and take its functions for Keras layers."""
+    if file is None:
+        return {}
+    if not os.path.isfile(file):
+        raise InputError(f"--custom-layers {file} is not a file. Check the path.")
+    layers = runpy.run_path(file).get("custom_layers")
+    if not isinstance(layers, dict) or not all(map(callable, layers.values())):
+        raise InputError(
+            f"{file} must define `custom_layers`, a dict from layers' classes or names to functions."
+        )
+    return layers
 
 
 def column_mapping(items: list[str] | None) -> dict[str, list[str]]:

@@ -36,6 +36,8 @@ def predict(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     tags: options.Tags = None,
+    checkpoint: options.Checkpoint = None,
+    custom_layers: options.CustomLayers = None,
     batch_size: Annotated[
         int | None,
         typer.Option(metavar="N", help="The most rows in one call; by default it suits the model."),
@@ -84,6 +86,8 @@ def predict(
             outputs=options.split_commas(outputs),
             batch_size=batch_size,
             threads=threads,
+            checkpoint=checkpoint,
+            custom_layers=options.custom_layers_in(custom_layers),
             mmap=mmap,
             ray=address or ray,
             encoding=encoding,

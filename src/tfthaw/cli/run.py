@@ -11,7 +11,7 @@ from tfthaw.cli.terminal import printable
 
 def run(
     path: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A SavedModel, Hub module, graph or .meta file.")
+        str, typer.Argument(metavar="MODEL", help="A SavedModel, graph, Keras file or any other model.")
     ],
     sources: Annotated[
         list[str] | None,
@@ -26,6 +26,8 @@ def run(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     tags: options.Tags = None,
+    checkpoint: options.Checkpoint = None,
+    custom_layers: options.CustomLayers = None,
     threads: Annotated[
         int | None, typer.Option(metavar="N", help="Threads to use; by default all cores.")
     ] = None,
@@ -54,7 +56,9 @@ def run(
     from tfthaw import load
     from tfthaw.cli.run_files import InputReader, plain, write_outputs
 
-    function = load(path, options.split_commas(tags), mmap=mmap).compile(
+    layers = options.custom_layers_in(custom_layers)
+    model = load(path, options.split_commas(tags), checkpoint=checkpoint, custom_layers=layers, mmap=mmap)
+    function = model.compile(
         signature, inputs=options.split_commas(inputs), outputs=options.split_commas(outputs), threads=threads
     )
     reader = InputReader(function, options.column_mapping(column), encoding, decimal_comma, empty_rows)

@@ -91,6 +91,7 @@ def serve(
         Text,
         typer.Option("--saved_model_tags", "--tags", metavar="A,B", help="The tag set of the meta graph."),
     ] = None,
+    custom_layers: options.CustomLayers = None,
     checkpoint: Annotated[Text, _flag("checkpoint", "PATH", "The values for MODEL, if not its own.")] = None,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
@@ -176,6 +177,7 @@ def serve(
         given |= {"tensorflow_intra_op_parallelism": both, "tensorflow_inter_op_parallelism": both}
     for name in given.keys() & {"saved_model_tags", "inputs", "outputs"}:
         given[name] = options.split_commas(given[name])
+    given["custom_layers"] = options.custom_layers_in(given.get("custom_layers"))
     settings = Options(**given)
     handler = logging.StreamHandler()
     handler.setFormatter(OneLine("%(asctime)s %(levelname)s %(message)s"))

@@ -4,19 +4,21 @@ from typing import Annotated
 
 import typer
 
-from tfthaw.cli.options import All, Json, Tags, split_commas
+from tfthaw.cli.options import All, Checkpoint, CustomLayers, Json, Tags, custom_layers_in, split_commas
 
 
 def show(
     path: Annotated[str, typer.Argument(metavar="PATH", help="A model or checkpoint, or any of its files.")],
     tags: Tags = None,
+    checkpoint: Checkpoint = None,
+    custom_layers: CustomLayers = None,
     everything: All = False,
     only: Annotated[
         str | None,
         typer.Option(
             metavar="A,B",
-            help="List these sections in full: signatures, hazards, variables, constants, assets, objects, "
-            "ops, nodes, tensors, iterators.",
+            help="List these sections in full: signatures, hazards, layers, variables, constants, assets, "
+            "objects, ops, nodes, tensors, iterators.",
         ),
     ] = None,
     match: Annotated[
@@ -40,7 +42,15 @@ def show(
     from tfthaw.errors import FormatError
     from tfthaw.inspect.summary import summarize
 
-    summary = summarize(path, split_commas(tags), only=split_commas(only), match=match, values=values)
+    summary = summarize(
+        path,
+        split_commas(tags),
+        only=split_commas(only),
+        match=match,
+        values=values,
+        checkpoint=checkpoint,
+        custom_layers=custom_layers_in(custom_layers),
+    )
     if as_json:
         print_json(summary)
     else:

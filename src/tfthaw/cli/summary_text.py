@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tfthaw.inspect.hazards import Hazard
     from tfthaw.inspect.model_summary import AssetSummary, MetaGraphSummary, SignatureSummary
     from tfthaw.inspect.object_tree import ObjectRow
-    from tfthaw.inspect.summary import CheckpointSummary, Summary
+    from tfthaw.inspect.summary import CheckpointSummary, LayerSummary, Summary
 
 SCREEN_LINES = 48
 _WIDTH = 100
@@ -94,9 +94,11 @@ def _relative(path: str) -> str:
 
 def _sections(summary: Summary, in_full: bool) -> Iterator[_Section]:
     graphs, checkpoint = summary["meta_graphs"], summary["checkpoint"]
-    kind = _KINDS.get(summary["kind"], summary["kind"].capitalize())
+    kind = summary.get("container") or _KINDS.get(summary["kind"], summary["kind"].capitalize())
     facts = [("graph", _graph_facts(graph)) for graph in graphs]
-    if checkpoint:
+    if writer := summary.get("written_by"):
+        facts = [("written", f"by {writer}")]
+    if checkpoint and "container" not in summary:
         facts.append(("stored", _checkpoint_facts(checkpoint)))
     if summary["graph_file"] and not graphs:
         facts.append(("graph", f"in {_relative(summary['graph_file'])}"))
@@ -108,6 +110,8 @@ def _sections(summary: Summary, in_full: bool) -> Iterator[_Section]:
             if in_full or not number or section.name in ("signatures", "hazards"):
                 title, colon, rest = section.heading.partition(":")
                 yield section._replace(heading=f"{title}{label}{colon}{rest}")
+    if layers := summary.get("layers"):
+        yield _Section("layers", f"Layers: {len(layers):,}", list(map(_layer_row, layers)), weight=3)
     if checkpoint:
         # A model's variables and objects already tell what its checkpoint holds.
         if checkpoint.get("tensors") and (not graphs or in_full):
@@ -117,6 +121,16 @@ def _sections(summary: Summary, in_full: bool) -> Iterator[_Section]:
         for state in checkpoint.get("iterators", ()):
             heading = f"Iterator {state['key']}: {counted(len(state['values']), 'value')}"
             yield _Section("iterators", heading, list(state["values"].items()))
+
+
+def _layer_row(layer: LayerSummary) -> Row:
+    shapes = ", ".join(describe_type(" ", shape).strip() for shape in layer["shapes"])
+    return (
+        layer["name"],
+        layer["kind"],
+        shapes or "?",
+        counted(layer["parameters"], "parameter") if layer["parameters"] else "",
+    )
 
 
 def _graph_facts(graph: MetaGraphSummary) -> str:

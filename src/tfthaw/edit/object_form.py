@@ -15,6 +15,7 @@ from tfthaw.dtypes import DType
 from tfthaw.edit.assemble import assemble
 from tfthaw.edit.graph_nodes import free_name, make_constant, make_node
 from tfthaw.edit.saver import add_saver
+from tfthaw.errors import InputError
 from tfthaw.formats.attrs import FunctionRef, from_python
 from tfthaw.formats.ckpt.objects import ATTRIBUTES, VARIABLE_VALUE
 from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY
@@ -24,6 +25,7 @@ from tfthaw.formats.tensors import as_strings
 from tfthaw.graph.assets import asset_file_defs
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.function_defs import Typed, make_function
+from tfthaw.graph.importer import Importer
 from tfthaw.graph.op_signatures import standard_signature
 from tfthaw.graph.restore_op import Restored, RestoreTargets
 from tfthaw.graph.signatures import INIT_OP_SIGNATURE
@@ -38,11 +40,14 @@ from tfthaw.proto import (
     TrackableObjectGraph,
     VariableDef,
 )
+from tfthaw.proto.methods import copy
 
 
 def save_built_model(model: BoundModel, target: Path, *, overwrite: bool, text: bool) -> Path:
     model.file.require_whole()
-    form = _Form(model)
+    if not model.signatures:
+        raise InputError(f"{model.path} has no signature, so a SavedModel of it would compute nothing.")
+    form, importer = _Form(model), Importer(model.meta_graph, lambda op: None)
     for name, variable in model.variable_by_node.items():
         form.add_variable(name, variable)
     for asset in asset_file_defs(model.meta_graph):
@@ -51,9 +56,19 @@ def save_built_model(model: BoundModel, target: Path, *, overwrite: bool, text: 
         if name not in form.objects and _makes_resource(node):
             form.add_resource(node)
     for name, signature in sorted(model.meta_graph.signature_def.items()):
-        form.add_signature(name, signature)
+        form.add_signature(name, _typed(signature, importer))
     assets = {name: data for name, data in model.new_assets.items() if data is not None}
     return assemble(target, *form.finish(), assets, overwrite=overwrite, text=text)
+
+
+def _typed(signature: SignatureDef, importer: Importer) -> SignatureDef:
+    """TensorFlow.js may give a tensor's name alone."""
+    typed = copy(signature)
+    for info in (*typed.inputs.values(), *typed.outputs.values()):
+        if not info.dtype:
+            dtype, shape = importer.tensor_type(info.name)
+            info.MergeFrom(TensorInfo(dtype=dtype.number, tensor_shape=from_shape(shape)))
+    return typed
 
 
 def _makes_resource(node: NodeDef) -> bool:
@@ -154,24 +169,24 @@ class _Form:
         self._expose(
             self._signatures, name, function, next(specs), StructuredValue(dict_value={"fields": next(specs)})
         )
-        copy = self._meta_graph.signature_def[name]
-        copy.CopyFrom(signature)
+        saved = self._meta_graph.signature_def[name]
+        saved.CopyFrom(signature)
         for (key, info), (tensor, dtype) in zip(inputs.items(), arguments, strict=True):
             shape = to_shape(info.tensor_shape)
-            copy.inputs[key].name = (
+            saved.inputs[key].name = (
                 self._add_node(f"input_{node_name(tensor)}", "Placeholder", [], dtype=dtype, shape=shape)
                 + ":0"
             )
         call = self._call(
             "call",
             function,
-            [(copy.inputs[key].name, dtype) for key, (_, dtype) in zip(inputs, arguments, strict=True)],
+            [(saved.inputs[key].name, dtype) for key, (_, dtype) in zip(inputs, arguments, strict=True)],
             results,
         )
         shapes = [to_shape(info.tensor_shape) for info in outputs.values()]
         self._graph.node[-1].attr["_output_shapes"].CopyFrom(from_python(shapes))
         for position, key in enumerate(outputs):
-            copy.outputs[key].name = f"{call}:{position}"
+            saved.outputs[key].name = f"{call}:{position}"
 
     def finish(self) -> tuple[MetaGraphDef, dict[str, object]]:
         meta_graph = self._meta_graph

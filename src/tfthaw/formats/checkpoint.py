@@ -37,6 +37,10 @@ def load_checkpoint(path: Given, *, verify: bool = True, mmap: bool = False) -> 
     are read-only and point into the mapped files, which must then stay as they are.
     """
     kind, prefix, files = identify(path).weights
+    if kind in KERAS_KINDS:
+        from tfthaw.formats.keras.checkpoints import keras_reader
+
+        return Checkpoint(prefix, keras_reader(kind, prefix))
     reader: Reader | None = BundleReader(files[0]) if kind == "v2" else None
     if reader and verify:  # the index has each tensor's checksum, so it already stands for one version
         return Checkpoint(prefix, reader, verify, mmap)
@@ -49,10 +53,6 @@ def load_checkpoint(path: Given, *, verify: bool = True, mmap: bool = False) -> 
 def _open(kind: str, files: Sequence[Path]) -> Reader:
     if kind == "v2":
         return BundleReader(files[0])
-    if kind in KERAS_KINDS:
-        from tfthaw.formats.keras.checkpoints import keras_reader
-
-        return keras_reader(kind, files[0])
     if kind == "flat":
         from tfthaw.formats.flat.reader import FlatReader
 

@@ -76,6 +76,17 @@ def find_hazards(model: BoundModel) -> list[Hazard]:
         is_saver = family(op) in _SAVER_OPS and set(used_by) <= {_SAVER_OPS[family(op)]}
         names = [full_name(*place) for place in places]
         hazards.append(Hazard(op=op, effect=effect, nodes=names, used_by=used_by, is_saver=is_saver))
+    if (origin := model.file.origin) and origin.lambdas:
+        users_of_all = [f"signature {name}" for name in model.signatures]
+        hazards.append(
+            Hazard(
+                op="Lambda",
+                effect="runs Python code",
+                nodes=[*origin.lambdas],
+                used_by=users_of_all,
+                is_saver=False,
+            )
+        )
     return hazards
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfthaw.errors import DeniedError, NotFoundError
 from tfthaw.formats import storage
@@ -23,17 +24,17 @@ class Opened(NamedTuple):
     graph_file: Path | None  # for a checkpoint too, if a graph lies beside it
 
 
-def open_path(path: storage.PathLike, tags: Tags = None) -> Opened:
+def open_path(path: storage.PathLike, tags: Tags = None, **loading: Any) -> Opened:
     """A checkpoint that is named by its prefix or one of its files is opened without its graph."""
     given = identify(path)
     file = given.model.path if given.model else None
     if file is None or not (file == given.path or given.path.suffix in GRAPH_SUFFIXES or given.is_folder):
         return Opened([], open_checkpoint(given), file)
     try:
-        models = open_models(given, tags)
+        models = open_models(given, tags, **loading)
     except NoArchitectureError:
         return Opened([], open_checkpoint(given), None)
-    is_graph = models[0].file.kind == "graph"
+    is_graph = models[0].file.kind == "graph" and not loading.get("checkpoint")
     return Opened(models, checkpoint_with(file, given) if is_graph else models[0].checkpoint, file)
 
 
@@ -47,15 +48,21 @@ def checkpoint_with(file: Path, given: Contents) -> Checkpoint | None:
         return None
 
 
-def open_models(given: Contents, tags: Tags = None) -> list[BoundModel]:
+def open_models(
+    given: Contents,
+    tags: Tags = None,
+    checkpoint: storage.PathLike | None = None,
+    custom_layers: Mapping[str, Any] | None = None,
+) -> list[BoundModel]:
     """The meta graph with these tags, or without any, every one."""
     # Imported here because they need NumPy, and listing a checkpoint does not.
     from tfthaw.graph.bound_model import BoundModel
     from tfthaw.loading import open_model_file
 
-    model_file = open_model_file(given)
+    model_file = open_model_file(given, checkpoint, custom_layers)
+    checkpoint = None if model_file.kind == "built" else checkpoint
     tag_sets = dict.fromkeys(map(frozenset, model_file.tag_sets)) if tags is None else [tags]
-    models = [BoundModel(model_file, tag_set) for tag_set in tag_sets]
+    models = [BoundModel(model_file, tag_set, checkpoint) for tag_set in tag_sets]
     for model in models:
         model.saved = models[0].saved  # they have one checkpoint, so its index is read once
     return models

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 from tfthaw.dtypes import Array
 from tfthaw.errors import InputError, TfthawError
@@ -19,10 +19,11 @@ from tfthaw.inspect.tensors import TensorRow, preview, stored_row, total
 
 if TYPE_CHECKING:
     from tfthaw.formats.model_files import Tags
+    from tfthaw.formats.shapes import Shape
     from tfthaw.inspect.model_summary import MetaGraphSummary
 
 SECTIONS = (
-    *("signatures", "hazards", "variables", "constants", "assets"),
+    *("signatures", "hazards", "layers", "variables", "constants", "assets"),
     *("objects", "ops", "nodes", "tensors", "iterators"),
 )
 
@@ -45,9 +46,20 @@ class CheckpointSummary(TypedDict):
     iterators: NotRequired[list[IteratorSummary]]
 
 
+class LayerSummary(TypedDict):
+    name: str
+    kind: str
+    shapes: list[Shape]  # of its outputs; none if it cannot be built
+    parameters: int
+    tensors: list[str]
+
+
 class Summary(TypedDict):
     path: str
     kind: str
+    container: NotRequired[str]  # these three are for a Keras or TensorFlow.js file
+    written_by: NotRequired[str]
+    layers: NotRequired[list[LayerSummary]]
     graph_file: str | None
     meta_graphs: list[MetaGraphSummary]
     checkpoint: CheckpointSummary | None
@@ -87,6 +99,8 @@ def summarize(
     only: Collection[str] | None = None,
     match: str = "",
     values: bool = False,
+    checkpoint: storage.PathLike | None = None,
+    custom_layers: Mapping[str, Any] | None = None,
 ) -> Summary:
     """What `tfthaw show --json` prints.
 
@@ -94,15 +108,30 @@ def summarize(
     must contain. With `values`, each tensor comes with a preview of its values.
     """
     request = Request(_sections(only), _search(match), values)
-    models, checkpoint, graph_file = open_path(path, tags)
+    models, stored, graph_file = open_path(path, tags, checkpoint=checkpoint, custom_layers=custom_layers)
+    origin = models[0].file.origin if models else None
     summary = Summary(
-        path=str(models[0].path if models else checkpoint.prefix if checkpoint is not None else path),
-        kind=models[0].file.kind if models else "checkpoint",
+        path=str(models[0].path if models else stored.prefix if stored is not None else path),
+        kind="keras" if origin else models[0].file.kind if models else "checkpoint",
         graph_file=None if graph_file is None else str(graph_file),
         meta_graphs=[],
-        checkpoint=None if checkpoint is None else _summarize_checkpoint(checkpoint, request),
+        checkpoint=None if stored is None else _summarize_checkpoint(stored, request),
         problems=[],
     )
+    if origin:
+        summary["container"], summary["written_by"] = origin.container, origin.writer
+    if origin and "layers" in request.sections:
+        summary["layers"] = [
+            LayerSummary(
+                name=row.name,
+                kind=row.class_name,
+                shapes=row.shapes,
+                parameters=row.parameters,
+                tensors=row.tensors,
+            )
+            for row in origin.layers
+            if request.matches(row.name)
+        ]
     if models:
         from tfthaw.inspect.model_summary import summarize_meta_graph
 

@@ -8,10 +8,10 @@ from os import times_result
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tfthaw.contained import CAN_CONTAIN, Allowance, contained
 from tfthaw.errors import LimitError, TfthawError
 from tfthaw.formats import storage
 from tfthaw.graph.bound_model import BoundModel
-from tfthaw.inspect.contained import CAN_CONTAIN, Allowance, contained
 
 T = TypeVar("T")
 

@@ -13,6 +13,7 @@ from tfthaw.errors import FormatError, TfthawError
 from tfthaw.formats import storage
 from tfthaw.formats.checkpoint import Checkpoint
 from tfthaw.formats.ckpt.reader import Progress
+from tfthaw.formats.keras.origin import NoArchitectureError
 from tfthaw.formats.paths.contents import Contents, identify
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.variables import Variable, fits
@@ -80,10 +81,13 @@ def _check_model(file: Path, given: Contents, findings: _Findings, progress: Pro
     models: list[BoundModel] = []
     try:
         models = open_models(given)
+    except NoArchitectureError:
+        _check_checkpoint(open_checkpoint(given), findings, progress)
     except TfthawError as error:
         findings.problems.append(str(error))
     try:
-        if (checkpoint := checkpoint_with(file, given)) is not None:
+        is_built = bool(models) and models[0].file.kind == "built"
+        if (checkpoint := models[0].checkpoint if is_built else checkpoint_with(file, given)) is not None:
             _check_checkpoint(checkpoint, findings, progress)
     except TfthawError as error:
         findings.problems.append(str(error))

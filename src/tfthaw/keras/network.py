@@ -9,7 +9,7 @@ from typing import Any
 from tfthaw.builder.graph import Builder
 from tfthaw.builder.tensors import Tensor, Variable
 from tfthaw.dtypes import Array, DType
-from tfthaw.errors import FormatError, InputError, LimitError, UnsupportedError
+from tfthaw.errors import FormatError, InputError, UnsupportedError
 from tfthaw.formats.keras.layers import MODEL, Call, Layer, Writer, leaves, mapped, refs
 from tfthaw.formats.keras.roles import is_trained
 from tfthaw.keras import registry
@@ -19,8 +19,6 @@ from tfthaw.keras.custom import BlockedError, CustomLayer, Obstacle, custom_func
 from tfthaw.keras.layers.activations import ACTIVATIONS
 from tfthaw.keras.old_weights import in_todays_form
 from tfthaw.keras.wiring import Made, call_order, resolved
-
-MAX_LAYER_CALLS = 100_000
 
 
 class Network:
@@ -34,7 +32,6 @@ class Network:
         self.variables: dict[str, Variable] = {}
         self.states: dict[Layer, list[Variable]] = {}  # of stateful layers
         self._custom_layers = custom_layers
-        self._call_count = 0
 
     def add_variables(self, layer: Layer, is_trainable: bool = True) -> None:
         for role, name in layer.weights.items():
@@ -88,9 +85,6 @@ class Network:
         return None if all(mask is None for mask in leaves(masks)) else masks
 
     def apply(self, layer: Layer, call: Call) -> Any:
-        self._call_count += 1
-        if self._call_count > MAX_LAYER_CALLS:
-            raise LimitError(f"its models call more than {MAX_LAYER_CALLS:,} layers")
         if layer in self.obstacles:
             raise BlockedError
         with self.graph.name_scope(layer.name):

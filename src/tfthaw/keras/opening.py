@@ -11,7 +11,7 @@ from typing import Any
 
 from tfthaw.builder.tensors import Tensor
 from tfthaw.dtypes import Array
-from tfthaw.errors import FormatError, InputError, TfthawError, UnsupportedError
+from tfthaw.errors import FormatError, InputError, LimitError, TfthawError, UnsupportedError
 from tfthaw.formats.checkpoint import load_checkpoint
 from tfthaw.formats.keras.architecture import find_writer, read_architecture
 from tfthaw.formats.keras.files import KerasFile, naming, parsing_json, read_keras_file
@@ -26,6 +26,7 @@ from tfthaw.formats.storage import PathLike
 from tfthaw.keras.custom import CustomLayer, Obstacle, is_built_in
 from tfthaw.keras.network import Network
 
+MAX_LAYER_CALLS = 100_000
 _UNBUILT = "(not built)"  # stands in for the outputs behind a layer that cannot be built
 
 
@@ -67,6 +68,9 @@ def _build(
             found.architecture, found.version, (weights and weights.backend) or found.backend
         )
         model = read_architecture(found.architecture, writer)
+        "".join([*_keys(model.inputs), *_keys(model.outputs)]).encode()  # JSON can spell half a character
+    if _call_count(model) > MAX_LAYER_CALLS:
+        raise LimitError(f"its models call more than {MAX_LAYER_CALLS:,} layers")
     arrays: dict[str, Array] = {}
     if weights is not None:
         keys = assign_weights(model, weights, writer, partial(is_built_in, custom_layers=custom_layers))
@@ -98,13 +102,17 @@ def _build(
     return file
 
 
+def _call_count(layer: Layer) -> int:
+    return 1 + sum(max(len(part.calls), 1) * _call_count(part) for part in layer.parts.values())
+
+
 def _add_signature(network: Network, model: Layer) -> None:
     graph, inputs = network.graph, {}
     for key, ref in zip(_keys(model.inputs), refs(model.inputs), strict=True):
-        layer = model.parts[ref.layer]
+        layer = model.parts.get(ref.layer, model)
         settings = layer.settings
         if layer.kind != INPUT:
-            raise FormatError(f"its input {layer!r} is not an InputLayer")
+            raise FormatError(f"its input {ref.layer!r} is not an InputLayer")
         with parsing_json():
             inputs[key] = graph.input(
                 layer.name,

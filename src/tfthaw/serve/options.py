@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tfthaw.errors import InputError
 
@@ -25,6 +26,7 @@ class Options:
 
     saved_model_tags: list[str] | None = None
     checkpoint: PathLike | None = None
+    custom_layers: Mapping[str, Any] | None = None
     inputs: list[str] | None = None
     outputs: list[str] | None = None
     enable_model_warmup: bool = True

@@ -22,7 +22,9 @@ MAX_FILTERED_ENDPOINTS = 8
 
 def open_model(path: Path, options: Options) -> Model:
     """Every version that is served is opened here."""
-    return load(path, options.saved_model_tags, checkpoint=options.checkpoint)
+    return load(
+        path, options.saved_model_tags, checkpoint=options.checkpoint, custom_layers=options.custom_layers
+    )
 
 
 def compile_function(

@@ -14,7 +14,7 @@ from typing import Any
 
 from tfthaw.errors import FormatError, LimitError, TfthawError, UnsupportedError
 from tfthaw.formats import storage
-from tfthaw.formats.confinement import inside, refuse_foreign_link
+from tfthaw.formats.confinement import inside, is_hidden, refuse_foreign_link
 from tfthaw.formats.keras.weights import StoredWeights
 from tfthaw.formats.snapshot import Snapshot
 from tfthaw.proto import MetaGraphDef
@@ -65,7 +65,7 @@ def read_keras_file(kind: str, path: Path) -> KerasFile:
     snapshot, files = Snapshot(path), [path]
 
     def read_beside(name: str) -> bytes:
-        if (file := inside(path.parent, name)) is None:
+        if (file := inside(path.parent, name)) is None or is_hidden(storage.path_names(name)):
             raise UnsupportedError(f"it asks for {name!r}, which is outside its folder")
         refuse_foreign_link(path, file)
         files.append(file)
@@ -93,7 +93,11 @@ def _read_hdf5(path: Path) -> KerasFile:
     from tfthaw.formats.keras.hdf5 import read_hdf5
 
     size = storage.file_size(path)
-    with path.open("rb") if storage.is_local(path) else io.BytesIO(storage.read_file(path)) as stream:
+    with (
+        path.open("rb", buffering=0)
+        if storage.is_local(path)
+        else io.BytesIO(storage.read_file(path)) as stream
+    ):
         notes, weights = read_hdf5(stream, size)
     architecture = _decoded(notes["model_config"]) if "model_config" in notes else None
     return KerasFile("Keras HDF5", architecture, notes.get("keras_version"), weights.backend, weights)

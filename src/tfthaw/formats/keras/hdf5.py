@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any, BinaryIO, NamedTuple
 
 import h5py
 import numpy as np
 
 from tfthaw import dtypes
+from tfthaw.contained import CAN_CONTAIN, Allowance, contained
 from tfthaw.dtypes import Array
 from tfthaw.errors import FormatError, LimitError, UnsupportedError
 from tfthaw.formats.keras.weights import StoredWeights
@@ -17,25 +19,58 @@ from tfthaw.formats.tensors import as_tensor
 
 MAX_GROWTH = 100  # of what a file holds, against its own size
 FREE_BYTES = 2**26
+FREE_SECONDS, BYTES_PER_SECOND = 2, 2**20  # of processor time
 
 _OWN_FILTERS = (h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32)
 _FOR_TRAINING = ("optimizer", "metrics", "_compile_", "compiled_", "_metrics")
 
 
-def read_hdf5(stream: IO[bytes], size: int) -> tuple[dict[str, str], StoredWeights]:
-    """The file's notes, such as `model_config`, and the model's weights. An optimizer's are left out."""
-    try:
-        with h5py.File(stream, "r") as file:
-            return _read(file, _Datasets(file, size))
-    except (
-        OSError,
-        RuntimeError,
-        KeyError,
-        ValueError,
-        TypeError,
-        OverflowError,
-    ) as error:  # h5py has no error of its own
-        raise FormatError(f"its HDF5 data is damaged or cut short ({error}). Copy it again") from error
+class _Place(NamedTuple):
+    """Where a dataset's bytes lie, in one piece."""
+
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+def read_hdf5(stream: BinaryIO, size: int) -> tuple[dict[str, str], StoredWeights]:
+    """The file's notes, such as `model_config`, and the model's weights. An optimizer's are left out.
+
+    Some damage makes the HDF5 library crash or loop for ever, so it works in a child process.
+    """
+
+    def outline() -> tuple[dict[str, str], StoredWeights]:
+        try:
+            with h5py.File(stream, "r") as file:
+                return _read(file, _Datasets(file, size))
+        except (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError) as error:  # h5py's
+            raise _damaged(error) from error
+
+    allowance = Allowance(FREE_SECONDS + size / BYTES_PER_SECOND, 4 * FREE_BYTES + MAX_GROWTH * size)
+    doing = "its HDF5 data is damaged: reading it"
+    notes, weights = contained(outline, allowance, os.times(), doing) if CAN_CONTAIN else outline()
+    weights.arrays = {key: _values(found, stream) for key, found in weights.arrays.items()}
+    return notes, weights
+
+
+def _damaged(cause: object) -> FormatError:
+    return FormatError(f"its HDF5 data is damaged or cut short ({cause}). Copy it again")
+
+
+def _values(found: _Place | Array, stream: BinaryIO) -> Array:
+    array = np.empty(found.shape, found.dtype) if isinstance(found, _Place) else found
+    if isinstance(found, _Place):
+        stream.seek(found.offset)
+        rest = array.reshape(-1).view(np.uint8)
+        while len(rest):
+            if not (count := stream.readinto(rest)):  # type: ignore[attr-defined]
+                raise _damaged("a weight lies past its end")
+            rest = rest[count:]
+    array, _ = as_tensor(
+        array.view(dtypes.bfloat16.numpy) if array.dtype == "V2" else array
+    )  # as h5py stores it
+    array.flags.writeable = False
+    return array
 
 
 def _read(file: h5py.File, datasets: _Datasets) -> tuple[dict[str, str], StoredWeights]:
@@ -74,7 +109,9 @@ def _read(file: h5py.File, datasets: _Datasets) -> tuple[dict[str, str], StoredW
 
 
 def _text(value: Any) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
+    return (
+        value if isinstance(value, bytes) else str(value).encode()
+    ).decode()  # h5py lets any bytes through
 
 
 def _names(group: h5py.Group, key: str) -> Iterator[str]:
@@ -90,7 +127,7 @@ def _names(group: h5py.Group, key: str) -> Iterator[str]:
 
 class _Datasets:
     def __init__(self, file: h5py.File, size: int) -> None:
-        self._file, self._allowed = file.id, FREE_BYTES + MAX_GROWTH * size
+        self._file, self._size, self._allowed = file.id, size, FREE_BYTES + MAX_GROWTH * size
         links: dict[bytes, int] = {}
         file.id.links.visit(lambda name, info: links.update({name: info.type}), info=True)
         for name, kind in links.items():
@@ -98,8 +135,8 @@ class _Datasets:
                 raise UnsupportedError(f"{name.decode()!r} is a link, which could lead outside the file")
         self.paths = dict.fromkeys(name.decode() for name in links)
 
-    def read(self, path: str) -> Array | None:
-        """None for a group, or for nothing."""
+    def read(self, path: str) -> Any:
+        """Its place or its values. None for a group, or for nothing."""
         path = "/".join(filter(None, path.split("/")))
         dataset = h5py.h5o.open(self._file, path.encode()) if path in self.paths else None
         if not isinstance(dataset, h5py.h5d.DatasetID):
@@ -117,10 +154,9 @@ class _Datasets:
             )
         if 0 not in shape and not dataset.get_storage_size():
             raise FormatError(f"{path!r} was never written. Save the model again")
+        is_plain = dtype.kind in "fiu" and dataset.get_type() == h5py.h5t.py_create(dtype)
+        if is_plain and dataset.get_offset() is not None and dataset.get_offset() < self._size:
+            return _Place(dataset.get_offset(), shape, dtype)
         array = np.empty(shape, dtype)
         dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, array)
-        array, _ = as_tensor(
-            array.view(dtypes.bfloat16.numpy) if dtype == "V2" else array
-        )  # h5py knows no bfloat16
-        array.flags.writeable = False
         return array

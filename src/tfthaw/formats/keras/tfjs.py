@@ -13,6 +13,7 @@ from google.protobuf import json_format
 from tfthaw import dtypes
 from tfthaw.dtypes import Array
 from tfthaw.errors import FormatError
+from tfthaw.formats.keras.tfjs_ops import spell_out
 from tfthaw.formats.strings import object_array
 from tfthaw.formats.tensors import from_array
 from tfthaw.proto import GraphDef, MetaGraphDef, NodeDef
@@ -69,10 +70,10 @@ def read_graph(document: dict[str, Any], weights: Mapping[str, Array]) -> MetaGr
     ):
         if node.op == "Const":
             _fill(node, weights)
-        elif node.op == "_FusedConv2D" and "TArgs" not in node.attr:  # TensorFlow added it later
-            node.attr["TArgs"].list.type.extend(
-                [node.attr["T"].type] * len([edge for edge in node.input[2:] if edge[0] != "^"])
-            )
+    ranks = {name: array.ndim for name, array in weights.items()}
+    spell_out(graph.node, ranks, is_function=False)
+    for function in graph.library.function:
+        spell_out(function.node_def, ranks, is_function=True)
     _add_setup(meta_graph, setup, document)
     if stated := document.get("signature") or (document.get("userDefinedMetadata") or {}).get("signature"):
         signature = _parsed(stated, meta_graph.signature_def["serving_default"])

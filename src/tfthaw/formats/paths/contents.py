@@ -78,7 +78,11 @@ class Contents:
         if found := search.saved_model(folder):
             return found
         for version in search.versions(folder):
-            if found := search.saved_model(version) or self._of_checkpoint(version):
+            if (
+                found := search.saved_model(version)
+                or self._of_checkpoint(version)
+                or next(map(self._from_file, search.keras_files(version)), None)
+            ):
                 return found
         if found := self._of_checkpoint(folder):
             return found

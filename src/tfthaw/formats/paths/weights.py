@@ -117,7 +117,11 @@ class WeightSearch(Listing):
             return self._only(folder, prefixes)
         if "variables" in self.names(folder) and (found := self.at_prefix(folder / "variables/variables")):
             return found
-        filled = (path for path in self.versions(folder) if self.saved_model(path) or self._prefixes(path))
+        filled = (
+            path
+            for path in self.versions(folder)
+            if self.saved_model(path) or self._prefixes(path) or self.keras_files(path)
+        )
         return next(map(self._in_folder, filled), None) or next(
             map(self._from_file, self.keras_files(folder)[:1]), None
         )

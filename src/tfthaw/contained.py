@@ -32,7 +32,9 @@ def _of_children(times: os.times_result) -> float:
     return times.children_user + times.children_system
 
 
-def contained(work: Callable[[], T], allowance: Allowance, start: os.times_result) -> T:
+def contained(
+    work: Callable[[], T], allowance: Allowance, start: os.times_result, doing: str = "preparing it"
+) -> T:
     """What `work` returns or raises. LimitError if it goes past the allowance or ends its process.
 
     The time of the children that have ended since `start` counts too.
@@ -41,7 +43,7 @@ def contained(work: Callable[[], T], allowance: Allowance, start: os.times_resul
         allowance.seconds - (_of_children(os.times()) - _of_children(start)),
         allowance.memory + _usage(os.getpid()).memory,
     )
-    too_slow = LimitError(f"preparing it takes more than {allowance.seconds:.0f} s")
+    too_slow = LimitError(f"{doing} takes more than {allowance.seconds:.0f} s")
     if seconds <= 0:
         raise too_slow
     reading, writing = os.pipe()
@@ -49,7 +51,7 @@ def contained(work: Callable[[], T], allowance: Allowance, start: os.times_resul
         with warnings.catch_warnings(action="ignore"):  # of other threads, which the child does not need
             child = os.fork()
         if not child:
-            _work_and_exit(work, writer, allowance)
+            _work_and_exit(work, writer, allowance, doing)
         try:
             writer.close()
             deadline = time.monotonic() + _MAX_SLOWDOWN * allowance.seconds
@@ -60,21 +62,23 @@ def contained(work: Callable[[], T], allowance: Allowance, start: os.times_resul
                 if used.seconds > seconds or time.monotonic() > deadline:
                     raise too_slow
                 if used.memory > memory:
-                    raise LimitError(f"preparing it takes more than {allowance.memory >> 20:,} MiB of memory")
+                    raise LimitError(f"{doing} takes more than {allowance.memory >> 20:,} MiB of memory")
             reply = reader.read()
         finally:
             with suppress(ProcessLookupError, ChildProcessError):  # the caller may ignore SIGCHLD
                 os.kill(child, signal.SIGKILL)
                 os.waitpid(child, 0)
     if not reply:
-        raise LimitError("preparing it ends the process")
+        raise LimitError(f"{doing} ends the process")
     result: T | Exception = pickle.loads(reply)
     if isinstance(result, Exception):
         raise result
     return result
 
 
-def _work_and_exit(work: Callable[[], object], writer: BinaryIO, allowance: Allowance) -> NoReturn:
+def _work_and_exit(
+    work: Callable[[], object], writer: BinaryIO, allowance: Allowance, doing: str
+) -> NoReturn:
     try:
         import resource
 
@@ -88,7 +92,7 @@ def _work_and_exit(work: Callable[[], object], writer: BinaryIO, allowance: Allo
         except TfthawError as error:
             result = error
         except MemoryError:
-            result = LimitError("preparing it takes more memory than there is")
+            result = LimitError(f"{doing} takes more memory than there is")
         except Exception:
             result = RuntimeError(traceback.format_exc())
         writer.write(pickle.dumps(result))

@@ -1,0 +1,70 @@
+"""Keras files: tfthaw beside Keras's `load_model`, and beside the same model's SavedModel in tfthaw.
+
+    python benchmarks/keras_files.py [--folder build/benchmark] [--models MLP ...]
+
+Each measurement is a fresh process. Every result is checked against Keras's.
+"""
+
+import argparse
+import compileall
+import statistics
+from pathlib import Path
+
+import numpy as np
+from speed import BATCH, COLD, HERE, MODELS, WARM, agrees, predict, python
+
+import tfthaw
+
+FORMATS = (".keras", ".h5")
+
+
+def measure(folder, name, repeats):
+    """The best of each measure, by engine and suffix."""
+    inputs, runs = folder / f"{name}.npy", {}
+    contenders = [*((engine, suffix) for engine in ("keras", "tfthaw") for suffix in FORMATS), ("tfthaw", "")]
+    for _ in range(repeats):
+        for engine, suffix in contenders:
+            result = folder / f"{engine}{suffix}.result.npy"
+            runs.setdefault((engine, suffix), []).append(
+                predict(
+                    engine,
+                    folder / f"{name}{suffix}",
+                    inputs,
+                    result,
+                    engine == "tfthaw" or not runs.get((engine, suffix)),
+                )
+            )
+    for suffix in FORMATS:
+        assert agrees(
+            np.load(folder / f"tfthaw{suffix}.result.npy"), np.load(folder / "keras.keras.result.npy")
+        ), name
+    return {
+        key: {m: min(run[m] for run in found if m in run) for m in found[0]} for key, found in runs.items()
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, default=Path("build/benchmark"))
+    parser.add_argument("--models", nargs="+", default=MODELS)
+    parser.add_argument("--repeats", type=int, default=2)
+    arguments = parser.parse_args()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    compileall.compile_dir(Path(tfthaw.__file__).parent, quiet=1)
+    python(HERE / "keras_models.py", arguments.folder).communicate()
+    print("| Model | Format | Keras (s) | tfthaw (s) | Times faster | Warm vs. SavedModel, batch 1 | 16 |")
+    print("|---|---|---:|---:|---:|---:|---:|")
+    ratios = []
+    for name in arguments.models:
+        found = measure(arguments.folder, name, arguments.repeats)
+        for suffix in FORMATS:
+            theirs, ours, saved = found["keras", suffix], found["tfthaw", suffix], found["tfthaw", ""]
+            ratios.append([theirs[COLD] / ours[COLD], saved[WARM] / ours[WARM], saved[BATCH] / ours[BATCH]])
+            cells = (f"{number:.2f}" for number in (theirs[COLD], ours[COLD], *ratios[-1]))
+            print(f"| {name} | `{suffix}` | {' | '.join(cells)} |", flush=True)
+    means = (f"{statistics.geometric_mean(column):.2f}" for column in zip(*ratios, strict=True))
+    print(f"| Geometric mean | | | | {' | '.join(means)} |")
+
+
+if __name__ == "__main__":
+    main()
