@@ -29,6 +29,8 @@ def call_built_in(network: Network, layer: Layer, known: BuiltIn, call: Call) ->
     if all(item is None for item in leaves(mask)) and call.args and _gets_mask(call, context):
         mask = network.masks_of(call.args[0])
     args, kwargs = mapped(lambda x: _cast(x, known, context), (call.args, call.kwargs))
+    if context.generation < 3 and args and args[0] is not call.args[0] and isinstance(args[0], Tensor):
+        network.masks.pop(args[0], None)  # lost in the cast, for the layers that look for it on the tensor
     settings = {key: value for key, value in layer.settings.items() if key not in conditions(layer)}
     is_turned = known.channels_last and settings.pop("data_format", None) == "channels_first"
     if is_turned:
@@ -77,10 +79,14 @@ def _keywords(known: BuiltIn, offered: dict[str, Any], mask: Any, context: Conte
     parameters = known.signature.parameters
     if "training" not in parameters and offered.pop("training", False):
         require_same_in_training(context.layer)
+    if "keywords" in parameters:  # it hands them all to an op, which checks them
+        return {key: value for key, value in offered.items() if not known.ignores(key, value)}
     for key, value in offered.items():
         if key not in parameters and not known.ignores(key, value):
             raise UnsupportedError(f"its setting {key}={value!r:.60} is not supported")
     for key in offered.keys() & parameters.keys() & {"activation", "recurrent_activation"}:
         offered[key] = context.network.activation(context.layer, offered[key])
+    if context.layer.kind.startswith("ops."):  # there, None asks for the default
+        offered = {key: value for key, value in offered.items() if value is not None}
     offered |= {"mask": mask, "context": context}
     return {key: value for key, value in offered.items() if key in parameters}

@@ -118,7 +118,7 @@ class Network:
 
     def _built_in(self, layer: Layer, call: Call) -> Any:
         kwargs = {key: value for key, value in call.kwargs.items() if value is not None}
-        if self.writer.generation == 3:  # `predict` overrules it
+        if self.writer.generation == 3 and self.writer.is_before(3, 16):  # `predict` overrules it
             kwargs.pop("training", None)
         args = call.args or ([kwargs.pop("inputs")] if "inputs" in kwargs else [])
         if layer.kind != MODEL:

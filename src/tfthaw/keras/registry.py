@@ -30,15 +30,21 @@ FAMILIES = (
     "layers.recurrent",
     "layers.attention",
     "layers.images",
-    "functions.keras_ops",
-    "functions.tensorflow_ops",
+    "functions.keras_math",
+    "functions.keras_arrays",
+    "functions.tensorflow_math",
+    "functions.tensorflow_arrays",
     "layers.categories",
+    "layers.lookup",
     "layers.text",
+    "layers.locally_connected",
+    "layers.audio",
+    "layers.contrast",
 )
 
 # Settings for training or for building, which no result depends on.
 _FOR_TRAINING = re.compile(
-    r"(\w+_)?(initializer|init|regularizer|constraint)|(recurrent_)?dropout(_[UW])?|seed"
+    r"(\w+_)?(initializer|init|regularizer|constraint)|(recurrent_)?dropout(_[UW])?|seed|rng_type"
     r"|dtype|batch_shape|input_(dtype|dim|length)|lora_(rank|alpha)"
 )
 _FOR_OTHER_TENSORS = ("sparse", "ragged")

@@ -73,11 +73,8 @@ def zeros(like: Tensor, shape: Sequence[Size]) -> Tensor:
 def along(weight: Tensor, x: Tensor, axes: Sequence[int]) -> Tensor:
     """A weight with a value for each place on these axes of `x`, shaped to broadcast with it."""
     shape = [x.size(axis) if axis in axes else 1 for axis in range(min(axes, default=x.rank), x.rank)]
-    return (
-        weight
-        if weight.shape == tuple(size if isinstance(size, int) else 0 for size in shape)
-        else reshape(weight, shape)
-    )
+    fits = weight.shape == tuple(size if isinstance(size, int) else 0 for size in shape)
+    return weight if fits else reshape(weight, shape)
 
 
 def channels_last(x: Tensor, first: int = 1) -> Tensor:

@@ -21,7 +21,7 @@ def resolved(item: Any, made: Made) -> Any:
 
 
 def call_order(model: Layer) -> list[tuple[str, int]]:
-    """The calls that the outputs need, each after those that it takes tensors from."""
+    """The calls that the outputs need, in Keras's order: the farthest from the outputs first."""
     needs: dict[tuple[str, int], list[tuple[str, int]]] = {}
     waiting = [(ref.layer, ref.call) for ref in refs([model.inputs, model.outputs])]
     for name, number in waiting:
@@ -30,6 +30,12 @@ def call_order(model: Layer) -> list[tuple[str, int]]:
             needs[name, number] = [(ref.layer, ref.call) for ref in refs(calls[number : number + 1])]
             waiting += needs[name, number]
     try:
-        return list(TopologicalSorter(needs).static_order())
+        order = list(TopologicalSorter(needs).static_order())
     except CycleError as error:
         raise FormatError(f"its layers form a cycle through {error.args[1][0][0]!r}") from None
+    depths = dict.fromkeys(order, 0)
+    for call in reversed(order):
+        for needed in needs[call]:
+            depths[needed] = max(depths[needed], depths[call] + 1)
+    positions = {name: position for position, name in enumerate(model.parts)}
+    return sorted(order, key=lambda call: (-depths[call], positions[call[0]], call[1]))

@@ -18,7 +18,7 @@ _KERAS_MODULE = re.compile(r"(tensorflow\.python\.|tf_)?keras(\.|$)")
 _NESTED = ("layer", "backward_layer", "cell")
 _CONTAINERS = {"StackedRNNCells": "cells", "Pipeline": "layers"}
 # Layers that Keras 3 saves without `trainable`, as it does all ops.
-_BARE_LAYERS = (INPUT, "Discretization", "Pipeline")
+_BARE_LAYERS = re.compile(r"InputLayer|Discretization|HashedCrossing|Pipeline|SpatialDropout[123]D|\w+Lookup")
 
 
 def find_writer(config: Any, version: str | None, backend: str | None) -> Writer:
@@ -26,12 +26,19 @@ def find_writer(config: Any, version: str | None, backend: str | None) -> Writer
     if version and (numbers := re.match(r"(\d+)\.(\d+)", version)):
         release = (int(numbers[1]), int(numbers[2]))
         return Writer(release, backend or "tensorflow", version.endswith("tf") or release >= (2, 4))
-    keys, waiting = set[str](), [config]
+    keys, waiting, notes_defaults = set[str](), [config], False
     for item in waiting:
-        keys.update(item if isinstance(item, dict) else ())
+        if isinstance(item, dict):
+            keys.update(item)
+            notes_defaults |= item.get("training") is False
         waiting += item.values() if isinstance(item, dict) else item if isinstance(item, list) else ()
-    generation = 1 if keys & {"init", "input_dtype", "border_mode"} else 3 if "batch_shape" in keys else 2
-    return Writer((generation,), backend or "tensorflow", generation > 1)
+    if keys & {"init", "input_dtype", "border_mode"}:
+        return Writer((1,), backend or "tensorflow")
+    if "batch_shape" not in keys:
+        return Writer((2,), backend or "tensorflow", True)
+    # Up to 3.15, each call notes training=False. Initializers have `input_axes` from that release.
+    is_latest = {"inbound_nodes", "input_axes"} <= keys and not notes_defaults
+    return Writer((3, 16 if is_latest else 15), backend or "tensorflow", True)
 
 
 def read_architecture(entry: Any, writer: Writer) -> Layer:
@@ -74,13 +81,12 @@ def _layer(entry: dict[str, Any], writer: Writer, depth: int, default_name: str)
     name = str(entry.get("name") or own_name or default_name)
     layer = Layer(class_name.rpartition(">")[2], name, settings, class_name, config)
     layer.trainable = bool(settings.pop("trainable", True))
-    layer.shared_id = entry.get("shared_object_id")
     layer.is_foreign = ">" in class_name or ("module" in entry and not _KERAS_MODULE.match(module or ""))
     if class_name in _MODEL_CLASSES or {"layers", "input_layers", "output_layers"} <= settings.keys():
         layer.kind, layer.is_foreign = MODEL, False  # a subclass that lists its layers is only those
         (_wire_functional if "input_layers" in settings else _wire_sequential)(layer, writer, depth)
         return layer
-    is_bare = writer.generation == 3 and "trainable" not in config and class_name not in _BARE_LAYERS
+    is_bare = writer.generation == 3 and "trainable" not in config and not _BARE_LAYERS.fullmatch(class_name)
     if ".ops." in f"{module}." or (is_bare and "module" not in entry and "inbound_nodes" in entry):
         layer.kind = f"ops.{layer.kind}"
         return layer

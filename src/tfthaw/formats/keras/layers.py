@@ -51,7 +51,6 @@ class Layer:
     config: dict[str, Any] = field(default_factory=dict)
     is_foreign: bool = False  # whether the file says that its class is not Keras's own
     trainable: bool = True
-    shared_id: object = None  # equal for one layer that is in several models
     parts: dict[str, Layer] = field(default_factory=dict)  # a model's layers; a wrapper's or an RNN's
     calls: list[Call] = field(default_factory=list)
     inputs: Any = None  # of a model: Refs, alone or in lists or dicts

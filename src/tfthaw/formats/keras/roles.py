@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import cache
+from itertools import permutations
 
 from tfthaw.formats.keras.layers import Layer, Writer
 
@@ -13,11 +14,11 @@ UNTRAINED = ("moving_", "renorm_", "mean", "variance", "count", "vector_u", "sum
 _WITH_BIAS = "bias?use_bias"
 _AFFINE = "gamma?scale beta?center"
 _ROLES = {
-    r"Dense|Conv[123]D(Transpose)?|LocallyConnected[12]D|MaxoutDense": f"kernel {_WITH_BIAS}",
+    r"(Ternary)?Dense|Conv[123]D(Transpose)?|LocallyConnected[12]D|MaxoutDense": f"kernel {_WITH_BIAS}",
     r"EinsumDense": "kernel bias?bias_axes",
     r"DepthwiseConv[12]D": f"depthwise_kernel {_WITH_BIAS}",
     r"SeparableConv[12]D": f"depthwise_kernel pointwise_kernel {_WITH_BIAS}",
-    r"Embedding": "embeddings",
+    r"(Reversible)?Embedding": "embeddings",
     r"(SimpleRNN|LSTM|GRU|ConvLSTM)Cell": f"kernel recurrent_kernel {_WITH_BIAS}",
     r"BatchNormalization|BatchStatistics|SampleNormalization": f"{_AFFINE} moving_mean moving_variance",
     r"LayerNormalization|GroupNormalization": _AFFINE,
@@ -55,6 +56,12 @@ def roles(layer: Layer, writer: Writer) -> list[str]:
         return [*found, "moving_stddev", "renorm_mean", "renorm_stddev"]
     if kind == "Attention" and settings.get("score_mode") == "concat":
         return [*found, "concat_score_weight"]
+    if kind == "ReversibleEmbedding" and not settings.get("tie_weights", True):
+        return [*found, "reverse_embeddings"]
+    if kind == "STFTSpectrogram":
+        return [
+            f"{part}_kernel" for part, other in permutations(("real", "imag")) if settings["mode"] != other
+        ]
     if kind == "Normalization" and settings.get("mean") is None:
         return ["mean", "variance", "count"]
     return found
@@ -62,3 +69,8 @@ def roles(layer: Layer, writer: Writer) -> list[str]:
 
 def is_trained(layer: Layer, role: str) -> bool:
     return layer.trainable and not role.startswith(UNTRAINED)
+
+
+def is_adaptable(layer: Layer) -> bool:
+    """Whether its weights, if it has any, are a vocabulary and the like."""
+    return layer.kind in ("StringLookup", "IntegerLookup", "TextVectorization", "Discretization")

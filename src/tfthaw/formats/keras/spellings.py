@@ -6,7 +6,7 @@ import copy
 import re
 from typing import Any
 
-from tfthaw.formats.keras.layers import Layer, Writer
+from tfthaw.formats.keras.layers import Layer, Writer, leaves
 
 _CLASS_PATTERNS = (
     (r"^Atrous", ""),
@@ -21,10 +21,16 @@ _CLASS_PATTERNS = (
 )
 # Of `compat.v1`, only the functions that mean the same as today's, which Keras lists under those names.
 _TENSORFLOW_MODULES = (
-    r"^(math|nn|linalg|image|__operators__)\.|^compat\.v1\.(nn\.)?(?=(shape|transpose|squeeze|gather|pad|"
-    r"floor_div|zeros_like|ones_like|depth_to_space|space_to_depth|norm)$)"
+    r"^(math|nn|linalg|image|__operators__)\.|^compat\.v1\.(nn\.|math\.)?(?=(shape|size|transpose|squeeze|gather|"
+    r"gather_nd|pad|floor_div|scalar_mul|zeros_like|ones_like|depth_to_space|space_to_depth|norm)$)"
 )
 _KEYS = {"batch_input_shape": "batch_shape"}
+# Of the preprocessing layers in tf.keras 2.1 to 2.5.
+_EARLY_KEYS = {
+    "CategoryEncoding": {"max_tokens": "num_tokens"},
+    "Discretization": {"bins": "bin_boundaries"},
+    "IntegerLookup": {"max_values": "max_tokens", "mask_value": "mask_token", "oov_value": "oov_token"},
+}
 _KERAS_1_KEYS = {
     "nb_filter": "filters",
     "filter_length": "kernel_size",
@@ -38,6 +44,7 @@ _KERAS_1_KEYS = {
     "bias": "use_bias",
     "inner_activation": "recurrent_activation",
     "output_dim": "units",
+    "p": "rate",
 }
 _KERAS_1_MERGES = {
     "sum": "Add",
@@ -66,6 +73,7 @@ def settle(layer: Layer, writer: Writer) -> None:
     for pattern, replacement in _CLASS_PATTERNS:
         layer.kind = re.sub(pattern, replacement, layer.kind)
     keys = _KEYS | (_KERAS_1_KEYS if writer.generation == 1 else {})
+    keys |= {old: new for old, new in _EARLY_KEYS.get(layer.kind, {}).items() if new not in layer.settings}
     settings = layer.settings = {keys.get(key, key): value for key, value in layer.settings.items()}
     if isinstance(policy := settings.get("dtype"), dict):
         settings["dtype"] = _policy_name(policy)
@@ -76,8 +84,11 @@ def settle(layer: Layer, writer: Writer) -> None:
             settings[key] = _activation(settings[key], writer)
     if layer.kind == "LeakyReLU" and "alpha" in settings:
         settings["negative_slope"] = settings.pop("alpha")
+    if layer.kind == "BatchNormalization" and settings.pop("virtual_batch_size", None):
+        settings["axis"] = [axis - (axis > 0) for axis in leaves(settings["axis"])]  # it added one
     if layer.kind in ("TFOpLambda", "SlicingOpLambda"):
         layer.kind = "tf." + re.sub(_TENSORFLOW_MODULES, "", str(settings.pop("function")))
+        settings.pop("dtype", None)  # the layer's policy, and not the function's argument
     if layer.kind.startswith("CuDNN"):
         layer.kind = layer.kind.removeprefix("CuDNN")
         settings |= {"activation": "tanh", "recurrent_activation": "sigmoid"}

@@ -55,14 +55,12 @@ def attention(
     if context.layer.kind == "AdditiveAttention":
         scores = reduced("Sum", scaled((expand(query, -2) + expand(key, -3)).op("Tanh")), -1)
     elif score_mode == "concat":
-        scores = (
-            reduced("Sum", scaled(expand(query, -2) + expand(key, -3)).op("Tanh"), -1) * concat_score_weight
-        )
+        summed = scaled(expand(query, -2) + expand(key, -3))
+        scores = reduced("Sum", summed.op("Tanh"), -1) * concat_score_weight
     else:
         scores = scaled(query.op("BatchMatMulV2", key, adj_y=True))
-    allowed = _all(
-        [_expanded(value_mask, -2), _distances(query, key, -2)[0] >= 0 if causal or use_causal_mask else None]
-    )
+    is_earlier = _distances(query, key, -2)[0] >= 0 if causal or use_causal_mask else None
+    allowed = _all([_expanded(value_mask, -2), is_earlier])
     is_new = context.generation == 3
     weights = masked_softmax(scores, -1, allowed, replaces=is_new, clears=is_new)
     y = weights @ value
@@ -99,6 +97,7 @@ def multi_head_attention(
     attention_axes: Ints | None = None,
     sliding_window: int | None = None,
     dropout: float = 0,
+    softmax_robust_masking: bool = False,
     query_mask: Tensor | None = None,
     value_mask: Tensor | None = None,
     key_mask: Tensor | None = None,
@@ -111,6 +110,10 @@ def multi_head_attention(
     if not context.writer.is_before(2, 10):
         given = zip((query_mask, value_mask, key_mask), (query, value, key), strict=True)
         query_mask, value_mask, key_mask = (context.mask_of(x) if mask is None else mask for mask, x in given)
+    if context.layer.kind == "MultiHeadAttention" and not context.writer.is_before(3, 7):
+        query_mask = context.mask_of(query)
+        for x in (query, value, key):  # it takes their masks away, also for the layers that get them later
+            context.network.masks.pop(x, None)
     masks = [_expanded(query_mask, -1), _expanded(value_mask, -2), _expanded(key_mask, -2)]
     masks += [_distances(query, value) >= 0] if use_causal_mask else []
     masks += [abs(_distances(query, value)) < sliding_window] if sliding_window else []
@@ -139,7 +142,11 @@ def multi_head_attention(
     is_new = context.generation == 3
     clears = is_new and bool(dropout or return_attention_scores or query.rank != 3)
     weights = masked_softmax(
-        scores, range(scores.rank - len(axes), scores.rank), allowed, replaces=is_new, clears=clears
+        scores,
+        range(scores.rank - len(axes), scores.rank),
+        allowed,
+        replaces=is_new or softmax_robust_masking,
+        clears=clears,
     )
     y = _einsum(f"{pairs},{sources}->{targets}", weights, v)
     if "gate_dense" in context.layer.parts:

@@ -87,15 +87,13 @@ def gru_cell(
     def step(x: Tensor, states: States) -> States:
         (state,) = states
         given = split(with_bias(x @ kernel, biases[0]), 3, 1)
-        inner = (
-            split(with_bias(state @ recurrent_kernel, biases[1]), 3, 1)
-            if reset_after
-            else split(state @ for_gates, 2, 1)
-        )
+        if reset_after:
+            inner = split(with_bias(state @ recurrent_kernel, biases[1]), 3, 1)
+        else:
+            inner = split(state @ for_gates, 2, 1)
         keep, reset = (recurrent_activation(given[gate] + inner[gate]) for gate in (0, 1))
-        candidate = activation(
-            given[2] + (reset * inner[2] if reset_after else (reset * state) @ for_candidate)
-        )
+        recalled = reset * inner[2] if reset_after else (reset * state) @ for_candidate
+        candidate = activation(given[2] + recalled)
         return [keep * state + (1 - keep) * candidate]
 
     return Cell(_zero_states(first, units, 1), step)

@@ -1,11 +1,9 @@
 """Convolutions in one to three dimensions, in the ops and forms that TensorFlow runs on a CPU."""
 
-import math
-
 import numpy as np
 
 from tfthaw.builder.tensors import Tensor
-from tfthaw.errors import InputError, UnsupportedError
+from tfthaw.errors import UnsupportedError
 from tfthaw.keras.context import Activation, Context
 from tfthaw.keras.registry import layer
 from tfthaw.keras.shaping import (
@@ -19,7 +17,6 @@ from tfthaw.keras.shaping import (
     sizes,
     split,
     squeeze,
-    transpose,
     with_bias,
 )
 
@@ -160,13 +157,8 @@ def transposed_convolution(
         if any(extent % 2 == 0 for extent in extents):
             raise UnsupportedError("Theano's 'same' padding of an even kernel is not supported")
         whole = [length + extent - 1 for length, extent in zip(lengths, extents, strict=True)]
-        y = _transposed(x, kernel, steps, whole, "valid")
-        y = y[
-            (
-                slice(None),
-                *(slice(n // 2, n // 2 + length) for n, length in zip(extents, lengths, strict=True)),
-            )
-        ]
+        middle = (slice(n // 2, n // 2 + length) for n, length in zip(extents, lengths, strict=True))
+        y = _transposed(x, kernel, steps, whole, "valid")[(slice(None), *middle)]
     else:
         y = _transposed(x, kernel, steps, lengths, padding)
     return activation(with_bias(y, bias))
@@ -184,45 +176,3 @@ def _transposed(x: Tensor, kernel: Tensor, steps: list[int], lengths: list[Size]
     op = "Conv2DBackpropInput" if x.rank == 4 else "Conv3DBackpropInputV2"
     shape = [x.size(0), *lengths, kernel.size(-2)]
     return x.graph.op(op, shape, kernel, x, strides=[1, *steps, 1], padding=padding.upper())
-
-
-@layer("LocallyConnected1D", "LocallyConnected2D", casts_integers=True)
-def locally_connected(
-    x: Tensor,
-    *,
-    filters: int,
-    kernel_size: Ints,
-    strides: Ints = 1,
-    padding: str = "valid",
-    data_format: str | None = None,
-    implementation: int = 1,
-    activation: Activation,
-    kernel: Tensor,
-    bias: Tensor | None = None,
-) -> Tensor:
-    """Each place has a kernel of its own, for the elements of the input in its window, in their order."""
-    is_first, rank = data_format == "channels_first", x.rank - 2
-    if None in x.dims[1:] or padding != "valid":
-        raise InputError("it needs an input of known size, and the padding 'valid'")
-    shape = [size or 0 for size in x.dims[1:]]
-    space = tuple(range(is_first, rank + is_first))
-    places = np.arange(math.prod(shape)).reshape(shape)
-    windows = np.lib.stride_tricks.sliding_window_view(places, for_each_axis(kernel_size, rank), space)
-    windows = np.moveaxis(windows, 0, rank) if is_first else np.moveaxis(windows, rank, -1)
-    windows = windows[tuple(slice(None, None, step) for step in for_each_axis(strides, rank))]
-    grid = windows.shape[:rank]
-    count, windows = math.prod(grid), windows.reshape(math.prod(grid), -1)
-    if implementation == 2:  # a full matrix, of which only the windows count
-        full = reshape(kernel, [places.size, filters, count] if is_first else [places.size, count, filters])
-        full = transpose(full, 2, 0, 1) if is_first else transpose(full, 1, 0, 2)
-        kernel = full.op("GatherV2", windows, 1, batch_dims=1)
-    elif implementation == 3:  # its entries, by output and then by input
-        kernel = reshape(kernel, [filters, count, -1] if is_first else [count, filters, -1])
-        kernel = transpose(kernel, 1, 2, 0) if is_first else transpose(kernel, 0, 2, 1)
-    patches = reshape(x, [x.size(0), places.size]).op("GatherV2", windows, 1)
-    y = x.graph.op("Einsum", [patches, kernel], equation="bpw,pwf->bfp" if is_first else "bpw,pwf->bpf")
-    result = [filters, *grid] if is_first else [*grid, filters]
-    y = reshape(y, [x.size(0), *result])
-    return activation(
-        y if bias is None else y + reshape(bias, result)
-    )  # Keras reshapes it, and does not transpose

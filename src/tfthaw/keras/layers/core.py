@@ -1,5 +1,6 @@
 """Dense layers, embeddings, masking, wrappers, and the layers that act only in training."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tfthaw import dtypes
@@ -7,7 +8,7 @@ from tfthaw.builder.tensors import Tensor
 from tfthaw.formats.keras.layers import leaves, mapped
 from tfthaw.keras.context import Activation, Context, policy
 from tfthaw.keras.registry import ALWAYS, layer
-from tfthaw.keras.shaping import expand, reduced, require_size, reshape, sizes, where, with_bias
+from tfthaw.keras.shaping import expand, reduced, require_size, reshape, sizes, transpose, where, with_bias
 
 
 @layer("Dense", passes_mask=ALWAYS, casts_integers=True)
@@ -23,6 +24,24 @@ def einsum_dense(
     x: Tensor, *, equation: str, activation: Activation, kernel: Tensor, bias: Tensor | None = None
 ) -> Tensor:
     return activation(with_bias(x.graph.op("Einsum", [x, kernel], equation=equation), bias))
+
+
+@layer("TernaryDense", passes_mask=ALWAYS, casts_integers=True)
+def ternary_dense(
+    x: Tensor,
+    *,
+    units: int,
+    threshold: float | None = None,
+    activation: Activation,
+    kernel: Tensor,
+    bias: Tensor | None = None,
+) -> Tensor:
+    """The kernel counts only by its signs, where it is large enough."""
+    require_size(kernel, 1, units)
+    mean = reduced("Mean", abs(kernel), [0, 1])
+    is_large = abs(kernel) > (0.5 * mean if threshold is None else threshold)
+    y = x @ where(is_large, kernel.op("Sign"), 0)
+    return activation(with_bias(y * mean if threshold is None else y, bias))
 
 
 @layer("Highway", casts_integers=True)
@@ -58,6 +77,29 @@ def embedding(
     return context.masked(rows, ids != 0 if mask_zero else None)
 
 
+@layer("ReversibleEmbedding", ignore=["tie_weights"], casts=False)
+def reversible_embedding(
+    x: Tensor,
+    *,
+    output_dim: int,
+    embeddings: Tensor,
+    reverse_embeddings: Tensor | None = None,
+    mask_zero: bool = False,
+    reverse: bool = False,
+    reverse_dtype: str | None = None,
+    logit_soft_cap: float | None = None,
+    context: Context,
+) -> Tensor:
+    if not reverse:
+        return embedding(
+            x, output_dim=output_dim, embeddings=embeddings, mask_zero=mask_zero, context=context
+        )
+    kernel = transpose(embeddings, 1, 0) if reverse_embeddings is None else reverse_embeddings
+    dtype = reverse_dtype or policy(context.layer) or kernel.dtype
+    logits = x.cast(dtype) @ kernel.cast(dtype)
+    return logits if logit_soft_cap is None else (logits / logit_soft_cap).op("Tanh") * logit_soft_cap
+
+
 @layer("Masking")
 def masking(x: Tensor, *, mask_value: Any = 0, context: Context) -> Tensor:
     mask = reduced("Any", x != mask_value, -1)
@@ -65,19 +107,43 @@ def masking(x: Tensor, *, mask_value: Any = 0, context: Context) -> Tensor:
     return context.masked(kept, mask)
 
 
+@layer("Dropout", "SpatialDropout{N}D", passes_mask=ALWAYS)
+def dropout(
+    x: Tensor,
+    *,
+    rate: float = 0,
+    noise_shape: Sequence[int | None] | None = None,
+    data_format: str | None = None,
+    training: bool = False,
+    context: Context,
+) -> Tensor:
+    """A call with training=True drops in predictions too, which is how a model shows its uncertainty."""
+    if not training or not rate:
+        return x
+    if context.layer.kind != "Dropout":  # whole channels
+        space = [1] * (x.rank - 2)
+        noise_shape = [None, None, *space] if data_format == "channels_first" else [None, *space, None]
+    shape = [size or x.size(axis) for axis, size in enumerate(noise_shape or [None] * x.rank)]
+    is_kept = x.graph.op("RandomUniform", shape, dtype=x.dtype) >= rate
+    return where(is_kept, x * (1 / (1 - rate)), 0)
+
+
 @layer(
-    *("Dropout", "SpatialDropout{N}D", "AlphaDropout", "GaussianDropout", "GaussianNoise"),
-    *("ActivityRegularization", "Identity"),
+    "AlphaDropout",
+    "GaussianDropout",
+    "GaussianNoise",
+    "ActivityRegularization",
     ignore=None,
     passes_mask=ALWAYS,
 )
-def unchanged(x: Any) -> Any:
+def for_training(x: Tensor) -> Tensor:
     return x
 
 
-@layer("StochasticDepth", ignore=["drop_path_rate"])
-def unchanged_without_mask(x: Tensor) -> Tensor:
-    return x.op("Identity")
+@layer("Identity", "StochasticDepth", ignore=["drop_path_rate"])
+def identity(inputs: Any, *, context: Context) -> Any:
+    keeps_masks = context.generation == 3 and context.layer.kind == "Identity"
+    return mapped(lambda x: context.masked(x, context.mask_of(x) if keeps_masks else None), inputs)
 
 
 @layer("LayerScale", ignore=["init_values"])

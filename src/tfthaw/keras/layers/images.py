@@ -19,7 +19,7 @@ _AUGMENTATIONS = (
 
 @layer(
     *(f"Random{name}" for name in _AUGMENTATIONS.split()),
-    *("AugMix", "CutMix", "MixUp", "Mosaic", "RandAugment", "Solarization"),
+    *("AugMix", "CutMix", "MixUp", "Mosaic", "RandAugment", "Solarization", "Equalization"),
     ignore=None,
     casts_integers=True,
 )
@@ -49,17 +49,14 @@ def normalization(
 
     def spread(given: Any) -> Tensor:
         values = x.graph.tensor(given, x.dtype)
-        return (
-            along(reshape(values, kept), x, axes)
-            if any(size != 1 for size in values.dims)
-            else reshape(values, [])
-        )
+        is_one = all(size == 1 for size in values.dims)
+        return reshape(values, []) if is_one else along(reshape(values, kept), x, axes)
 
     deviation = spread(variance).op("Sqrt").op("Maximum", 1e-7)
     return spread(mean) + x * deviation if invert else (x - spread(mean)) / deviation
 
 
-def _on_images(x: Tensor, data_format: str | None, change: Callable[[Tensor], Tensor]) -> Tensor:
+def on_images(x: Tensor, data_format: str | None, change: Callable[[Tensor], Tensor]) -> Tensor:
     """These layers also take one image without a batch."""
     first = x.rank - 3
     return (
@@ -72,7 +69,6 @@ def _on_images(x: Tensor, data_format: str | None, change: Callable[[Tensor], Te
 @layer("Resizing", casts_integers=True)
 def resizing(
     x: Tensor,
-    *,
     height: int,
     width: int,
     interpolation: str = "bilinear",
@@ -92,7 +88,7 @@ def resizing(
             images = pad_to_aspect(images, height, width, fill_value)
         return resize(images, [height, width], interpolation, antialias).cast(x.dtype)
 
-    return _on_images(x, data_format, change)
+    return on_images(x, data_format, change)
 
 
 @layer("CenterCrop", "RandomCrop", ignore=["bounding_box_format"], casts_integers=True)
@@ -112,13 +108,9 @@ def crop(x: Tensor, *, height: int, width: int, data_format: str | None = None, 
             return resize(crop_to_aspect(images, height, width), [height, width], "bilinear").cast(x.dtype)
 
         fits = False if context.layer.kind == "RandomCrop" else (spare_rows >= 0) & (spare_columns >= 0)
-        return (
-            context.graph.cond(fits, middle, fitted)
-            if isinstance(fits, Tensor)
-            else middle()
-            if fits
-            else fitted()
-        )
+        if isinstance(fits, Tensor):
+            return context.graph.cond(fits, middle, fitted)  # type: ignore[no-any-return]
+        return middle() if fits else fitted()
 
     is_idle = context.layer.kind == "RandomCrop" and context.generation == 3
-    return x.op("Identity") if is_idle else _on_images(x, data_format, change)
+    return x.op("Identity") if is_idle else on_images(x, data_format, change)

@@ -31,15 +31,18 @@ def _alike(inputs: Sequence[Tensor], context: Context) -> list[Tensor]:
     return [x.cast(context.dtype) if has_floats and context.dtype else x for x in inputs]
 
 
+def _with_rank(x: Tensor, rank: int) -> Tensor:
+    """New axes come after the batch."""
+    return x[(slice(None), *[None] * (rank - x.rank))] if x.rank < rank else x
+
+
 @layer(*_OPS)
 def elementwise(inputs: Sequence[Tensor], *, mask: Masks | None, context: Context) -> Tensor:
     kind, parts = context.layer.kind, _alike(leaves(inputs), context)
     masks = leaves(mask) if mask is not None else [None]
     present = [item for item in masks if item is not None]
     rank = max(x.rank for x in parts)
-    parts = [
-        x[(slice(None), *[None] * (rank - x.rank))] if x.rank < rank else x for x in parts
-    ]  # after the batch
+    parts = [_with_rank(x, rank) for x in parts]
 
     def combine(a: Tensor, b: Tensor) -> Tensor:
         return a.op(_OPS[kind], b)

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from tfthaw.builder.tensors import Tensor
+from tfthaw.errors import UnsupportedError
 from tfthaw.keras.context import Context
 from tfthaw.keras.registry import ALWAYS, layer
 from tfthaw.keras.shaping import Ints, along, axes_of, reduced, reshape, sizes
 
-_OF_TRAINING = ("momentum", "synchronized", "fused", "virtual_batch_size", "moving_stddev")
+_OF_TRAINING = ("momentum", "synchronized", "fused", "moving_stddev")
 _OF_RENORM = ("renorm", "renorm_clipping", "renorm_momentum", "renorm_mean", "renorm_stddev")
 _STORED = ("momentum", "moving_mean", "moving_variance")
 
@@ -48,16 +49,24 @@ def batch_normalization(
     beta: Tensor | None = None,
     moving_mean: Tensor,
     moving_variance: Tensor,
+    training: bool = False,
+    context: Context,
 ) -> Tensor:
+    """A call with training=True uses the batch's statistics, unless tf.keras has frozen the layer."""
+    if training and (context.layer.trainable or not context.writer.is_in_tensorflow):
+        if context.layer.settings.get("renorm"):
+            raise UnsupportedError("it is called with training=True, and renormalizes")
+        return by_batch_statistics(x, axis=axis, epsilon=epsilon, gamma=gamma, beta=beta)
     factor = (moving_variance + epsilon).op("Rsqrt")
     factor = factor if gamma is None else factor * gamma
-    return _affine(
-        x, axes_of(x, axis), factor, -moving_mean * factor if beta is None else beta - moving_mean * factor
-    )
+    shift = -moving_mean * factor if beta is None else beta - moving_mean * factor
+    return _affine(x, axes_of(x, axis), factor, shift)
 
 
 @layer("BatchStatistics", ignore=_STORED, passes_mask=ALWAYS)
-def by_batch_statistics(x: Tensor, *, axis: int = -1, epsilon: float, gamma: Tensor, beta: Tensor) -> Tensor:
+def by_batch_statistics(
+    x: Tensor, *, axis: Ints = -1, epsilon: float, gamma: Tensor | None, beta: Tensor | None
+) -> Tensor:
     axes = axes_of(x, axis)
     return _affine(_standardized(x, [a for a in range(x.rank) if a not in axes], epsilon), axes, gamma, beta)
 
@@ -87,9 +96,8 @@ def layer_normalization(
 @layer("RMSNormalization", passes_mask=ALWAYS, is_precise=True)
 def rms_normalization(x: Tensor, *, axis: Ints = -1, epsilon: float = 1e-6, scale: Tensor) -> Tensor:
     axes = axes_of(x, axis)
-    return _affine(
-        x * (reduced("Mean", x.op("Square"), axes, keepdims=True) + epsilon).op("Rsqrt"), axes, scale, None
-    )
+    mean_square = reduced("Mean", x.op("Square"), axes, keepdims=True)
+    return _affine(x * (mean_square + epsilon).op("Rsqrt"), axes, scale, None)
 
 
 @layer("GroupNormalization", passes_mask=ALWAYS, is_precise=True)
@@ -101,7 +109,11 @@ def group_normalization(
     epsilon: float = 1e-3,
     gamma: Tensor | None = None,
     beta: Tensor | None = None,
+    mask: Tensor | None,
+    context: Context,
 ) -> Tensor:
+    if mask is not None and context.generation == 2 and not context.writer.is_before(2, 13):
+        raise UnsupportedError("it gets a mask, by which this Keras weights its statistics")
     (axis,), shape = axes_of(x, axis), sizes(x)
     count = shape[axis] if groups == -1 else groups
     grouped = reshape(x, [*shape[:axis], count, shape[axis] // count, *shape[axis + 1 :]])

@@ -10,7 +10,8 @@ from tfthaw import dtypes
 from tfthaw.builder.tensors import Tensor
 from tfthaw.errors import UnsupportedError
 from tfthaw.keras.context import Context
-from tfthaw.keras.layers.categories import Vocabulary, encoded
+from tfthaw.keras.layers.categories import encoded
+from tfthaw.keras.layers.lookup import Vocabulary
 from tfthaw.keras.registry import layer
 from tfthaw.keras.shaping import Ints, concat, reshape, sizes, squeeze
 
