@@ -11,6 +11,7 @@ from support.jax_oracle import check
 import tfthaw
 
 REFUSED = {"eig", "tridiagonal_solve", "rng_bit_generator"}  # the last, with THREE_FRY
+FREE_SIGNS = {"eigh", "svd"}  # test_hlo_tensors.py compares what does not depend on them
 
 
 @pytest.mark.slow
@@ -28,7 +29,7 @@ def test_each_primitive():
             inputs = case.dyn_args_maker(np.random.RandomState(0))
             outputs = jax.eval_shape(case.dyn_fun, *inputs)
             dtypes = {str(jax.numpy.result_type(x)) for x in jax.tree.leaves([inputs, outputs])}
-            if any(dtype.startswith("key") for dtype in dtypes):
+            if name in FREE_SIGNS or any(dtype.startswith("key") for dtype in dtypes):
                 continue
             try:
                 check(

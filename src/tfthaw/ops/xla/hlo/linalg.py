@@ -115,7 +115,7 @@ def getrf(x: Value) -> list[Value]:
 def _on_host(
     name: str, kernel: Callable[..., Sequence[Array]], inputs: Sequence[Value], site: Site
 ) -> list[Value]:
-    """NumPy calls the same routine. The last axes of the results are named as in the program."""
+    """The results get the dtypes and sizes that the program declares."""
     types = [kind for kind in site.types(site.operation.results) if isinstance(kind, Tensor)]
 
     def compute(*arrays: Array) -> list[Array]:
