@@ -6,7 +6,7 @@ SHARED ?= ../shared
 export ORT_DISABLE_TELEMETRY := 1
 export RAY_USAGE_STATS_ENABLED := 0
 
-.PHONY: demo test test-slow lint corpus benchmark
+.PHONY: demo test test-slow lint corpus faults benchmark
 
 demo: $(BASE)/.installed
 	$(BASE)/bin/tfthaw show examples/model
@@ -42,9 +42,14 @@ corpus: $(BASE)/.installed
 	$(CHECK) read $(SHARED)/wanted/keras
 	$(CHECK) run $(SHARED)/wanted/keras
 	$(CHECK) export $(SHARED)/wanted/keras
+	$(CHECK) run $(SHARED)/wanted/reports/mixed-float16-sequence
+	$(CHECK) export $(SHARED)/wanted/reports/mixed-float16-sequence
 	$(CHECK) export $(SHARED)/corpus/real --min 62
 	$(CHECK) export $(SHARED)/corpus/reports --min 92
 	$(CHECK) export $(SHARED)/corpus/nd4j --min 99
+
+faults: $(DEV)/.installed
+	$(DEV)/bin/python $(SHARED)/faults.py
 
 $(BASE)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(BASE)

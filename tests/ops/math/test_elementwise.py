@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support.oracle import COMPLEX, FLOATS, SHAPES, SIGNED, UNSIGNED, check, check_rejects, sample
+from support.unusual import check_unusual
 
 raw = tf.raw_ops
 DYNAMIC = ("dynamic",)
@@ -218,3 +219,11 @@ def test_lin_space(count):
 
     check(build, np.float32(3), np.float32(-0.1), np.int32(count), export=True)
     check_rejects(build, np.float32(3), np.float32(1), np.int32(1 - count))
+
+
+def test_a_bound_that_is_nan_clips_nothing():
+    def clip(x, low, high):
+        return tf.raw_ops.ClipByValue(t=x, clip_value_min=low, clip_value_max=high)
+
+    x = sample("float32", 6)
+    check_unusual(clip, x, x[::-1] - 5, x[::-1] + 5)

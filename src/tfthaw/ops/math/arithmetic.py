@@ -121,6 +121,8 @@ def add_n(values: list[Value]) -> Value:
 @op("ClipByValue")
 def clip_by_value(x: Value, low: Value, high: Value) -> Value:
     low, high = (same_shaped(bound, x) if bound.rank else bound for bound in (low, high))
+    if x.dtype.is_float:  # a bound that is NaN clips nothing
+        low, high = (ox.where(ox.emit("IsNaN", b), far, b) for b, far in ((low, -math.inf), (high, math.inf)))
     return ox.emit("Max", ox.emit("Min", x, high), low)
 
 
