@@ -11,7 +11,8 @@ from support.jax_oracle import check
 import tfthaw
 
 REFUSED = {"eig", "tridiagonal_solve", "rng_bit_generator"}  # the last, with THREE_FRY
-FREE_SIGNS = {"eigh", "svd"}  # test_hlo_tensors.py compares what does not depend on them
+# Their signs, or their order of ties, are free. test_hlo_tensors.py compares what does not depend on those.
+UNSPECIFIED = {"eigh", "svd", "approx_top_k"}
 
 
 @pytest.mark.slow
@@ -29,7 +30,7 @@ def test_each_primitive():
             inputs = case.dyn_args_maker(np.random.RandomState(0))
             outputs = jax.eval_shape(case.dyn_fun, *inputs)
             dtypes = {str(jax.numpy.result_type(x)) for x in jax.tree.leaves([inputs, outputs])}
-            if name in FREE_SIGNS or any(dtype.startswith("key") for dtype in dtypes):
+            if name in UNSPECIFIED or any(dtype.startswith("key") for dtype in dtypes):
                 continue
             try:
                 check(
