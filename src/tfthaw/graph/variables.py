@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -189,6 +188,8 @@ class Variables(Mapping[str, Variable]):
             self._by_name.get(text) or self._by_name.get(text.removesuffix(":0")) or self._by_key.get(text)
         )
         if found is None:
+            from difflib import get_close_matches
+
             close = get_close_matches(text, self._by_name, n=1)
             advice = f"Did you mean {close[0]!r}?" if close else "`tfthaw show` lists its variables."
             raise MissingKeyError(f"The model has no variable {name!r}. {advice}")
