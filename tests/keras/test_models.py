@@ -2,6 +2,7 @@
 
 import inspect
 
+import h5py
 import keras
 import numpy as np
 import pytest
@@ -83,6 +84,31 @@ def test_lists_go_by_the_names_of_their_layers(library, tmp_path):
     results = tfthaw.load(**save(model, tmp_path, "model.keras")).compile()(feeds)
     for key, want in zip(("score", "steps", "steps_1"), model([*feeds.values()]), strict=True):
         assert_same(results[key], np.asarray(want))
+
+
+def test_a_model_built_by_its_first_batch_takes_other_sizes(tmp_path):
+    model = keras.Sequential([keras.layers.Dense(2)])
+    model(sample("float32", 32, 3))
+    compare(model, tmp_path, ["model.keras"], sample("float32", 5, 3))
+
+
+def test_layers_for_losses_and_metrics_are_no_obstacle(tmp_path):
+    x = tf_keras.Input((3,))
+    model = tf_keras.Model(x, y := tf_keras.layers.Dense(3)(x))
+    model.add_loss(tf_keras.layers.Lambda(lambda z: z[0, 0])(y - x))
+    model.add_metric(y, name="size")
+    compare(model, tmp_path, ["model.h5"], sample("float32", 5, 3))
+
+
+@pytest.mark.parametrize(("release", "keeps_masks"), [("3.15.0", True), ("3.16.0", False)])
+def test_masks_follow_the_release_that_wrote_the_file(release, keeps_masks, tmp_path):
+    x, inner = np.float32([[[1, 2], [3, 4], [0, 0]]]), keras.layers.TimeDistributed(keras.layers.Dense(2))
+    stack = [keras.layers.Masking(), inner, keras.layers.GlobalAveragePooling1D()]
+    path = save(keras.Sequential([keras.Input((3, 2)), *stack]), tmp_path, "model.h5")["path"]
+    with h5py.File(path, "r+") as file:
+        file.attrs["keras_version"] = file["model_weights"].attrs["keras_version"] = release
+    (result,) = tfthaw.load(path).compile()(x).values()
+    assert_same(result, inner(x).numpy()[:, : 2 if keeps_masks else 3].mean(1))
 
 
 def test_recurrent_layers_hand_on_masks_before_keras_3_16(tmp_path):

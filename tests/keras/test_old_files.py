@@ -123,7 +123,7 @@ def test_keras_1_convolutions(ordering, is_theano, tmp_path):
             **shared,
         ),
         entry("MaxPooling2D", "b", pool_size=[2, 1], strides=[2, 1], **shared),
-        entry("ZeroPadding2D", "c", padding={"top_pad": 1, "right_pad": 2}, dim_ordering=ordering),
+        entry("ZeroPadding2D", "c", padding={"top_pad": 1, "right_pad": 2}),
         entry("Dropout", "d", p=0.5),
     ]
     path = write(tmp_path, "1.2.2", entries, {"a": [kernel, bias]}, "" if is_theano else ":0")

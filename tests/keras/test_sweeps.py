@@ -13,7 +13,7 @@ SLOW, QUICK, THOROUGH = "slow", "quick in its first format", "quick in all forms
 FAMILIES = {
     layers.core: (THOROUGH, THOROUGH),
     layers.activations: (QUICK, QUICK),
-    layers.convolutions: (QUICK, SLOW),
+    layers.convolutions: (THOROUGH, SLOW),
     layers.dilated_transposed: (SLOW, SLOW),
     layers.locally_connected: (None, QUICK),
     layers.pooling_and_reshaping: (QUICK, SLOW),

@@ -82,6 +82,7 @@ def convolutions(s, **form):
             add(f"Conv{rank}DTranspose", x, 2, sizes, strides=3, output_padding=1, **options)
             add(f"DepthwiseConv{rank}D", x, sizes, strides=2, depth_multiplier=2, **options)
             add(f"DepthwiseConv{rank}D", x, sizes, dilation_rate=2, use_bias=False, **options)
+            add(f"DepthwiseConv{rank}D", x, sizes, dilation_rate=(2, 1)[:rank], activation="relu", **options)
             add(f"SeparableConv{rank}D", x, 3, sizes, strides=2, depth_multiplier=2, **options)
             add(f"SeparableConv{rank}D", x, 3, sizes, dilation_rate=2, activation="tanh", **options)
         add(f"Conv{rank}D", x, 6, 2, groups=2, **form)
@@ -342,7 +343,7 @@ def attention(s):
 
 def images(s):
     add, image, any_image = s.add, s.input(8, 11, 3, values=pixels), s.input(None, None, 3, values=pixels)
-    s.tolerance, s.can_export = 1e-3, False
+    s.tolerance = 1e-3
     add("Rescaling", s.input(4, 4, 3, dtype="uint8", values=pixels), 1 / 255, -0.5)
     add("Rescaling", image, [1.0, 2.0, 3.0], [0.5, 0.0, 1.0])
     add("Normalization", image, mean=[1.0, 2.0, 3.0], variance=[4.0, 0.5, 2.0])
@@ -367,7 +368,7 @@ def images(s):
 
 def images_in_keras_3(s):
     add, image, any_image = s.add, s.input(8, 11, 3, values=pixels), s.input(None, None, 3, values=pixels)
-    s.tolerance, s.can_export, s.formats = 1e-3, False, ("model.keras", "+.weights.h5")
+    s.tolerance, s.formats = 1e-3, ("model.keras", "+.weights.h5")
     add("Resizing", image, 5, 4, antialias=True)
     add("Resizing", image, 5, 4, **FIRST)
     for size in ((4, 9), (9, 4)):
@@ -417,7 +418,7 @@ def policies(s):
         s.add("Flatten", image, **own)
         s.add("LSTM", series, 2, "softsign", **own)
         s.add("MultiHeadAttention", series, 2, 2, call={"value": series}, **own)
-    s.can_export = False  # ONNX Runtime has few kernels for bfloat16
+    s.can_export = False  # ONNX Runtime hands no bfloat16 to NumPy
 
 
 def nesting(s):

@@ -80,7 +80,6 @@ def _listed(text, prefix=""):
 
 
 def _keep_all(s, expressions, **modules):
-    s.can_export = False
     names = {
         "x": s.input(3, 4),
         "y": s.input(3, 4),

@@ -65,7 +65,7 @@ class Sweep:
         self.layers, self.is_new = self.keras.layers, generation == "keras"
         self.formats, self.sizes, self.tolerance = FORMATS[generation], SIZES, 1e-4
         self.needs_xla = False  # TensorFlow's own kernels for CPUs take few images with their channels first
-        self.can_export = True
+        self.can_export = True  # ONNX has no state, and few ops for strings
         self._inputs, self._values, self._outputs, self._labels = {}, {}, {}, {}
         self.keras.utils.set_random_seed(0)
         with warnings.catch_warnings(action="ignore"):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from tfthaw.builder.tensors import Tensor
 from tfthaw.formats.keras.layers import INPUT, MODEL, Layer
 from tfthaw.keras import registry
+from tfthaw.keras.wiring import needed_parts
 
 CustomLayer = Callable[[Any, dict[str, Any], list[Tensor]], Any]
 
@@ -34,14 +35,14 @@ def is_built_in(layer: Layer, custom_layers: Mapping[str, CustomLayer]) -> bool:
 
 
 def foreign_layers(layer: Layer, custom_layers: Mapping[str, CustomLayer]) -> Iterator[Obstacle]:
-    """All of them, also those behind one that cannot be built."""
+    """All that the outputs need, also those behind one that cannot be built."""
     if custom_function(layer, custom_layers):
         return
     if is_built_in(layer, custom_layers):
         if layer.problem:
             yield Obstacle(layer, layer.problem, layer.class_name)
         else:
-            for part in layer.parts.values():
+            for part in needed_parts(layer):
                 yield from foreign_layers(part, custom_layers)
     elif layer.kind == "Lambda":
         yield Obstacle(layer, "its code is Python bytecode, which is never loaded", layer.name)

@@ -45,7 +45,7 @@ FAMILIES = (
 # Settings for training or for building, which no result depends on.
 _FOR_TRAINING = re.compile(
     r"(\w+_)?(initializer|init|regularizer|constraint)|(recurrent_)?dropout(_[UW])?|seed|rng_type"
-    r"|dtype|batch_shape|input_(dtype|dim|length)|lora_(rank|alpha)"
+    r"|dtype|dynamic|batch_shape|input_(dtype|dim|length)|lora_(rank|alpha)"
 )
 _FOR_OTHER_TENSORS = ("sparse", "ragged")
 

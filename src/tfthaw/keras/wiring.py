@@ -5,7 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from tfthaw.errors import FormatError
-from tfthaw.formats.keras.layers import Layer, Ref, refs
+from tfthaw.formats.keras.layers import MODEL, Layer, Ref, refs
 
 # The outputs of each call so far, by its layer's name and its number. None stands for those not built.
 Made = Mapping[tuple[str, int], list[Any] | None]
@@ -39,3 +39,9 @@ def call_order(model: Layer) -> list[tuple[str, int]]:
             depths[needed] = max(depths[needed], depths[call] + 1)
     positions = {name: position for position, name in enumerate(model.parts)}
     return sorted(order, key=lambda call: (-depths[call], positions[call[0]], call[1]))
+
+
+def needed_parts(layer: Layer) -> list[Layer]:
+    """A model may have further layers, which compute losses and metrics for training."""
+    names = {name for name, _ in call_order(layer)} if layer.kind == MODEL else layer.parts.keys()
+    return [part for name, part in layer.parts.items() if name in names]

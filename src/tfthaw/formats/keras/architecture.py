@@ -9,7 +9,7 @@ from typing import Any
 
 from tfthaw.errors import FormatError, LimitError
 from tfthaw.formats.keras.layers import INPUT, MODEL, Call, Layer, Ref, Writer, mapped, refs
-from tfthaw.formats.keras.spellings import settle
+from tfthaw.formats.keras.spellings import settle, settle_orderings
 
 MAX_MODEL_NESTING = 32
 
@@ -18,7 +18,7 @@ _KERAS_MODULE = re.compile(r"(tensorflow\.python\.|tf_)?keras(\.|$)")
 _NESTED = ("layer", "backward_layer", "cell")
 _CONTAINERS = {"StackedRNNCells": "cells", "Pipeline": "layers"}
 # Layers that Keras 3 saves without `trainable`, as it does all ops.
-_BARE_LAYERS = re.compile(r"InputLayer|Discretization|HashedCrossing|Pipeline|SpatialDropout[123]D|\w+Lookup")
+_BARE_LAYERS = re.compile(r"InputLayer|Discretization|HashedCrossing|Pipeline|SpatialDropout[123]D")
 
 
 def find_writer(config: Any, version: str | None, backend: str | None) -> Writer:
@@ -44,7 +44,19 @@ def find_writer(config: Any, version: str | None, backend: str | None) -> Writer
 def read_architecture(entry: Any, writer: Writer) -> Layer:
     if isinstance(entry, dict) and "class_name" not in entry and "layers" in entry:
         raise FormatError("it is from Keras 0.3 or earlier. Load it in Keras 1.0, and save it again")
-    return _layer(plain(entry), writer, 0, "model")
+    model = _layer(plain(entry), writer, 0, "model")
+    if writer.generation == 1:
+        settle_orderings(model)
+    if not any(layer.settings.get("stateful") for layer in model.walk()):
+        _free_batch_size(model)
+    return model
+
+
+def _free_batch_size(model: Layer) -> None:
+    """Keras takes a batch of any size. The one in a file is often just that of the first batch it saw."""
+    for layer in model.parts.values():
+        if layer.kind == INPUT and (shape := layer.settings.get("batch_shape")):
+            layer.settings["batch_shape"] = [None, *shape[1:]]
 
 
 def plain(item: Any) -> Any:

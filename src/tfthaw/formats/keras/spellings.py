@@ -139,6 +139,19 @@ def _settle_keras_1(layer: Layer) -> None:
         layer.settings = {new: settings[old] for new, old in keys.items() if old in settings}
 
 
+def settle_orderings(model: Layer) -> None:
+    """Keras 1 stores no `dim_ordering` for these layers. It was the user's default, as for the others."""
+    stated = {str(found) for layer in model.walk() if (found := layer.settings.get("data_format"))}
+    for layer in model.walk():
+        if (
+            re.fullmatch(r"(ZeroPadding|Cropping|UpSampling)[23]D", layer.kind)
+            and "data_format" not in layer.settings
+        ):
+            if len(stated) > 1:
+                layer.problem = "the file does not say where its channels are, and the other layers differ"
+            layer.settings["data_format"] = min(stated, default="channels_last")
+
+
 def _keras_1_padding(padding: Any, rank: int) -> Any:
     if isinstance(padding, dict):
         sides = ("top", "bottom", "left", "right")[-2 * rank :]

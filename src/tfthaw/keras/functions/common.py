@@ -8,18 +8,18 @@ from tfthaw.builder.graph import Builder
 from tfthaw.builder.tensors import Tensor
 from tfthaw.errors import UnsupportedError
 from tfthaw.formats.keras.layers import leaves
-from tfthaw.keras.registry import layer
+from tfthaw.keras.registry import F, layer
 from tfthaw.keras.shaping import Ints, axes_of, product, reduced, reshape, sizes, transpose, where
 
 Function = Callable[..., Any]
 
 
-def keras_op(*names: str) -> Callable[[Function], Function]:
+def keras_op(*names: str) -> Callable[[F], F]:
     """By the names of their classes. Their settings are their keywords."""
     return layer(*(f"ops.{name}" for name in names), casts=False)
 
 
-def tensorflow_function(*names: str) -> Callable[[Function], Function]:
+def tensorflow_function(*names: str) -> Callable[[F], F]:
     """By their names without a module, such as `math.`. All arguments but the first come by keyword."""
     return layer(*(f"tf.{name}" for name in names), ignore=["name", "validate_indices"], casts=False)
 

@@ -97,9 +97,10 @@ def log10(x: Tensor) -> Tensor:
 
 @keras_op("Round")
 def rounded(x: Tensor, decimals: int = 0) -> Tensor:
+    factor: int = 10 ** abs(decimals)
     if decimals < 0:
-        return (x / 10**-decimals).op("Round").cast(x.dtype) * 10**-decimals
-    return (x * 10**decimals).op("Round") / 10**decimals if decimals and x.dtype.is_float else x.op("Round")
+        return (x / factor).op("Round").cast(x.dtype) * factor
+    return (x * factor).op("Round") / factor if decimals and x.dtype.is_float else x.op("Round")
 
 
 @keras_op("Clip")

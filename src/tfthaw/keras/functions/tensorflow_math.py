@@ -67,14 +67,14 @@ def _pair(x: Any, y: Any) -> tuple[Tensor, Tensor]:
 
 @tensorflow_function("add")
 def add(x: Any, y: Any) -> Tensor:
-    x, y = _pair(x, y)
-    return x + y
+    first, second = _pair(x, y)
+    return first + second
 
 
 @tensorflow_function("truediv", "divide")
 def divide(x: Any, y: Any) -> Tensor:
-    x, y = _pair(x, y)
-    return x / y
+    first, second = _pair(x, y)
+    return first / second
 
 
 @tensorflow_function("atan2")
@@ -99,7 +99,7 @@ def add_n(inputs: list[Any]) -> Tensor:
 
 @tensorflow_function("scalar_mul")
 def scalar_mul(scalar: Any, x: Tensor) -> Tensor:
-    return x * scalar
+    return x.op("Mul", scalar)
 
 
 @tensorflow_function("bias_add")

@@ -129,7 +129,10 @@ def s_shaped_relu(
 
 
 def masked_softmax(x: Tensor, axis: Ints, mask: Tensor | None, *, replaces: bool, clears: bool) -> Tensor:
-    """Keras 2 adds a large negative number where the mask is off. Later ones replace, and then clear."""
+    """Where the mask is off, a large negative number is added, or `replaces` the value.
+
+    A row that is all masked gets equal shares, unless it `clears` them.
+    """
     if mask is None:
         return softmax(x, axis)
     lowest = -3e4 if x.dtype is dtypes.float16 else -1e9
@@ -150,6 +153,6 @@ def softmax_layer(
     mask: Tensor | None,
     context: Context,
 ) -> Tensor:
-    is_new = context.generation == 3
-    mask = mask if given_mask is None else given_mask
-    return masked_softmax(x, axis, mask, replaces=is_new or robust_masking, clears=is_new)
+    mask, writer = mask if given_mask is None else given_mask, context.writer
+    replaces = robust_masking or not writer.is_before(3, 13)
+    return masked_softmax(x, axis, mask, replaces=replaces, clears=not writer.is_before(3, 10))

@@ -61,7 +61,7 @@ def attention(
         scores = scaled(query.op("BatchMatMulV2", key, adj_y=True))
     is_earlier = _distances(query, key, -2)[0] >= 0 if causal or use_causal_mask else None
     allowed = _all([_expanded(value_mask, -2), is_earlier])
-    is_new = context.generation == 3
+    is_new = not context.writer.is_before(3, 16)
     weights = masked_softmax(scores, -1, allowed, replaces=is_new, clears=is_new)
     y = weights @ value
     if query_mask is not None:
@@ -106,11 +106,11 @@ def multi_head_attention(
     return_attention_scores: bool = False,
     context: Context,
 ) -> Any:
-    key = value if key is None else key
-    if not context.writer.is_before(2, 10):
+    key, writer = value if key is None else key, context.writer
+    if not writer.is_before(2, 10):
         given = zip((query_mask, value_mask, key_mask), (query, value, key), strict=True)
         query_mask, value_mask, key_mask = (context.mask_of(x) if mask is None else mask for mask, x in given)
-    if context.layer.kind == "MultiHeadAttention" and not context.writer.is_before(3, 7):
+    if context.layer.kind == "MultiHeadAttention" and not writer.is_before(3, 8):
         query_mask = context.mask_of(query)
         for x in (query, value, key):  # it takes their masks away, also for the layers that get them later
             context.network.masks.pop(x, None)
@@ -138,15 +138,14 @@ def multi_head_attention(
     scores = _einsum(f"{sources},{targets}->{pairs}", k, q * (1 / math.sqrt(q.dims[-1] or 1)))
     while allowed is not None and allowed.rank < scores.rank:
         allowed = expand(allowed, -2 * len(axes) - 1)
-    # Keras 3 has two ways. They differ for a query that may attend to nothing.
-    is_new = context.generation == 3
-    clears = is_new and bool(dropout or return_attention_scores or query.rank != 3)
+    # From 3.7, Keras has a fused way beside its Softmax layer. They differ where all is masked.
+    is_fused = not (writer.is_before(3, 7) or dropout or return_attention_scores or query.rank != 3)
     weights = masked_softmax(
         scores,
         range(scores.rank - len(axes), scores.rank),
         allowed,
-        replaces=is_new or softmax_robust_masking,
-        clears=clears,
+        replaces=is_fused or softmax_robust_masking or not writer.is_before(3, 13),
+        clears=not is_fused and not writer.is_before(3, 10),
     )
     y = _einsum(f"{pairs},{sources}->{targets}", weights, v)
     if "gate_dense" in context.layer.parts:

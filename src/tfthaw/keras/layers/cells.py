@@ -11,7 +11,7 @@ from tfthaw.keras.shaping import Ints, require_size, sizes, split, with_bias, ze
 
 States = list[Tensor]
 
-_OF_TRAINING = ("unit_forget_bias", "implementation", "consume_less")
+_OF_TRAINING = ("unit_forget_bias", "implementation", "consume_less", "use_cudnn", "enable_caching_device")
 
 
 class Cell(NamedTuple):

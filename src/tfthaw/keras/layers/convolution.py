@@ -64,6 +64,11 @@ def convolve(
     return concat([part.op("Conv3D", _spread(weights, dilations), **window) for part, weights in pairs], -1)
 
 
+def _with_bias(y: Tensor, bias: Tensor | None, *, is_grouped: bool) -> Tensor:
+    """TensorFlow fuses a BiasAdd with the convolution before it, into a kernel that takes no groups."""
+    return y + bias if is_grouped and bias is not None else with_bias(y, bias)
+
+
 def _require_window(kernel: Tensor, kernel_size: Ints) -> None:
     for axis, size in enumerate(for_each_axis(kernel_size, kernel.rank - 2)):
         require_size(kernel, axis, size)
@@ -88,7 +93,8 @@ def convolution(
     _require_window(kernel, kernel_size)
     require_size(kernel, -1, filters)
     require_size(kernel, -2, (channels := x.dims[-1]) and channels // groups)
-    return activation(with_bias(convolve(x, kernel, strides, padding, dilation_rate, context), bias))
+    y = convolve(x, kernel, strides, padding, dilation_rate, context)
+    return activation(_with_bias(y, bias, is_grouped=groups > 1))
 
 
 @layer(
@@ -116,15 +122,15 @@ def depthwise_convolution(
     require_size(kernel, -1, depth_multiplier)
     require_size(kernel, -2, x.dims[-1])
     steps = [1] * (2 - rank) + for_each_axis(strides, rank)
-    if steps[0] == steps[1] and max(for_each_axis(dilation_rate, rank)) == 1:
-        y = convolve(x, kernel, strides, padding, 1, context, "DepthwiseConv2dNative")
-    else:  # that op takes neither, but a group for each channel is the same
-        y = convolve(
-            x, reshape(kernel, [*kernel.dims[:rank], 1, -1]), strides, padding, dilation_rate, context
-        )
+    is_grouped = steps[0] != steps[1] or max(for_each_axis(dilation_rate, rank)) > 1
+    if is_grouped:  # the depthwise op takes neither, but a group for each channel is the same
+        kernel = reshape(kernel, [*kernel.dims[:rank], 1, -1])
+    y = convolve(
+        x, kernel, strides, padding, dilation_rate, context, "" if is_grouped else "DepthwiseConv2dNative"
+    )
     if pointwise_kernel is not None:
         y = convolve(y, pointwise_kernel, 1, "valid", 1, context)
-    return activation(with_bias(y, bias))
+    return activation(_with_bias(y, bias, is_grouped=is_grouped))
 
 
 @layer("Conv{N}DTranspose", ignore=["groups"], channels_last=True, casts_integers=True)

@@ -175,7 +175,7 @@ def time_distributed(inputs: Any, *, mask: Tensor | None, context: Context) -> A
 
     def with_mask(y: Tensor) -> Tensor:
         if context.generation == 3:
-            return context.masked(parted(y), mask)
+            return context.masked(parted(y), mask if context.writer.is_before(3, 16) else None)
         if (inner := context.mask_of(y)) is not None:
             return context.masked(parted(y), parted(inner))
         return context.masked(parted(y), None if mask is None else reduced("Any", mask, range(2, mask.rank)))

@@ -93,7 +93,7 @@ def resizing(
 
 @layer("CenterCrop", "RandomCrop", ignore=["bounding_box_format"], casts_integers=True)
 def crop(x: Tensor, *, height: int, width: int, data_format: str | None = None, context: Context) -> Tensor:
-    """Outside training, Keras 2's RandomCrop resizes, and Keras 3's does nothing."""
+    """Outside training, Keras 2's RandomCrop resizes, and that of Keras 3.8 and later does nothing."""
 
     def change(images: Tensor) -> Tensor:
         spare_rows, spare_columns = sizes(images)[-3] - height, sizes(images)[-2] - width
@@ -113,4 +113,6 @@ def crop(x: Tensor, *, height: int, width: int, data_format: str | None = None, 
         return middle() if fits else fitted()
 
     is_idle = context.layer.kind == "RandomCrop" and context.generation == 3
+    if is_idle and context.writer.is_before(3, 8):
+        raise UnsupportedError("before Keras 3.8, it crops in predictions too, which is not implemented")
     return x.op("Identity") if is_idle else on_images(x, data_format, change)

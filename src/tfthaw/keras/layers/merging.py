@@ -1,4 +1,4 @@
-"""Layers that make one tensor of several. Keras 3 changed how each treats masks."""
+"""Layers that make one tensor of several. Keras 3 lost their masks until 3.4, and then joined them anew."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -31,6 +31,11 @@ def _alike(inputs: Sequence[Tensor], context: Context) -> list[Tensor]:
     return [x.cast(context.dtype) if has_floats and context.dtype else x for x in inputs]
 
 
+def _masks(given: Masks | None, context: Context) -> Masks:
+    is_lost = context.generation == 3 and context.writer.is_before(3, 4)
+    return [] if given is None or is_lost else leaves(given)
+
+
 def _with_rank(x: Tensor, rank: int) -> Tensor:
     """New axes come after the batch."""
     return x[(slice(None), *[None] * (rank - x.rank))] if x.rank < rank else x
@@ -39,7 +44,7 @@ def _with_rank(x: Tensor, rank: int) -> Tensor:
 @layer(*_OPS)
 def elementwise(inputs: Sequence[Tensor], *, mask: Masks | None, context: Context) -> Tensor:
     kind, parts = context.layer.kind, _alike(leaves(inputs), context)
-    masks = leaves(mask) if mask is not None else [None]
+    masks = _masks(mask, context) or [None]
     present = [item for item in masks if item is not None]
     rank = max(x.rank for x in parts)
     parts = [_with_rank(x, rank) for x in parts]
@@ -80,7 +85,7 @@ def _without_masked(
 @layer("Concatenate")
 def concatenate(inputs: Sequence[Tensor], *, axis: int = -1, mask: Masks | None, context: Context) -> Tensor:
     parts = _alike(leaves(inputs), context)
-    if mask is None:
+    if not (masks := _masks(mask, context)):
         return concat(parts, axis)
 
     def for_each_element(x: Tensor, given: Tensor | None) -> Tensor:
@@ -89,7 +94,7 @@ def concatenate(inputs: Sequence[Tensor], *, axis: int = -1, mask: Masks | None,
         )
         return flags.op("BroadcastTo", x.op("Shape"))
 
-    joined = concat([for_each_element(*pair) for pair in zip(parts, leaves(mask), strict=True)], axis)
+    joined = concat([for_each_element(*pair) for pair in zip(parts, masks, strict=True)], axis)
     return context.masked(
         concat(parts, axis), reduced("Any" if context.generation == 3 else "All", joined, -1)
     )

@@ -93,7 +93,7 @@ def layer_normalization(
     return _affine(_standardized(x, axes, epsilon), axes, gamma, beta)
 
 
-@layer("RMSNormalization", passes_mask=ALWAYS, is_precise=True)
+@layer("RMSNormalization", is_precise=True)
 def rms_normalization(x: Tensor, *, axis: Ints = -1, epsilon: float = 1e-6, scale: Tensor) -> Tensor:
     axes = axes_of(x, axis)
     mean_square = reduced("Mean", x.op("Square"), axes, keepdims=True)

@@ -75,7 +75,7 @@ def _state_variables(zero_states: States, context: Context) -> list[Variable]:
     if any(None in state.dims for state in zero_states):
         raise InputError("it is stateful, but its input has no fixed batch size")
     if context.layer not in context.network.states:
-        arrays = (np.zeros(state.dims, state.dtype) for state in zero_states)
+        arrays = (np.zeros([size or 0 for size in state.dims], state.dtype) for state in zero_states)
         context.network.states[context.layer] = [
             context.graph.variable(f"state_{n}", array, trainable=False) for n, array in enumerate(arrays)
         ]

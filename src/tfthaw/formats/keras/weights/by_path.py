@@ -94,6 +94,7 @@ def _without_ids(config: object) -> object:
 
 def _snake_case(name: str) -> str:
     """As Keras does it: `Conv2DTranspose` gives `conv2d_transpose`."""
+    name = name.replace("GroupQuery", "GroupedQuery")  # its class, where the config has its public name
     words = re.sub(r"(.)([A-Z][a-z]+)", r"\1_\2", re.sub(r"\W+", "", name.rpartition(">")[2]))
     return re.sub(r"([a-z])([A-Z])", r"\1_\2", words).lower()
 
