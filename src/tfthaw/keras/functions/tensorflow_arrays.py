@@ -80,7 +80,7 @@ def counted(start: Any, limit: Any = None, delta: Any = 1, dtype: str | None = N
 @tensorflow_function("sequence_mask")
 def sequence_mask(lengths: Tensor, maxlen: Any = None, dtype: str = "bool") -> Tensor:
     most = common.reduce_over("Max", lengths, None, False).op("Maximum", 0) if maxlen is None else maxlen
-    steps = counted(lengths.graph.tensor(most))
+    steps: Tensor = counted(lengths.graph.tensor(most))
     return (steps < lengths[..., None].cast(steps.dtype)).cast(dtype)
 
 
