@@ -22,14 +22,18 @@ def compiled_ops(library, shape, stack, folder):
     model = library.Sequential([library.Input(shape), *stack])
     randomize(model)
     loaded = tfthaw.load(**save(model, folder, "model.h5"))
-    with mock.patch.object(compiler, "optimize", wraps=compiler.optimize) as optimize:
+    ops, optimize = Counter(), compiler.optimize
+
+    def record(block):
+        optimize(block)
+        varying = set(block.inputs)
+        for node in block.nodes:
+            if varying.intersection(node.operands()):
+                varying.update(node.outputs)
+                ops.update(inner.op_type for inner in walk([node]))
+
+    with mock.patch.object(compiler, "optimize", record):
         loaded.compile()
-    (block,), ops = optimize.call_args.args, Counter()
-    varying = set(block.inputs)
-    for node in block.nodes:
-        if varying.intersection(node.operands()):
-            varying.update(node.outputs)
-            ops.update(inner.op_type for inner in walk([node]))
     return ops
 
 

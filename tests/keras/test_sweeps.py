@@ -12,6 +12,7 @@ SLOW, QUICK, THOROUGH = "slow", "quick in its first format", "quick in all forms
 # How each family is tested with Keras 3 and with tf_keras. Keras takes seconds to build the slow ones.
 FAMILIES = {
     layers.core: (THOROUGH, THOROUGH),
+    layers.parts_of_applications: (THOROUGH, THOROUGH),
     layers.activations: (QUICK, QUICK),
     layers.convolutions: (THOROUGH, SLOW),
     layers.dilated_transposed: (SLOW, SLOW),
@@ -26,7 +27,7 @@ FAMILIES = {
     layers.stateful: (THOROUGH, SLOW),
     layers.convolutional_recurrent: (SLOW, SLOW),
     layers.attention: (QUICK, SLOW),
-    layers.images: (SLOW, QUICK),
+    layers.images: (QUICK, SLOW),
     layers.images_in_keras_3: (SLOW, None),
     layers.audio: (QUICK, None),
     layers.policies: (SLOW, SLOW),

@@ -1,5 +1,6 @@
 """The built-in layers of Keras 3 and tf_keras with their settings, as families for a `Sweep`."""
 
+from importlib import import_module
 from itertools import product
 
 import numpy as np
@@ -46,6 +47,19 @@ def core(s):
             layer = s.layers.ReversibleEmbedding(9, 4, **options)
             s.keep_mask(s.keep(layer(ids)))
             s.keep(layer(series, reverse=True))
+
+
+def parts_of_applications(s):
+    convnext, inception = (
+        import_module(f"{s.generation}.src.applications.{name}")
+        for name in ("convnext", "inception_resnet_v2")
+    )
+    x = s.input(3, 3, 3)
+    s.keep(convnext.PreStem(name="stem")(x))
+    s.keep(convnext.LayerScale(0.5, 3)(x))
+    s.keep(convnext.StochasticDepth(0.5)(x))
+    s.keep(inception.CustomScaleLayer(0.2)([x, s.input(3, 3, 3)]))
+    s.keep(import_module(f"{s.generation}.src.applications.mobilenet_v3").hard_swish(x))
 
 
 def activations(s):

@@ -15,6 +15,7 @@ MAX_MODEL_NESTING = 32
 
 _MODEL_CLASSES = ("Model", "Functional", "Sequential")
 _KERAS_MODULE = re.compile(r"(tensorflow\.python\.|tf_)?keras(\.|$)")
+_REGISTERED_BY_KERAS = "Custom>CustomScaleLayer"  # of InceptionResNetV2, under a name like a user's
 _NESTED = ("layer", "backward_layer", "cell")
 _CONTAINERS = {"StackedRNNCells": "cells", "Pipeline": "layers"}
 # Layers that Keras 3 saves without `trainable`, as it does all ops.
@@ -93,7 +94,8 @@ def _layer(entry: dict[str, Any], writer: Writer, depth: int, default_name: str)
     name = str(entry.get("name") or own_name or default_name)
     layer = Layer(class_name.rpartition(">")[2], name, settings, class_name, config)
     layer.trainable = bool(settings.pop("trainable", True))
-    layer.is_foreign = ">" in class_name or ("module" in entry and not _KERAS_MODULE.match(module or ""))
+    is_registered = ">" in class_name and class_name != _REGISTERED_BY_KERAS
+    layer.is_foreign = is_registered or ("module" in entry and not _KERAS_MODULE.match(module or ""))
     if class_name in _MODEL_CLASSES or {"layers", "input_layers", "output_layers"} <= settings.keys():
         layer.kind, layer.is_foreign = MODEL, False  # a subclass that lists its layers is only those
         (_wire_functional if "input_layers" in settings else _wire_sequential)(layer, writer, depth)
