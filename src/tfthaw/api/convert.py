@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
+from tfthaw.compile.int8 import TOLERANCE, Precision, Samples, wants_int8
 from tfthaw.edit.convert import GRAPH_TARGETS, convert_graph, convert_tensors
 from tfthaw.edit.report import Report
 from tfthaw.edit.tensor_files import tensor_target
@@ -33,6 +34,9 @@ def convert(
     shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     state: bool = False,
     features: bool = False,
+    precision: Precision = "float32",
+    samples: Samples | None = None,
+    tolerance: float = TOLERANCE,
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Report:
@@ -40,7 +44,7 @@ def convert(
 
     With `to="savedmodel"` the target is a SavedModel's folder.
     That and the first three take a model, and the arguments that `load` and `Model.compile` take.
-    For `opset`, `shapes`, `state` and `features`, see `Model.export_onnx`.
+    For `opset`, `shapes`, `state`, `features` and `precision`, see `Model.export_onnx`.
     """
     source, given, target = as_path(source), target, as_path(target)
     inputs, outputs = ([names] if isinstance(names, str) else names for names in (inputs, outputs))
@@ -65,15 +69,24 @@ def convert(
             shapes=shapes,
             state=state,
             features=features,
+            precision=precision,
+            samples=samples,
+            tolerance=tolerance,
         )
         return Report(
             str(target),
-            changes=[f"inputs: {', '.join(names.inputs)}", f"outputs: {', '.join(names.outputs)}"],
+            changes=[
+                f"inputs: {', '.join(names.inputs)}",
+                f"outputs: {', '.join(names.outputs)}",
+                *str(names.report or "").splitlines(),
+            ],
             notes=[
                 f"the rank of {name} is open, so it is an optional tensor. --shape fixes an input's."
                 for name in names.unranked
             ],
         )
+    if wants_int8(precision, samples, tolerance):
+        raise InputError(f"The precision int8 is for a target that ends in .onnx, unlike {target}.")
     if opset or shapes or state or features:
         raise InputError(
             f"An opset, shapes, state and features are for a target that ends in .onnx, unlike {target}."

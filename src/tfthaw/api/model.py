@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tfthaw.compile.int8 import TOLERANCE, Precision, Samples, wants_int8
 from tfthaw.dtypes import Array
 from tfthaw.formats.model_files import Tags
 from tfthaw.formats.storage import PathLike, as_path
@@ -135,21 +137,34 @@ class Model:
         outputs: Sequence[str] | None = None,
         threads: int | None = None,
         providers: Sequence[Any] | None = None,
+        precision: Precision = "float32",
+        samples: Samples | None = None,
+        tolerance: float = TOLERANCE,
     ) -> Function:
-        """A function that computes a signature, a saved function, or the tensors `outputs` from `inputs`."""
+        """A function that computes a signature, a saved function, or the tensors `outputs` from `inputs`.
+
+        With `precision="int8"`, layers work on 8-bit integers as far as each float output's relative L2 error
+        stays within `tolerance`. `samples` has the inputs of some calls. The result has a `report`.
+        """
         from tfthaw.compile.calling.function import Function
         from tfthaw.compile.entry import Request
         from tfthaw.runtime.sessions import CPU, Settings
 
         settings = Settings(threads, tuple(providers or [CPU]))
-        return Function(self._compiler, Request.of(signature, inputs, outputs), settings)
+        is_int8, request = wants_int8(precision, samples, tolerance), Request.of(signature, inputs, outputs)
+        if is_int8 and samples is not None:
+            from tfthaw.compile.int8.search import calibrate
+
+            recipe = calibrate(Function(self._compiler, request, settings), samples, tolerance)
+            settings = replace(settings, int8=recipe)
+        return Function(self._compiler, request, settings)
 
     def export_onnx(self, path: PathLike, signature: str | None = None, **options: Any) -> Exported:
         """Write an ONNX file, with the variables as they are now. The options are those of `convert`.
 
         `shapes` gives inputs' sizes, as numbers or names. With `state`, each variable that the signature
         assigns becomes an input and an output. With `features`, the features that it parses from tf.Example
-        records become inputs in their place.
+        records become inputs in their place. `precision`, `samples` and `tolerance` are those of `compile`.
         """
         from tfthaw.compile.export import export_onnx
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from importlib.util import find_spec
 from typing import Any, Literal
 
 from tfthaw.api.model import Model, load
 from tfthaw.compile.calling.function import Function
+from tfthaw.compile.int8 import TOLERANCE, Precision
 from tfthaw.errors import InputError, MissingExtraError
 from tfthaw.formats.model_files import Tags
 from tfthaw.formats.storage import PathLike
@@ -29,6 +31,10 @@ def predict(
     batch_size: int | None = None,
     threads: int | None = None,
     mmap: bool = False,
+    precision: Precision = "float32",
+    samples: Any = None,
+    tolerance: float = TOLERANCE,
+    on_report: Callable[[Any], object] | None = None,
     ray: bool | str = False,
     encoding: str = "utf-8",
     decimal_comma: bool = False,
@@ -45,21 +51,29 @@ def predict(
     and the number of rows is returned.
 
     `ray` is True or a cluster's address. `threads` is then the number of CPUs for each worker.
+    For `precision`, see `Model.compile`. `samples` are tables here, and `on_report` is given what int8 costs.
     """
     if ray and not (find_spec("ray") and find_spec("pandas") and find_spec("pyarrow")):
         raise MissingExtraError("ray", "Scoring on Ray")
     if not find_spec("pyarrow"):
         raise MissingExtraError("table", "Scoring a table")
     from tfthaw.tables.job import Job
+    from tfthaw.tables.samples import calls_for
     from tfthaw.tables.scoring import Options
 
     job = Job(tables, output, encoding=encoding, overwrite=overwrite, escape_formulas=escape_formulas)
+    mapped = {name: _names(names) for name, names in (columns or {}).items()}
+    options = Options(mapped, _names(keep), batch_size, decimal_comma, empty_rows)
     if isinstance(model, Function | Model) and (checkpoint or custom_layers):
         raise InputError("A loaded model has its weights and layers already. Pass its path to give others.")
     if isinstance(model, Function):
         if (tags, signature, inputs, outputs) != (None,) * 4:
             raise InputError(
                 "A compiled function has its signature already. Pass the model to choose another."
+            )
+        if precision != "float32" or samples is not None:
+            raise InputError(
+                "A compiled function has its precision already. Pass the model to choose another."
             )
         function = model
     else:
@@ -68,9 +82,17 @@ def predict(
             if isinstance(model, Model)
             else load(model, tags, checkpoint=checkpoint, custom_layers=custom_layers, mmap=mmap)
         )
-        function = loaded.compile(signature, inputs=inputs, outputs=outputs, threads=1)
-    mapped = {name: _names(names) for name, names in (columns or {}).items()}
-    options = Options(mapped, _names(keep), batch_size, decimal_comma, empty_rows)
+        function = loaded.compile(
+            signature,
+            inputs=inputs,
+            outputs=outputs,
+            threads=1,
+            precision=precision,
+            samples=None if samples is None else partial(calls_for, samples, encoding, options),
+            tolerance=tolerance,
+        )
+    if function.report and on_report:
+        on_report(function.report)
     return job.run(function, options, threads=threads, ray=ray, progress=progress)
 
 

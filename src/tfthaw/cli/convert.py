@@ -8,13 +8,18 @@ from tfthaw.cli.options import (
     Force,
     Inputs,
     Outputs,
+    Precision,
+    Samples,
     Signature,
     Tags,
+    Tolerance,
     custom_layers_in,
+    samples_in,
     split_commas,
 )
 from tfthaw.cli.progress import progress_bar
 from tfthaw.cli.report import print_report
+from tfthaw.compile.int8 import TOLERANCE
 from tfthaw.errors import InputError
 
 
@@ -50,6 +55,9 @@ def convert(
     features: Annotated[
         bool, typer.Option("--features", help="For .onnx: take the features of tf.Example as inputs.")
     ] = False,
+    precision: Precision = "float32",
+    samples: Samples = None,
+    tolerance: Tolerance = TOLERANCE,
     force: Force = False,
 ) -> None:
     """Convert a model or a checkpoint to the format that DST's suffix names.
@@ -60,6 +68,7 @@ def convert(
     Examples:
       tfthaw convert model model.onnx
       tfthaw convert model model.onnx --opset 17 --shape features=batch,4
+      tfthaw convert model small.onnx --precision int8 --samples rows.npy
       tfthaw convert model.ckpt.meta frozen.pb --outputs logits:0
       tfthaw convert model.h5 exported --to savedmodel
       tfthaw convert run/ckpt-9 weights.safetensors
@@ -81,6 +90,9 @@ def convert(
             shapes=dict(map(_parse_shape, shape or [])),
             state=state,
             features=features,
+            precision=precision,
+            samples=samples_in(samples),
+            tolerance=tolerance,
             overwrite=force,
             progress=progress,
         )

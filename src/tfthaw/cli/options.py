@@ -52,6 +52,19 @@ Mmap = Annotated[
     bool,
     typer.Option("--mmap", help="Map the weights, for a model larger than memory. They must not change."),
 ]
+Precision = Annotated[
+    Literal["float32", "int8"],
+    typer.Option("--precision", help="int8 is faster and less exact. It needs --samples."),
+]
+Samples = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--samples", metavar="FILE", help="Real inputs, to calibrate and measure int8 on. Repeat it."
+    ),
+]
+Tolerance = Annotated[
+    float, typer.Option("--tolerance", metavar="X", help="For int8: the largest relative error of an output.")
+]
 Force = Annotated[bool, typer.Option("--force", "-f", help="Replace the target if it exists.")]
 All = Annotated[bool, typer.Option("--all", "-a", help="List everything, however long.")]
 Json = Annotated[bool, typer.Option("--json", help="Print everything as JSON.")]
@@ -76,6 +89,15 @@ def custom_layers_in(file: str | None) -> dict[str, Any]:
             f"{file} must define `custom_layers`, a dict from layers' classes or names to functions."
         )
     return layers
+
+
+def samples_in(sources: list[str] | None, *table_options: Any) -> Any:
+    """What reads the --samples, once a function says which inputs it takes."""
+    if not sources:
+        return None
+    from tfthaw.cli.run_files import InputReader
+
+    return lambda function: InputReader(function, *table_options).samples(sources)
 
 
 def column_mapping(items: list[str] | None) -> dict[str, list[str]]:

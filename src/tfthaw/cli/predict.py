@@ -7,8 +7,9 @@ import typer
 
 from tfthaw.cli import options
 from tfthaw.cli.progress import progress_bar
-from tfthaw.cli.report import printing_notes
+from tfthaw.cli.report import print_cost, printing_notes
 from tfthaw.cli.terminal import printable
+from tfthaw.compile.int8 import TOLERANCE
 from tfthaw.wording import counted
 
 _RAY_ADDRESS = re.compile(r"auto|local|ray://.*|[\w.\[\]:-]+:\d+")
@@ -45,6 +46,9 @@ def predict(
     threads: Annotated[
         int | None, typer.Option(metavar="N", help="Threads; by default all cores, or 1 for each Ray worker.")
     ] = None,
+    precision: options.Precision = "float32",
+    samples: options.Samples = None,
+    tolerance: options.Tolerance = TOLERANCE,
     ray: Annotated[
         bool,
         typer.Option(
@@ -89,6 +93,10 @@ def predict(
             checkpoint=checkpoint,
             custom_layers=options.custom_layers_in(custom_layers),
             mmap=mmap,
+            precision=precision,
+            samples=samples,
+            tolerance=tolerance,
+            on_report=print_cost,
             ray=address or ray,
             encoding=encoding,
             decimal_comma=decimal_comma,

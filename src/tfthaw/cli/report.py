@@ -29,6 +29,12 @@ def print_report(report: Report) -> None:
     print(f"wrote {printable(report.target)}" if report.is_written else "dry run: nothing was written")
 
 
+def print_cost(report: object) -> None:
+    """Of int8, if that was asked for. Standard output is for the results."""
+    for line in str(report or "").splitlines():
+        print(printable(line), file=sys.stderr)
+
+
 @contextmanager
 def printing_notes() -> Iterator[None]:
     """Print tfthaw's warnings once the work has succeeded."""

@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from tfthaw.cli import options
-from tfthaw.cli.report import printing_notes
+from tfthaw.cli.report import print_cost, printing_notes
 from tfthaw.cli.terminal import printable
+from tfthaw.compile.int8 import TOLERANCE
 
 
 def run(
@@ -31,6 +32,9 @@ def run(
     threads: Annotated[
         int | None, typer.Option(metavar="N", help="Threads to use; by default all cores.")
     ] = None,
+    precision: options.Precision = "float32",
+    samples: options.Samples = None,
+    tolerance: options.Tolerance = TOLERANCE,
     column: options.Columns = None,
     encoding: options.Encoding = "utf-8",
     decimal_comma: options.DecimalComma = False,
@@ -58,12 +62,19 @@ def run(
 
     layers = options.custom_layers_in(custom_layers)
     model = load(path, options.split_commas(tags), checkpoint=checkpoint, custom_layers=layers, mmap=mmap)
-    function = model.compile(
-        signature, inputs=options.split_commas(inputs), outputs=options.split_commas(outputs), threads=threads
-    )
-    reader = InputReader(function, options.column_mapping(column), encoding, decimal_comma, empty_rows)
+    table_options = options.column_mapping(column), encoding, decimal_comma, empty_rows
     with printing_notes():
-        results = function(reader.feeds(sources or []))
+        function = model.compile(
+            signature,
+            inputs=options.split_commas(inputs),
+            outputs=options.split_commas(outputs),
+            threads=threads,
+            precision=precision,
+            samples=options.samples_in(samples, *table_options),
+            tolerance=tolerance,
+        )
+        print_cost(function.report)
+        results = function(InputReader(function, *table_options).feeds(sources or []))
     if output is not None:
         write_outputs(results, output, overwrite=force)
     if as_json:

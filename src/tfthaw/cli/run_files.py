@@ -8,7 +8,7 @@ import warnings
 import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
@@ -32,10 +32,10 @@ class InputReader:
     """With the options for tables, as `predict` has them."""
 
     function: Function
-    columns: Mapping[str, Sequence[str]]
-    encoding: str
-    decimal_comma: bool
-    empty_rows: Literal["skip", "score"] | None
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    encoding: str = "utf-8"
+    decimal_comma: bool = False
+    empty_rows: Literal["skip", "score"] | None = None
 
     def feeds(self, arguments: Sequence[str]) -> dict[str, Any]:
         """Each argument is NAME=FILE or NAME=JSON. Without a name, it holds all the other inputs."""
@@ -47,6 +47,20 @@ class InputReader:
                 raise InputError(f"The input {repeated!r} is given twice.")
             feeds |= values
         return feeds
+
+    def samples(self, arguments: Sequence[str]) -> list[dict[str, Any]]:
+        """Arguments for different inputs make one call. Otherwise each does, or each file in a folder."""
+        pairs = [*map(self._split, arguments)]
+        if len({name for name, _ in pairs}) > 1:
+            return [self.feeds(arguments)]
+        files = [
+            (name, str(file))
+            for name, source in pairs
+            for file in (sorted(Path(source).glob("[!.]*")) if os.path.isdir(source) else [source])
+        ]
+        return [
+            self._read(file, [name] if name else [*self.function.inputs], bool(name)) for name, file in files
+        ]
 
     def _split(self, argument: str) -> tuple[str, str]:
         inputs = self.function.inputs

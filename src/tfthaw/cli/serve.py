@@ -8,6 +8,7 @@ import typer.core
 
 from tfthaw.cli import options
 from tfthaw.cli.terminal import printable
+from tfthaw.compile.int8 import TOLERANCE
 
 # TensorFlow Serving's other flags, each with the reason that it changes nothing here.
 _IGNORED = {
@@ -95,6 +96,9 @@ def serve(
     checkpoint: Annotated[Text, _flag("checkpoint", "PATH", "The values for MODEL, if not its own.")] = None,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
+    precision: options.Precision = "float32",
+    samples: options.Samples = None,
+    tolerance: options.Tolerance = TOLERANCE,
     enable_model_warmup: Annotated[
         Switch, _switch("enable_model_warmup", "Run each version before it is served; true.")
     ] = None,
@@ -178,6 +182,7 @@ def serve(
     for name in given.keys() & {"saved_model_tags", "inputs", "outputs"}:
         given[name] = options.split_commas(given[name])
     given["custom_layers"] = options.custom_layers_in(given.get("custom_layers"))
+    given["samples"] = options.samples_in(given.get("samples"))
     settings = Options(**given)
     handler = logging.StreamHandler()
     handler.setFormatter(OneLine("%(asctime)s %(levelname)s %(message)s"))

@@ -39,6 +39,11 @@ class Lowered:
     lowering: Lowering
     seeds: set[Variable]  # of random generators, among the variables that it assigns
 
+    @property
+    def versions(self) -> dict[str, int]:
+        """Of the variables that became constants."""
+        return {variable.name: version for variable, (version, _) in self.lowering.frozen.items()}
+
 
 @dataclass(eq=False)
 class Origin:

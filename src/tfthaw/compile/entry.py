@@ -152,3 +152,16 @@ def _typed(spec: TensorSpec, importer: Importer) -> TensorSpec:
         return spec
     dtype, shape = importer.tensor_type(spec.names[0])
     return replace(spec, dtype=dtype, shape=(spec.shape or None) if shape is None else shape)
+
+
+def tensor_names(specs: Mapping[str, TensorSpec]) -> list[str]:
+    """A dense tensor is named by its key, and the parts of others after it."""
+    names = []
+    for key, spec in specs.items():
+        if spec.kind == "dense":
+            names.append(key)
+        elif spec.kind == "sparse":
+            names += [f"{key}/indices", f"{key}/values", f"{key}/dense_shape"]
+        else:
+            names += [f"{key}/flat_values", *(f"{key}/row_splits_{i}" for i in range(len(spec.names) - 1))]
+    return names

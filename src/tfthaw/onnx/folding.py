@@ -21,7 +21,8 @@ def fold_constants(block: Block) -> int:
         is_fill = (
             node.op_type in _FILLING_OPS and math.prod(integers(node.outputs[0].shape) or ()) > LARGE_FILL
         )
-        if is_fill or not kept.isdisjoint(node.inputs):
+        is_narrow = node.op_type == "DequantizeLinear"  # the weights of an int8 layer
+        if is_fill or is_narrow or not kept.isdisjoint(node.inputs):
             kept.update(node.outputs)
         else:
             foldable.append(node)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
 
@@ -15,9 +15,12 @@ from onnxruntime.capi import onnxruntime_pybind11_state as ort_state
 from tfthaw.cores import usable_cores
 from tfthaw.dtypes import Array
 from tfthaw.errors import InputError
-from tfthaw.onnx.legalize import targets
+from tfthaw.onnx.legalize import optimizers, targets
 from tfthaw.onnx.pipeline import switches
 from tfthaw.runtime.stopping import current_stopper
+
+if TYPE_CHECKING:
+    from tfthaw.onnx.int8.qdq import Recipe
 
 Session: TypeAlias = ort.InferenceSession
 Provider = str | tuple[str, dict[str, Any]]
@@ -42,6 +45,7 @@ class Settings:
     providers: tuple[Provider, ...] = (CPU,)
     optimize: bool = True  # False for work that is done once or rarely, and should leave no memory behind
     packs_weights: bool = True  # False where another session holds the packed copy
+    int8: "Recipe | None" = None
 
     @property
     def target(self) -> targets.Target:
@@ -81,12 +85,13 @@ def create_session(
         buffers = [array.reshape(-1).view("uint8") for array in weights.values()]
         options.add_external_initializers_from_files_in_memory([*weights], buffers, [*map(len, buffers)])
         options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
+    left_out = settings.target.left_out_optimizers - (optimizers.FOR_INT8 if settings.int8 else set())
     return Session(
         model,
         options,
         providers=settings.providers,
         enable_fallback=False,
-        disabled_optimizers=settings.target.left_out_optimizers,
+        disabled_optimizers=left_out,
     )
 
 

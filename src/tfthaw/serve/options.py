@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
+from tfthaw.compile.int8 import TOLERANCE, Precision, Samples, wants_int8
 from tfthaw.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,6 +30,9 @@ class Options:
     custom_layers: Mapping[str, Any] | None = None
     inputs: list[str] | None = None
     outputs: list[str] | None = None
+    precision: Precision = "float32"
+    samples: Samples | None = None
+    tolerance: float = TOLERANCE
     enable_model_warmup: bool = True
     enable_signature_method_name_check: bool = False
     tensorflow_intra_op_parallelism: int = 0
@@ -60,6 +64,7 @@ class Options:
             raise InputError("--checkpoint goes with MODEL.")
         if self.batching_parameters_file and not self.enable_batching:
             raise InputError("--batching_parameters_file needs --enable_batching.")
+        wants_int8(self.precision, self.samples, self.tolerance)
         for field in fields(self):
             value, least = getattr(self, field.name), int(field.name.startswith("max_"))
             if isinstance(value, int | float) and not value >= least:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tfthaw.api.model import Model, load
 from tfthaw.compile.calling.function import Function
-from tfthaw.errors import FormatError, NotFoundError, TfthawError
+from tfthaw.errors import FormatError, InputError, NotFoundError, TfthawError
 from tfthaw.formats import storage
 from tfthaw.formats.shapes import from_shape
 from tfthaw.graph.choices import HUB_DEFAULT_SIGNATURE, likely_outputs
@@ -33,10 +33,21 @@ def compile_function(
     signature: str | None,
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
+    *,
+    is_main: bool = False,
 ) -> Function:
-    """Every function that is served is compiled here, or from the `origin` of one that was."""
+    """Every function that is served is compiled here, or from the `origin` of one that was.
+
+    The samples for int8 are inputs of the signature that `is_main`, so the others stay in float32.
+    """
     threads = options.tensorflow_intra_op_parallelism or 1
-    return model.compile(signature, inputs=inputs, outputs=outputs, threads=threads)
+    compiled = partial(model.compile, signature, inputs=inputs, outputs=outputs, threads=threads)
+    if not is_main:
+        return compiled()
+    function = compiled(precision=options.precision, samples=options.samples, tolerance=options.tolerance)
+    for line in str(function.report or "").splitlines():
+        log.info("%s", line)
+    return function
 
 
 class Servable:
@@ -52,7 +63,10 @@ class Servable:
         self.default_signature = DEFAULT_SIGNATURE
         if options.outputs or not (model.signatures or model.functions):
             outputs = options.outputs or likely_outputs(model._bound) or None
-            self._add(DEFAULT_SIGNATURE, compile_function(model, options, None, options.inputs, outputs))
+            self._add(
+                DEFAULT_SIGNATURE,
+                compile_function(model, options, None, options.inputs, outputs, is_main=True),
+            )
         else:
             self._compile_all(list(model.signatures or model.functions))
         if any(endpoint.function.changes_state for endpoint in self._endpoints.values()):
@@ -65,10 +79,13 @@ class Servable:
             usual = [name for name in (HUB_DEFAULT_SIGNATURE, "__call__") if name in names]
             self.default_signature = names[0] if len(names) == 1 else [*usual, DEFAULT_SIGNATURE][0]
         self.signatures = {name: signature.proto for name, signature in self.model.signatures.items()}
+        if self.options.precision == "int8" and self.default_signature not in names and len(names) > 1:
+            raise InputError(f"int8 is for the signature '{self.default_signature}', which {self} lacks.")
         failures = {}
         for name in names:
             try:
-                self._add(name, compile_function(self.model, self.options, name))
+                is_main = name == self.default_signature or len(names) == 1
+                self._add(name, compile_function(self.model, self.options, name, is_main=is_main))
             except TfthawError as error:
                 if name == self.default_signature or isinstance(error, FormatError | NotFoundError):
                     raise

@@ -10,8 +10,9 @@ import numpy as np
 
 from tfthaw.compile.calling.composite import RaggedTensor, SparseTensor
 from tfthaw.compile.calling.feeds import describe, merged, to_arrays
-from tfthaw.compile.compiler import Compiler, Origin, Parameters
+from tfthaw.compile.compiler import Compiler, Lowered, Origin, Parameters
 from tfthaw.compile.entry import Entry, Request
+from tfthaw.compile.int8 import apply_recipe
 from tfthaw.dtypes import Array
 from tfthaw.errors import TfthawError
 from tfthaw.graph.signatures import TensorSpec
@@ -22,6 +23,7 @@ from tfthaw.runtime.sessions import Settings
 
 if TYPE_CHECKING:
     from tfthaw.compile.calling.examples import ExampleInputs
+    from tfthaw.compile.int8.report import Int8Report
     from tfthaw.ops.parsing.columns import FeatureSpec
 
 Ranks: TypeAlias = tuple[int, ...] | None  # of the inputs; None stands for the declared shapes
@@ -33,6 +35,8 @@ class _Variant:
     def __init__(self, compiler: Compiler, entry: Entry, parameters: Parameters, settings: Settings) -> None:
         with nodes_freed_with(self):
             self.lowered = compiler.lower(entry, parameters, settings, compiler.resources.volatile)
+            if settings.int8 and not apply_recipe(self.lowered, settings.int8):
+                settings = replace(settings, int8=None)
             self.run = prepare(self.lowered.block, settings)
         lowering = self.lowered.lowering
         self.uses_state = bool(lowering.written or lowering.used & lowering.volatile)
@@ -89,11 +93,16 @@ class Function:
         """The values of the inputs that a call may leave out."""
         return self._entry.defaults
 
+    @property
+    def report(self) -> Int8Report | None:
+        """What `precision="int8"` was measured to cost and gain. None in float32."""
+        return self._settings.int8.report if self._settings.int8 else None
+
     def __call__(self, inputs: Any = None, /, **named: Any) -> dict[str, Any]:
         feeds = named if inputs is None else merged(self._entry, inputs, named) if named else inputs
         arrays = self._if_ready(feeds)
         if arrays is None:
-            arrays = to_arrays(self._entry, self._examples.convert(feeds) if self._examples else feeds)
+            arrays = self._arrays(feeds)
         variant = self._variants.get(None)
         if self._has_unknown_rank:
             results = self._run_for_ranks(arrays)
@@ -104,6 +113,9 @@ class Function:
         if self._has_dense_outputs:
             return dict(zip(self._output_keys, results, strict=True))
         return _assemble(self._entry.outputs, results)
+
+    def _arrays(self, feeds: Any) -> list[Array]:
+        return to_arrays(self._entry, self._examples.convert(feeds) if self._examples else feeds)
 
     def _if_ready(self, feeds: Any) -> list[Array] | None:
         """The arrays, if they need no conversion. For a small model this check is much of a call's time."""
@@ -157,16 +169,22 @@ class Function:
             variant.revision = revision
         return variant
 
+    def _parameters(self, ranks: Ranks) -> Parameters:
+        if ranks is None:
+            return self._entry.parameters
+        pairs = zip(self._entry.parameters, ranks, strict=True)
+        return [(dtype, shape or (None,) * rank) for (dtype, shape), rank in pairs]
+
+    def _lowered_for(self, arrays: Sequence[Array]) -> Lowered:
+        """A block of the caller's own, like the one that runs these arrays."""
+        parameters, compiler = self._parameters(tuple(array.ndim for array in arrays)), self._compiler
+        return compiler.lower(self._entry, parameters, self._settings, compiler.resources.volatile)
+
     def _compile(self, ranks: Ranks) -> _Variant:
-        parameters, settings = self._entry.parameters, self._settings
-        if ranks is not None:
-            parameters = [
-                (dtype, shape or (None,) * rank)
-                for (dtype, shape), rank in zip(parameters, ranks, strict=True)
-            ]
-        elif self._has_unknown_rank:
+        settings = self._settings
+        if ranks is None and self._has_unknown_rank:
             settings = replace(settings, packs_weights=False)
-        variant = _Variant(self._compiler, self._entry, parameters, settings)
+        variant = _Variant(self._compiler, self._entry, self._parameters(ranks), settings)
         kept = {key: other for key, other in self._variants.items() if key in (None, self._usual_ranks)}
         self._variants = {**kept, ranks: variant}
         return variant

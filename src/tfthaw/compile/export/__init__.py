@@ -1,17 +1,20 @@
 """From a signature to a standard ONNX file. The lowering is the one that runs."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tfthaw.compile.compiler import Compiler
-from tfthaw.compile.entry import Request
+from tfthaw.compile.entry import Request, tensor_names
 from tfthaw.compile.export.features import features_as_inputs
 from tfthaw.compile.export.forms import raise_host_steps, to_plain_onnx
 from tfthaw.compile.export.shapes import ShapeOverrides, input_shapes
 from tfthaw.compile.export.state import refuse_state, thread_state
+from tfthaw.compile.int8 import TOLERANCE, Precision, Samples, apply_recipe, wants_int8
 from tfthaw.errors import UnsupportedError
 from tfthaw.formats.storage import PathLike
-from tfthaw.graph.signatures import TensorSpec
 from tfthaw.onnx.builder import building
 from tfthaw.onnx.export.fences import fence_off_misfires
 from tfthaw.onnx.export.files import write_model
@@ -22,6 +25,9 @@ from tfthaw.onnx.pipeline import Pass, run_passes
 from tfthaw.runtime.plan import BAD_ARGUMENTS, evaluate
 from tfthaw.runtime.sessions import Settings
 
+if TYPE_CHECKING:
+    from tfthaw.compile.int8.report import Int8Report
+
 
 @dataclass(frozen=True)
 class Exported:
@@ -30,6 +36,7 @@ class Exported:
     inputs: list[str]
     outputs: list[str]
     unranked: list[str]  # declared as optional tensors, which alone may leave their rank open
+    report: Int8Report | None = None
 
 
 def export_onnx(
@@ -44,11 +51,23 @@ def export_onnx(
     shapes: ShapeOverrides | None = None,
     state: bool = False,
     features: bool = False,
+    precision: Precision = "float32",
+    samples: Samples | None = None,
+    tolerance: float = TOLERANCE,
 ) -> Exported:
-    entry = compiler.entry(Request.of(signature, inputs, outputs))
+    is_int8 = wants_int8(precision, samples, tolerance)
+    entry = compiler.entry(request := Request.of(signature, inputs, outputs))
     input_names, output_names = tensor_names(entry.inputs), tensor_names(entry.outputs)
     parameters = input_shapes(compiler, entry, input_names, shapes or {})
-    block = compiler.lower(entry, parameters, Settings(), set(), is_alone=True).block
+    lowered = compiler.lower(entry, parameters, Settings(), set(), is_alone=True)
+    block, report = lowered.block, None
+    if is_int8 and samples is not None:
+        from tfthaw.compile.calling.function import Function
+        from tfthaw.compile.int8.search import calibrate
+
+        recipe = calibrate(Function(compiler, request, Settings()), samples, tolerance, for_file=lowered)
+        apply_recipe(lowered, recipe)
+        report = recipe.report
     with building(Block([]), evaluate):
         if features:
             input_names = features_as_inputs(block, input_names, entry.subject)
@@ -68,20 +87,7 @@ def export_onnx(
     output_names = _apart_from(dict(zip(input_names, block.inputs, strict=True)), output_names, block.outputs)
     write_model(block, input_names, output_names, target, opset or OPSET, overwrite, entry.subject)
     ends = zip([*input_names, *output_names], block.inputs + block.outputs, strict=True)
-    return Exported(input_names, output_names, [name for name, value in ends if value.shape is None])
-
-
-def tensor_names(specs: Mapping[str, TensorSpec]) -> list[str]:
-    """A dense tensor is named by its key, and the parts of others after it."""
-    names = []
-    for key, spec in specs.items():
-        if spec.kind == "dense":
-            names.append(key)
-        elif spec.kind == "sparse":
-            names += [f"{key}/indices", f"{key}/values", f"{key}/dense_shape"]
-        else:
-            names += [f"{key}/flat_values", *(f"{key}/row_splits_{i}" for i in range(len(spec.names) - 1))]
-    return names
+    return Exported(input_names, output_names, [name for name, value in ends if value.shape is None], report)
 
 
 def _apart_from(inputs: Mapping[str, Value], names: Sequence[str], values: Sequence[Value]) -> list[str]:

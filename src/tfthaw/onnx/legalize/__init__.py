@@ -10,6 +10,7 @@ from tfthaw.onnx.legalize import joins, on_host, signed_zeros, strings, substitu
 from tfthaw.onnx.legalize.kernels import has_kernel, main_dtype
 from tfthaw.onnx.legalize.saturation import bounded_tanh, delicate_values, exact_sigmoid
 from tfthaw.onnx.legalize.targets import Target
+from tfthaw.onnx.matching import made_by
 from tfthaw.onnx.passes import rewrite
 from tfthaw.onnx.pipeline import Pass, run_passes
 
@@ -46,6 +47,8 @@ class _Legalizer:
             return results
         if target.has_host and on_host.accumulates_halves(node):
             return self._replace(node, on_host.computed)
+        if op_type == "Sigmoid" and made_by(node.inputs[0], "DequantizeLinear"):
+            return None  # it becomes a table of 256 entries
         if op_type == "Sigmoid" and (node.outputs[0] in self._delicate or dtype is dtypes.float64):
             return self._replace(node, exact_sigmoid)
         if op_type == "Tanh" and dtype is dtypes.float32 and node.outputs[0] in self._delicate:

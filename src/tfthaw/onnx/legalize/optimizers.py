@@ -14,6 +14,9 @@ ALLOWED = frozenset(
     }
 )
 
+# These make integer kernels of int8 layers. They run only in such a function, whose error is measured.
+FOR_INT8 = frozenset({"QDQSelectorActionTransformer", "NhwcTransformer"})
+
 # The first two stand for all their rules.
 _OTHERS = """
     Level1_RuleBasedTransformer Level2_RuleBasedTransformer AttentionFusion BiasDropoutFusion
