@@ -32,17 +32,17 @@ COLD, WARM, BATCH, MEMORY, CONVERT = MEASURES = [
 ]
 
 
-def python(*arguments):
-    command = [sys.executable, *map(str, arguments)]
+def python(*arguments, program=sys.executable):
+    command = [program, *map(str, arguments)]
     return subprocess.Popen(
         command, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
     )
 
 
-def whole_process(*arguments):
+def whole_process(*arguments, program=sys.executable):
     """Seconds, or None if it fails."""
     start = time.perf_counter()
-    process = python(*arguments)
+    process = python(*arguments, program=program)
     process.communicate()
     return None if process.returncode else time.perf_counter() - start
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fuzz import checkpoints, graphs, keras_files, programs, records, tokenizers
+from fuzz import checkpoints, forests, graphs, keras_files, programs, records, tokenizers
 from fuzz.graph_mutations import mutate_graph
 from tfthaw import TfthawError
 
@@ -50,6 +50,7 @@ TARGETS = {
     "tfrecord": Target(records.fuzz_records, records.record_seeds),
     "tokenizer": Target(tokenizers.fuzz_tokenizer, tokenizers.tokenizer_seeds),
     "stablehlo": Target(programs.fuzz_program, programs.program_seeds, programs.mutate_in_place),
+    "forest": Target(forests.fuzz_forest, forests.forest_seeds, programs.mutate_in_place, quick_count=150),
     "hdf5": Target(keras_files.fuzz_hdf5, keras_files.hdf5_seeds, quick_count=60),
     "keras_json": Target(keras_files.fuzz_architecture, keras_files.architecture_seeds),
     "graph": Target(graphs.fuzz_graph, graphs.graph_seeds, mutate_graph, is_structured=True, quick_count=200),

@@ -1,10 +1,12 @@
 """Reads now what a function may need later, so that no call depends on the model's files."""
 
 from tfthaw.compile.lowering import Lowering
+from tfthaw.errors import UnsupportedError
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.variables import Variable
 from tfthaw.onnx.ir import DEFERRED, Block, walk
 from tfthaw.ops.state.variables import ASSIGN
+from tfthaw.runtime.resources import Preloaded
 
 _FILE_READERS = frozenset({"ReadFile", "InitializeTableFromTextFile", "InitializeTableFromTextFileV2"})
 
@@ -14,7 +16,9 @@ def reads_assets(lowering: Lowering) -> bool:
 
 
 def take_ownership(model: BoundModel, block: Block, lowering: Lowering) -> None:
-    """Raises if a variable that the block reads has no value."""
+    """Raises if a variable or a forest that the block reads has no value."""
+    if any(isinstance(r, Preloaded) and (r.content is None or r in lowering.written) for r in lowering.used):
+        raise UnsupportedError("it uses a decision forest that is not loaded by the model's init op alone")
     variables = sorted((item for item in lowering.used if isinstance(item, Variable)), key=lambda v: v.name)
     unset = {variable for variable in variables if not variable.has_value}
     needed = _read_before_assigned(block, unset, lowering) if unset else set()

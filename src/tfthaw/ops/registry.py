@@ -105,6 +105,7 @@ FAMILIES = (
     "text.span_tags",
     "text.decoding",
     "trees.boosted_trees",
+    "trees.simple_ml",
 )
 
 

@@ -27,6 +27,12 @@ class StoredTable(Restorable, Protocol):
     def export(self) -> tuple[Array, Array]: ...
 
 
+class Preloaded:
+    """A resource that the init op fills, and whose content is then compiled into the functions."""
+
+    content: Any = None
+
+
 class Resources:
     def __init__(self, model: BoundModel) -> None:
         self.model = model

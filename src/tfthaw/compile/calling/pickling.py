@@ -39,6 +39,7 @@ from tfthaw.graph.variables import Revision, Variable
 from tfthaw.locks import new_lock
 from tfthaw.proto import MetaGraphDef, SavedModel
 from tfthaw.runtime.lookup_tables import Table
+from tfthaw.runtime.resources import Preloaded
 from tfthaw.runtime.sessions import Settings
 
 F = TypeVar("F")
@@ -148,8 +149,9 @@ def pack(origin: Origin) -> tuple[bytes, bytes, bytes, bytes, Settings]:
         final, changing = dict[Hashable, Any](), dict[Hashable, Any]()
         used = origin.lowered.lowering.used
         for key, item in compiler.resources.items():
-            if not isinstance(item, Table | Variable) or item in used:
-                (final if isinstance(item, Table) and item.is_final else changing)[key] = item
+            if not isinstance(item, Table | Variable | Preloaded) or item in used:
+                is_final = item.is_final if isinstance(item, Table) else isinstance(item, Preloaded)
+                (final if is_final else changing)[key] = item
         is_stored = _is_still_stored(compiler.model)
         version = (compiler.model.revision.count, is_stored, *final)
         if origin not in _sent or _sent[origin][0] != version:

@@ -63,6 +63,11 @@ def _range(node: Node) -> Value | None:
     return Value(start.dtype, (max(math.ceil(steps), 0) if math.isfinite(steps) else new_dim(),))
 
 
+def _tree_ensemble(node: Node) -> Value | None:
+    (table,) = node.operands()
+    return Value(table.dtype, (table.dims[0], node.attrs["n_targets"]))
+
+
 SHORTCUTS: dict[str, Callable[[Node], Value | None]] = {
     **dict.fromkeys(("Relu", "Sigmoid", "Tanh", "Sqrt", "Reciprocal", "Neg", "Exp", "Clip"), _like_input),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _broadcast),
@@ -70,4 +75,5 @@ SHORTCUTS: dict[str, Callable[[Node], Value | None]] = {
     "Range": _range,
     "Transpose": _transpose,
     "Reshape": _reshape,
+    "TreeEnsemble": _tree_ensemble,
 }

@@ -53,7 +53,7 @@ TYPE_NUMBERS = {f"tensor({name.lower()})": number for name, number in onnx.Tenso
 
 def domain(op_type: str) -> tuple[str, int]:
     """The operator set that an op belongs to, with its version."""
-    return ("ai.onnx.ml", 4) if op_type == "LabelEncoder" else ("", OPSET)
+    return ("ai.onnx.ml", 5) if op_type in ("LabelEncoder", "TreeEnsemble") else ("", OPSET)
 
 
 @cache
@@ -83,6 +83,8 @@ def dtype_for_input(op_type: str, position: int, inputs: Sequence[Any]) -> DType
 
 def attribute(op_type: str, name: str, value: Any) -> onnx.AttributeProto:
     kind: Any = schema(op_type).definition.attributes[name].type
+    if isinstance(value, np.ndarray) and kind == onnx.defs.OpSchema.AttrType.INTS:
+        return onnx.AttributeProto(name=name, type=kind.value, ints=value.tolist())  # it may hold millions
     if isinstance(value, np.ndarray):
         value = numpy_helper.from_array(value)
     elif isinstance(value, DType):

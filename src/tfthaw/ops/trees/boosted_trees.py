@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from tfthaw import dtypes
 from tfthaw.dtypes import Array
-from tfthaw.errors import ExecutionError, UnsupportedError
+from tfthaw.errors import ExecutionError, FormatError, UnsupportedError
+from tfthaw.formats.wire import Damage
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
-from tfthaw.ops.common.indices import concat, pick
+from tfthaw.ops.common.indices import concat
 from tfthaw.ops.common.operands import require_rank
 from tfthaw.ops.context import Context, resolve
 from tfthaw.ops.registry import op
-from tfthaw.ops.trees.ensemble_arrays import Forest, read_forest
+from tfthaw.ops.trees.estimator_trees import read_ensemble
+from tfthaw.ops.trees.evaluation import total_scores
 
 
 @dataclass(eq=False)
@@ -67,19 +67,10 @@ def predict(handle: Value, features: list[Value], *, logits_dimension: int) -> V
         require_rank(feature, "features", 1, 2)
     columns = [x if x.rank == 2 else ox.unsqueeze(x, 1) for x in features]
     _, serialized = resolve(handle, Ensemble).tensors
-    forest = read_forest(serialized.item(), [ox.static_size(x, 1) for x in columns], logits_dimension)
-    leaves = _leaves(forest, concat(columns, 1))
-    return ox.emit("ReduceSum", pick(ox.constant(forest.logits), leaves), [1], keepdims=0)
-
-
-def _leaves(forest: Forest, table: Value) -> Value:
-    """For each row and tree, the leaf that the row reaches. All descend together, a level at a time."""
-    column, low, high, children = map(ox.constant, (forest.column, forest.low, forest.high, forest.children))
-
-    def descend(_: Value, nodes: Value) -> list[Value]:
-        buckets = ox.emit("GatherElements", table, pick(column, nodes), axis=1)
-        goes_right = (buckets < pick(low, nodes)) | (buckets > pick(high, nodes))
-        return [pick(children, nodes + nodes + ox.cast(goes_right, nodes.dtype))]
-
-    roots = ox.expand(ox.constant(forest.roots[np.newaxis]), [ox.size_of(table, 0), 1])
-    return ox.scan(ox.constant(forest.depth), descend, [roots])[0] if forest.depth else roots
+    try:
+        forest, scores = read_ensemble(
+            serialized.item(), [ox.static_size(x, 1) for x in columns], logits_dimension
+        )
+    except Damage as damage:
+        raise FormatError(f"its ensemble of trees is damaged: {damage}") from None
+    return total_scores(forest, scores, ox.cast(concat(columns, 1), dtypes.float64))
