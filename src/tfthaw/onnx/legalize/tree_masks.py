@@ -76,7 +76,7 @@ def _masks(attrs: dict[str, Any]) -> tuple[Array, Array, Array]:
         ).tolist()
         for side in ("false", "true")
     ]
-    trees, masks, leaves = [0] * len(sides[0]), [-1] * len(sides[0]), []
+    trees, masks, leaves = [0] * len(sides[0]), [-1] * len(sides[0]), list[list[int]]()
 
     def visit(node: int, passed: list[int], depth: int) -> None:
         if node < 0:

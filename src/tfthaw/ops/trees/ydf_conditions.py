@@ -84,7 +84,7 @@ class _Conditions:
         lists = [np.array(feature.boundaries.values, np.float32) for feature in self._features]
         counts, columns = np.array(list(map(len, lists)), np.int64), self._columns[self._is_bucket]
         expect((buckets > 0) & (buckets <= counts[columns]), "a condition is on a bucket that does not exist")
-        return np.concatenate([*lists, []])[splits_of(counts)[columns] + buckets - 1]  # type: ignore[no-any-return]
+        return np.asarray(np.concatenate([*lists, []])[splits_of(counts)[columns] + buckets - 1])
 
     def _read_members(self, listed: Spans, is_listed: Array, bitmaps: Spans, is_bitmap: Array) -> _Items:
         elements, counts = listed.fields(1)[0].packed_integers()
@@ -152,7 +152,7 @@ class _Conditions:
             fillers[columns] = wanted
             if not np.array_equal(fillers[columns], wanted, equal_nan=True):
                 raise UnsupportedError("its oblique conditions replace a missing number in different ways")
-        return fillers[self._banks == Bank.NUMBER]
+        return np.compress(self._banks == Bank.NUMBER, fillers)
 
     def splits(self, trees: Trees, is_plain: bool) -> tuple[Splits, Layout]:
         is_plain, fills_numbers = self._choose_engine(trees, is_plain)
