@@ -1,7 +1,7 @@
 """The shapes of a new node's outputs, from the same function that will compile it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from tfthaw.compile.sizes import evaluate_within_limits
@@ -12,6 +12,7 @@ from tfthaw.onnx.builder import building, parameter, static
 from tfthaw.onnx.ir import CHECK, Block, NotStaticError, Value
 from tfthaw.ops import registry
 from tfthaw.ops.context import Context, stored_as
+from tfthaw.ops.state.local_variables import LocalVariables
 from tfthaw.runtime.resources import Resources
 
 
@@ -22,6 +23,7 @@ class _Trial:
     resources: Resources
     function_name: str = ""
     writes: bool = False
+    locals: LocalVariables = field(default_factory=LocalVariables)
 
     def read(self, variable: Variable) -> Value:
         return parameter(stored_as(variable.dtype), variable.shape)
@@ -35,7 +37,7 @@ class _Trial:
     def function(self, *arguments: Any) -> NoReturn:
         raise UnsupportedError("it calls a function")
 
-    call = run_body = function
+    call = routine = run_body = function
 
 
 def infer(node: Node, inputs: Sequence[Any], resources: Resources) -> tuple[list[Value], bool]:

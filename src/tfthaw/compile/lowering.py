@@ -4,6 +4,7 @@ from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import repeat
 from typing import Any
 
@@ -15,6 +16,7 @@ from tfthaw.compile.deferred import defer
 from tfthaw.compile.ranks import with_required_rank
 from tfthaw.compile.refusals import refuse, why_missing
 from tfthaw.compile.rewrites import WHILE_LOWERING
+from tfthaw.compile.routines import lower_routine
 from tfthaw.dtypes import DType
 from tfthaw.errors import ExecutionError, FormatError, InputError, LimitError, TfthawError, UnsupportedError
 from tfthaw.formats.attrs import AttrPlaceholder
@@ -29,7 +31,8 @@ from tfthaw.onnx.ir import UNSUPPORTED, NotStaticError, Source, Value
 from tfthaw.onnx.matching import NoMatchError
 from tfthaw.onnx.pipeline import switches
 from tfthaw.ops.context import Context, stored_as
-from tfthaw.ops.registry import Op
+from tfthaw.ops.registry import Op, flatten, regroup
+from tfthaw.ops.state.local_variables import LocalVariable, LocalVariables, local_variable
 from tfthaw.ops.state.variables import read_during_run
 from tfthaw.runtime.plan import BAD_ARGUMENTS
 from tfthaw.runtime.resources import Resources
@@ -63,6 +66,7 @@ class Lowering:
     written: set[object] = field(default_factory=set)
     inner_feeds: dict[str, Value] = field(default_factory=dict)  # for tensors inside functions, by name
     inner_fetches: dict[str, Value | None] = field(default_factory=dict)
+    locals: LocalVariables = field(default_factory=LocalVariables)
     node_count: int = 0
 
 
@@ -85,6 +89,7 @@ class Scope:
     ) -> None:
         self.lowering = lowering
         self.resources = lowering.resources
+        self.locals = lowering.locals
         self.function_name = function_name
         self._values = {} if values is None else values
         self._current: Node | None = None
@@ -100,6 +105,19 @@ class Scope:
         prefix = f"{self._prefix}{caller.name}/" if caller and is_inlined else None
         function = self.function(name)
         return Scope(self.lowering, name, None, prefix, self._enter(function)).run(function, arguments)
+
+    def routine(self, name: str, captured: Sequence[Value]) -> Value:
+        """A function that a host step calls during the run."""
+        self.function(name)  # raises if there is none
+        definition, before = self.lowering.importer.function_defs[name], dict(self.locals.assigned)
+        result = lower_routine(definition, captured, partial(self.call, name), self.lowering.settings)
+        after, self.locals.assigned = self.locals.assigned, before
+        if any(
+            variable.first.array is not None and after[variable] is not before.get(variable)
+            for variable in after
+        ):
+            raise UnsupportedError("its function assigns a frozen variable")
+        return result
 
     def run_body(self, body: Graph, arguments: Sequence[Value]) -> list[Value]:
         """Lower the body of a TF1 loop or branch, which sees the nodes around it."""
@@ -117,12 +135,16 @@ class Scope:
         return place
 
     def note_use(self, resource: object, *, writes: bool = False) -> None:
+        if isinstance(resource, LocalVariable):
+            return
         self.lowering.used.add(resource)
         if writes:
             self.lowering.written.add(resource)
 
     def read(self, variable: Variable) -> Value:
         lowering = self.lowering
+        if isinstance(variable, LocalVariable):
+            return self.locals[variable]
         if variable in lowering.volatile or variable in lowering.written or not variable.has_value:
             return read_during_run(variable)
         if variable not in lowering.frozen:
@@ -218,10 +240,23 @@ class Scope:
                 ranked := with_required_rank(op, context, inputs, error.value)
             ):
                 return self._emit(op, context, ranked)
-            return defer(op, context, inputs, error, self.lowering.settings)
+            return self._defer(op, context, inputs, error)
         if node.signature is not None and any(argument.is_ref for argument in node.signature.outputs):
             return [_as_reference(value) for value in outputs]
         return outputs
+
+    def _defer(self, op: Op, context: Context, inputs: list[Any], cause: Exception) -> list[Value]:
+        """No local variable exists during the run, so a deferred node can only read one that is constant."""
+        flat, signature = flatten(inputs), context.node.signature
+        assert signature is not None
+        for position, variable in enumerate(map(local_variable, flat)):
+            if variable is not None:
+                value = self.locals[variable]
+                if value.array is None or not signature.outputs or signature.outputs[0].is_ref:
+                    reason = f"it uses a frozen or temporary variable, and {cause}"
+                    return refuse(context, inputs, UnsupportedError(reason))
+                flat[position] = ox.opaque(LocalVariable(variable.name, value))
+        return defer(op, context, regroup(inputs, flat), cause, self.lowering.settings)
 
     def _fused(self, node: Node, inputs: list[Any]) -> list[Value] | None:
         for name, fuse, ops in WHILE_LOWERING:  # a fed tensor could lie inside a pattern
@@ -249,29 +284,45 @@ class Scope:
         for argument, count in zip(node.signature.inputs, counts, strict=True):
             group = values[start : start + count]
             if not argument.is_ref:
-                group = [self._tensor(value) for value in group]
-                _check_dtypes(node, argument, group)
+                group = self._as_declared(node, argument, group, node.inputs[start : start + count])
+            elif argument.type_attr:
+                group = [_as_reference(self._thawed(value)) for value in group]
             grouped.append(group if argument.is_list else group[0])
             start += count
         return grouped
 
+    def _thawed(self, value: Value) -> Value:
+        """A handle in place of a constant, which freezing leaves where an op wants the variable itself."""
+        is_frozen = value.is_constant and value.dtype.kind != "opaque"
+        return ox.opaque(self.locals.thaw(value)) if is_frozen else value
 
-def _check_dtypes(node: Node, argument: Argument, values: list[Value]) -> None:
-    """As TensorFlow does on import, so that no op meets numbers where it expects strings."""
-    declared = argument.dtype or node.attrs.get(argument.type_attr or argument.type_list_attr)
-    for value, dtype in zip(
-        values, declared if isinstance(declared, list) else repeat(declared), strict=False
-    ):
-        if (
-            value.dtype is dtype
-            or not isinstance(dtype, DType)
-            or (dtype, value.dtype) in _TENSOR_ARRAY_TYPES
+    def _as_declared(
+        self, node: Node, argument: Argument, values: list[Value], ports: list[Port]
+    ) -> list[Value]:
+        """Checks dtypes as TensorFlow does on import, so that no op meets numbers in place of strings."""
+        declared = argument.dtype or node.attrs.get(argument.type_attr or argument.type_list_attr)
+        results = [self._tensor(value) for value in values]
+        for position, dtype in zip(
+            range(len(values)), declared if isinstance(declared, list) else repeat(declared), strict=False
         ):
-            continue
-        if value.dtype is not stored_as(dtype):
-            raise FormatError(
-                f"{current().source} takes '{argument.name}' as {dtype}, but gets {value.dtype}"
-            )
+            value = results[position]
+            if dtype is dtypes.resource:
+                value = self._thawed(value)
+            elif self.locals.assigned and ports[position].node.op == "Const":
+                value = self.locals.latest(value)
+            elif value.dtype is dtypes.resource and (variable := local_variable(value)):
+                value = self.locals[variable]  # freezing changed this node's dtype, but not its input's
+            if (
+                value.dtype is not dtype
+                and isinstance(dtype, DType)
+                and (dtype, value.dtype) not in _TENSOR_ARRAY_TYPES
+                and value.dtype is not stored_as(dtype)
+            ):
+                raise FormatError(
+                    f"{current().source} takes '{argument.name}' as {dtype}, but gets {value.dtype}"
+                )
+            results[position] = value
+        return results
 
 
 def _missing_attr(node: Node, op: Op) -> str | None:

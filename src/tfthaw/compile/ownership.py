@@ -1,6 +1,7 @@
 """Reads now what a function may need later, so that no call depends on the model's files."""
 
 from tfthaw.compile.lowering import Lowering
+from tfthaw.compile.routines import ROUTINE
 from tfthaw.errors import UnsupportedError
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.variables import Variable
@@ -36,7 +37,7 @@ def _read_before_assigned(block: Block, variables: set[Variable], lowering: Lowe
     is_deferred = False
     for node in walk(block.nodes):
         variable = node.attrs.get("variable")
-        if node.op_type == DEFERRED:  # it is not known yet which variables it reads
+        if node.op_type in (DEFERRED, ROUTINE):  # the block does not show which variables these read
             is_deferred = True
         elif variable in variables and node.op_type == ASSIGN:
             assigned.add(variable)

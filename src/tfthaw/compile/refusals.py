@@ -19,7 +19,15 @@ NODES_NAMED = 3
 _PYTHON = "it calls Python code that is not in the file; feed its outputs as inputs instead"
 _FILES = "a model may not touch files outside its folder; feed or fetch the data instead"
 _PIPELINE = "it belongs to an input pipeline; feed its outputs as inputs instead"
+_SHUFFLE = "it shuffles a dataset, which is for training; export the model without that step"
+_TPU = "it describes a TPU, and there is none"
 _REASONS = {
+    **dict.fromkeys(("ConfigureDistributedTPU", "ConfigureAndInitializeGlobalTPU"), _TPU),
+    **dict.fromkeys(("TextLineDataset", "TFRecordDataset", "TFRecordDatasetV2", "CSVDatasetV2"), _FILES),
+    **dict.fromkeys(
+        ("ShuffleDataset", "ShuffleDatasetV2", "ShuffleDatasetV3", "DummySeedGenerator"), _SHUFFLE
+    ),
+    "GeneratorDataset": _PYTHON,
     **dict.fromkeys(("PyFunc", "PyFuncStateless", "EagerPyFunc"), _PYTHON),
     **dict.fromkeys(
         ("WriteFile", "MatchingFiles", "Save", "SaveV2", "SaveSlices", "MergeV2Checkpoints"), _FILES
@@ -29,6 +37,8 @@ _REASONS = {
         (
             "IteratorGetNext",
             "IteratorGetNextSync",
+            "IteratorGetNextAsOptional",
+            "OneShotIterator",
             "QueueDequeueV2",
             "QueueDequeueManyV2",
             "QueueDequeueUpToV2",
@@ -54,8 +64,8 @@ def refuse(context: Context, inputs: Sequence[Any], error: TfthawError) -> list[
     output_dtypes = context.output_dtypes if signature else [dtypes.variant]
     # Such an op may change state, unless all that it does is hand out a handle.
     matters = signature is None or (signature.is_stateful and output_dtypes != [dtypes.resource])
-    # A function that was cut from a graph may keep a pipeline that nothing reads.
-    matters = matters and _REASONS.get(context.op) != _PIPELINE
+    # A function that was cut from a graph may keep a pipeline that nothing reads, or set up a TPU.
+    matters = matters and _REASONS.get(context.op) not in (_PIPELINE, _TPU)
 
     def fail(*arrays: Any) -> None:
         raise error

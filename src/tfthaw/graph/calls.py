@@ -16,7 +16,7 @@ _CALLING_OPS = frozenset((*CALLS, *BRANCH_OPS, *LOOP_OPS))
 
 
 def _callees(node: Node) -> Iterator[str]:
-    for value in node.attrs.values() if node.op in _CALLING_OPS else ():
+    for value in node.attrs.values() if node.op in _CALLING_OPS or "Dataset" in node.op else ():
         yield from (
             f.name for f in (value if isinstance(value, list) else [value]) if isinstance(f, FunctionRef)
         )

@@ -14,6 +14,7 @@ from tfthaw.graph.frames import forward_dependencies, structure_frames
 from tfthaw.graph.library import Library
 from tfthaw.graph.nodes import ARGUMENT, CALL, CALLS, Graph, Node, Port, in_order
 from tfthaw.graph.op_signatures import OpSignature, output_index, standard_signature
+from tfthaw.graph.replicas import copy_for_replicas
 from tfthaw.proto import FunctionDef, MetaGraphDef, NodeDef
 
 MAX_CALL_NAME = 4096  # characters, for a call whose inner tensors are fed or fetched
@@ -192,6 +193,7 @@ class _Scope:
                     node.inputs.append(port(name))
         # Where edges leave the order open, reads and writes keep the order in which they were written.
         as_written = [self.nodes[name] for name in self.node_defs if name in self.nodes]
+        as_written += copy_for_replicas(as_written, self.node_defs)
         graph.nodes = [node for node in in_order(as_written, forward_dependencies) if node.op != ARGUMENT]
         structure_frames(graph)
         structure_branches(graph)

@@ -18,7 +18,7 @@ LOOP = "tfthaw.Loop"  # inputs: the first values; bodies: the condition and the 
 BRANCHES = "tfthaw.Branches"  # input: a boolean or an index; bodies: one for each of its values
 REQUIRE_BRANCH = "tfthaw.RequireBranch"  # fails unless its input selects attrs["branch"]
 
-CALLS = (CALL, *CALL_OPS, "BatchFunction")
+CALLS = (CALL, *CALL_OPS, "BatchFunction", "TPUPartitionedCall")
 
 
 class Port(NamedTuple):

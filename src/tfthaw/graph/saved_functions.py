@@ -36,14 +36,15 @@ def saved_functions(meta_graph: MetaGraphDef) -> dict[str, SavedFunction]:
     objects = meta_graph.object_graph_def
     found: dict[str, SavedFunction] = {}
     for path, node in _by_path(objects.nodes):
+        label = ".".join(path) or "__call__"  # the root may itself be a function
         traces = [
-            _trace(objects, node, ".".join(path), name)
+            _trace(objects, node, label, name)
             for name in trace_names(node)
             if name in objects.concrete_functions
         ]
         for_inference = [trace for trace in traces if trace.fixed.get("training") is not True]
         if len(traces) == 1 or len(for_inference) == 1:
-            found[".".join(path)] = (for_inference or traces)[0]
+            found[label] = (for_inference or traces)[0]
         if len(traces) > 1:
             found.update({f"{trace.name}[{number}]": trace for number, trace in enumerate(traces)})
     return found

@@ -11,6 +11,7 @@ from tfthaw.graph.nodes import Graph, Node
 from tfthaw.graph.variables import Variable
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
+from tfthaw.ops.state.local_variables import LocalVariables
 from tfthaw.runtime.resources import Resources
 
 T = TypeVar("T")
@@ -25,11 +26,14 @@ class Scope(Protocol):
     """The graph or function that is being lowered."""
 
     resources: Resources
+    locals: LocalVariables
     function_name: str  # empty at the top level
 
     def function(self, name: str) -> Graph: ...
 
     def call(self, name: str, arguments: Sequence[Value]) -> list[Value]: ...
+
+    def routine(self, name: str, captured: Sequence[Value]) -> Value: ...
 
     def run_body(self, body: Graph, arguments: Sequence[Value]) -> list[Value]: ...
 

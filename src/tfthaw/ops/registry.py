@@ -96,6 +96,13 @@ FAMILIES = (
     "math.bessel",
     "nn.decoded_sequences",
     "training.gradients",
+    "training.resize_gradients",
+    "training.summaries",
+    "control.tpu",
+    "datasets.sequences",
+    "datasets.batches",
+    "datasets.mapping",
+    "datasets.consumers",
     "xla.call_module",
     "xla.graph_ops",
     "quantized.eight_bit",
@@ -183,7 +190,7 @@ def regroup(like: Sequence[Any], flat: Iterable[Any]) -> list[Any]:
 _OPS: dict[str, Op] = {}
 
 
-def _register(names: Sequence[str], make: Callable[[Any], Op]) -> Callable[[F], F]:
+def register(names: Sequence[str], make: Callable[[Any], Op]) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         for name in names:
             if name in _OPS:
@@ -196,7 +203,7 @@ def _register(names: Sequence[str], make: Callable[[Any], Op]) -> Callable[[F], 
 
 def op(*names: str, ignore: Collection[str] = ()) -> Callable[[F], F]:
     """Register a function that takes values and emits what computes the op."""
-    return _register(names, partial(Op, ignored=ignore))
+    return register(names, partial(Op, ignored=ignore))
 
 
 def host_op(
@@ -212,7 +219,7 @@ def host_op(
     output's shape; without it, ops further on are lowered during the run. The second emits an ONNX form
     for `convert`.
     """
-    return _register(names, partial(HostOp, ignored=ignore, shapes=shapes, effect=effect, export=export))
+    return register(names, partial(HostOp, ignored=ignore, shapes=shapes, effect=effect, export=export))
 
 
 def same_shape(x: Value, *others: Any) -> list[PartialShape]:

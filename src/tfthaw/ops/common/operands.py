@@ -6,8 +6,10 @@ from functools import reduce
 from typing import Any
 
 from tfthaw import dtypes
-from tfthaw.dtypes import Array
+from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError
+from tfthaw.formats.shapes import Shape
+from tfthaw.graph.variables import fits
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Dim, Value
 
@@ -36,6 +38,16 @@ def row_count(array: Array, name: str) -> int:
     if not array.ndim:
         raise ExecutionError(f"its {name} must not be a scalar")
     return len(array)
+
+
+def require_fit(arrays: Sequence[Array], declared: Sequence[tuple[DType, Shape]], name: str) -> None:
+    """For a host step that hands arrays on to ops which were compiled for these dtypes and shapes."""
+    if len(arrays) != len(declared):
+        raise ExecutionError(f"{name} has {len(arrays)} parts, not {len(declared)}")
+    for array, (dtype, shape) in zip(arrays, declared, strict=True):
+        if array.dtype != dtype.numpy or not fits(array.shape, shape):
+            wanted = "[...]" if shape is None else list(shape)
+            raise ExecutionError(f"{name} holds {array.dtype}{list(array.shape)}, not {dtype}{wanted}")
 
 
 def size(x: Value, axis: int) -> Size:

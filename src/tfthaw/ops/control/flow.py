@@ -12,6 +12,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import op
+from tfthaw.ops.state.local_variables import LocalVariable
 
 Body = Callable[[Sequence[Value]], list[Value]]
 
@@ -63,8 +64,22 @@ def if_(
     else_branch: FunctionRef,
     context: Context,
 ) -> list[Value]:
-    if_true, if_false = (partial(context.scope.call, f.name, arguments) for f in (then_branch, else_branch))
-    return ox.branch(_scalar_truth(condition), if_true, if_false)
+    bodies = [partial(context.scope.call, f.name, arguments) for f in (else_branch, then_branch)]
+    return _choose(_scalar_truth(condition), bodies, context)
+
+
+def _choose(selector: Value, bodies: Sequence[Callable[[], list[Value]]], context: Context) -> list[Value]:
+    """By an index, or by a boolean, for which the body of false comes first."""
+    variables = context.scope.locals
+
+    def emit(carried: list[LocalVariable]) -> list[Value]:
+        values = [variables[variable] for variable in carried]
+        each = [partial(variables.within, carried, values, body) for body in bodies]
+        if selector.dtype is dtypes.bool_:
+            return ox.branch(ox.reshape(selector, []), each[1], each[0])
+        return select_body(selector, each)
+
+    return variables.through(emit)
 
 
 def _scalar_truth(x: Value) -> Value:
@@ -81,7 +96,7 @@ def _scalar_truth(x: Value) -> Value:
 def case(
     index: Value, arguments: list[Value], *, branches: list[FunctionRef], context: Context
 ) -> list[Value]:
-    return select_body(index, [partial(context.scope.call, f.name, arguments) for f in branches])
+    return _choose(index, [partial(context.scope.call, f.name, arguments) for f in branches], context)
 
 
 @op("DeviceIndex")
@@ -110,9 +125,7 @@ def select_body(index: Value, bodies: Sequence[Callable[[], list[Value]]]) -> li
 @op(BRANCHES)
 def switched_branches(predicate: Value, *, context: Context) -> list[Value]:
     bodies = [partial(context.scope.run_body, body, []) for body in context.node.bodies]
-    if predicate.dtype is dtypes.bool_:
-        return ox.branch(ox.reshape(predicate, []), bodies[1], bodies[0])
-    return select_body(predicate, bodies)
+    return _choose(predicate, bodies, context)
 
 
 @op("Switch", "RefSwitch", "_SwitchN")
@@ -135,14 +148,37 @@ def require_branch(predicate: Value, *, branch: int) -> None:
 def while_(initial: list[Value], *, cond: FunctionRef, body: FunctionRef, context: Context) -> list[Value]:
     scope = context.scope
     unchanged = unchanged_arguments(scope.function(body.name), scope.function)
-    return _repeat(partial(scope.call, cond.name), partial(scope.call, body.name), initial, unchanged)
+    return _loop(partial(scope.call, cond.name), partial(scope.call, body.name), initial, unchanged, context)
 
 
 @op(LOOP)
 def framed_loop(*initial: Value, context: Context) -> list[Value]:
     scope, (condition, body) = context.scope, context.node.bodies
     unchanged = unchanged_arguments(body, scope.function)
-    return _repeat(partial(scope.run_body, condition), partial(scope.run_body, body), initial, unchanged)
+    return _loop(
+        partial(scope.run_body, condition), partial(scope.run_body, body), initial, unchanged, context
+    )
+
+
+def _loop(
+    condition: Body, body: Body, initial: Sequence[Value], unchanged: set[int], context: Context
+) -> list[Value]:
+    """The local variables that it assigns are carried after its own values."""
+    variables, count = context.scope.locals, len(initial)
+
+    def emit(carried: list[LocalVariable]) -> list[Value]:
+        def step(values: Sequence[Value]) -> list[Value]:
+            return variables.within(carried, values[count:], partial(body, values[:count]))
+
+        def holds(values: Sequence[Value]) -> list[Value]:
+            results = variables.within(carried, values[count:], partial(condition, values[:count]))
+            if results[1:] != list(values[count:]):
+                raise UnsupportedError("its condition assigns a frozen or temporary variable")
+            return results[:1]
+
+        return _repeat(holds, step, [*initial, *(variables[variable] for variable in carried)], unchanged)
+
+    return variables.through(emit)
 
 
 def _repeat(condition: Body, body: Body, initial: Sequence[Value], unchanged: set[int]) -> list[Value]:

@@ -7,10 +7,9 @@ from typing import Any, TypeVar
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError
-from tfthaw.graph.variables import fits
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Effect, PartialShape, Value
-from tfthaw.ops.common.operands import scalar
+from tfthaw.ops.common.operands import require_fit, scalar
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import host_op, op
 
@@ -88,9 +87,7 @@ def get_value(
     components = _held(holder, Optional).components
     if components is None:
         raise ExecutionError("the optional has no value")
-    for array, dtype, shape in zip(components, context.output_dtypes, output_shapes, strict=True):
-        if array.dtype != dtype.numpy or not fits(array.shape, shape):
-            raise ExecutionError(f"the optional holds {array.dtype}{list(array.shape)}, not {dtype}{shape}")
+    require_fit(components, list(zip(context.output_dtypes, output_shapes, strict=True)), "the optional")
     return components
 
 

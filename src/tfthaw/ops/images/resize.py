@@ -25,6 +25,7 @@ from tfthaw.ops.nn.fused import pad_and_conv
 from tfthaw.ops.registry import op
 
 Taps = tuple[Value, Value]  # for each output row, the rows that it reads and their weights
+Sampler = Callable[[int, Value, Value], Taps]  # from an axis, and its old and new size
 Filter = Callable[[Value], Value]
 
 CUBIC_STEPS = 1024  # TensorFlow reads its bicubic weights from a table
@@ -94,15 +95,20 @@ def resize_pad_and_conv(
     return pad_and_conv(resized, paddings, filters, mode=mode, strides=strides, padding=padding)
 
 
+def nearest_rows(old: Value, new: Value, align_corners: bool, half_pixel_centers: bool) -> Value:
+    centres = counting(new) + 0.5 if half_pixel_centers else counting(new)
+    spots = centres * _step(old, new, align_corners, half_pixel_centers)
+    return ox.emit("Min", ox.as_int64(round_half_away(spots) if align_corners else spots), old - 1)
+
+
 @op("ResizeNearestNeighbor")
 def nearest(images: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool) -> Value:
     """ONNX's Resize divides where TensorFlow multiplies, so it serves only where pixels simply repeat."""
     source, target = source_size(images), target_size(size)
-    picks = []
-    for old, new in zip(source, target, strict=True):
-        centres = counting(new) + 0.5 if half_pixel_centers else counting(new)
-        spots = centres * _step(old, new, align_corners, half_pixel_centers)
-        picks.append(ox.emit("Min", ox.as_int64(round_half_away(spots) if align_corners else spots), old - 1))
+    picks = [
+        nearest_rows(old, new, align_corners, half_pixel_centers)
+        for old, new in zip(source, target, strict=True)
+    ]
     factors = _whole_factors(source, target) if images.dtype is dtypes.float32 else None
     if factors and all(
         np.array_equal(indices := ox.static(pick), np.arange(len(indices)) // factor)
@@ -115,7 +121,7 @@ def nearest(images: Value, size: Value, *, align_corners: bool, half_pixel_cente
     return with_size(ox.emit("Gather", rows, picks[1], axis=2), images, target, images)
 
 
-def _resampled(images: Value, size: Value, taps: Callable[[int, Value, Value], Taps]) -> Value:
+def _resampled(images: Value, size: Value, taps: Sampler) -> Value:
     target, x = target_size(size), images
     for axis, (old, new) in enumerate(zip(source_size(images), target, strict=True)):
         spots, weights = taps(axis, old, new)
@@ -146,11 +152,20 @@ def _keys(a: float, x: Value) -> Value:
     return _cubic((a + 2, -(a + 3), 0, 1), (a, -5 * a, 8 * a, -4 * a), x)
 
 
+def source_centres(old: Value, new: Value, align_corners: bool, half_pixel_centers: bool) -> Value:
+    """Where each output row lies among the input's rows, as a column."""
+    step = _step(old, new, align_corners, half_pixel_centers)
+    return (_column(new) + 0.5) * step - 0.5 if half_pixel_centers else _column(new) * step
+
+
 @op("ResizeBicubic")
 def bicubic(images: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool) -> Value:
+    return _resampled(images, size, bicubic_sampler(align_corners, half_pixel_centers))
+
+
+def bicubic_sampler(align_corners: bool, half_pixel_centers: bool) -> Sampler:
     def taps(axis: int, old: Value, new: Value) -> Taps:
-        step, offsets = _step(old, new, align_corners, half_pixel_centers), np.arange(-1, 3)
-        centres = (_column(new) + 0.5) * step - 0.5 if half_pixel_centers else _column(new) * step
+        centres, offsets = source_centres(old, new, align_corners, half_pixel_centers), np.arange(-1, 3)
         whole = ox.emit("Floor", centres)
         distances = ox.emit("Abs", ox.emit("Round", (centres - whole) * CUBIC_STEPS) / CUBIC_STEPS - offsets)
         spots = whole + offsets
@@ -158,7 +173,7 @@ def bicubic(images: Value, size: Value, *, align_corners: bool, half_pixel_cente
             return spots, _keys(-0.75, distances)
         return spots, _normalized(ox.where((spots >= 0) & (spots < real(old)), _keys(-0.5, distances), 0))
 
-    return _resampled(images, size, taps)
+    return taps
 
 
 @op("ResizeArea")
@@ -193,6 +208,10 @@ _FILTERS: dict[str, tuple[float, Filter]] = {
 def scale_and_translate(
     images: Value, size: Value, scale: Value, translation: Value, *, kernel_type: str, antialias: bool
 ) -> Value:
+    return _resampled(images, size, kernel_sampler(scale, translation, kernel_type, antialias))
+
+
+def kernel_sampler(scale: Value, translation: Value, kernel_type: str, antialias: bool) -> Sampler:
     if kernel_type.lower() not in _FILTERS:
         raise ExecutionError(f"there is no kernel of type {kernel_type!r}")
     radius, weigh = _FILTERS[kernel_type.lower()]
@@ -210,4 +229,4 @@ def scale_and_translate(
         counts = (spots <= last) & (centres >= 0) & (centres <= real(old))
         return ox.emit("Min", spots, last), _normalized(ox.where(counts, weights, 0))
 
-    return _resampled(images, size, taps)
+    return taps

@@ -1,5 +1,7 @@
 """Ops that read images at coordinates which their other inputs give."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tfthaw import dtypes
@@ -33,26 +35,40 @@ def _crop_spots(start: Value, end: Value, old: Value, new: Value) -> Value:
     return ox.where(new > 1, spread, 0.5 * (start + end) * last)
 
 
-@op("CropAndResize")
-def crop_and_resize(
-    images: Value, boxes: Value, box_indices: Value, size: Value, *, method: str, extrapolation_value: float
-) -> Value:
+def crop_taps(
+    boxes: Value, box_indices: Value, images: Sequence[Value], target: tuple[Value, Value], method: str
+) -> tuple[Value, list[tuple[Value, Value]], list[tuple[Value, Value]]]:
+    """The offsets of each box's image, and of the rows and columns that it reads, with their shares.
+
+    `images` has their number, height and width. What lies outside gets an offset past the last pixel.
+    """
     require_rank(boxes, "boxes", 2)
     require_rank(box_indices, "box indices", 1)
-    (height, width), target = source_size(images), target_size(size)
+    batch, height, width = images
     which = ox.as_int64(matched(box_indices, boxes, (0, 0)))
-    which = ox.checked(which, (which >= 0) & (which < length(images, 0)), "a box index is outside the batch")
+    which = ox.checked(which, (which >= 0) & (which < batch), "a box index is outside the batch")
     boxes = ox.checked(boxes, ox.emit("Abs", boxes) < np.inf, "a box is not finite")
     top, left, bottom, right = columns(boxes, 4, "boxes")
     y = ox.unsqueeze(_crop_spots(top, bottom, height, target[0]), 2)
     x = ox.unsqueeze(_crop_spots(left, right, width, target[1]), 1)
+    count = batch * height * width
+    rows, cols = _neighbours(y, height, width, count, method), _neighbours(x, width, 1, count, method)
+    return ox.unsqueeze(which * (height * width), 1, 2), rows, cols
+
+
+@op("CropAndResize")
+def crop_and_resize(
+    images: Value, boxes: Value, box_indices: Value, size: Value, *, method: str, extrapolation_value: float
+) -> Value:
+    (height, width), target = source_size(images), target_size(size)
+    first_pixels, rows, cols = crop_taps(
+        boxes, box_indices, (length(images, 0), height, width), target, method
+    )
 
     # Whatever lies outside reads one more pixel, which holds the extrapolation value.
     count, depth = length(images, 0) * height * width, length(images, 3)
     flat = ox.reshape(real(images), [count, depth])
     flat = ox.emit("Pad", flat, [0, 0, 1, 0], extrapolation_value)
-    first_pixels = ox.unsqueeze(which * (height * width), 1, 2)
-    rows, cols = _neighbours(y, height, width, count, method), _neighbours(x, width, 1, count, method)
 
     def read(row: Value, column: Value) -> Value:
         return ox.emit("Gather", flat, ox.emit("Min", first_pixels + row + column, count))

@@ -14,6 +14,7 @@ from tfthaw.onnx.ir import UPDATE
 from tfthaw.ops.common.indices import require_shape
 from tfthaw.ops.context import Context, resolve, stored_as
 from tfthaw.ops.registry import op
+from tfthaw.ops.state.local_variables import LocalVariable
 
 READ, ASSIGN = "ReadVariable", "AssignVariable"  # the host steps; attrs["variable"] is the variable
 LOCKING = ["use_locking"]  # a call that touches state holds the model's lock anyway
@@ -46,8 +47,10 @@ def write(handle: Value, value: Value, context: Context) -> Value | None:
         volatile.add(variable)
         variable.assign(array.copy())  # the array may be the caller's
 
+    if isinstance(variable, LocalVariable):
+        context.scope.locals.assigned[variable] = value
     # Keras on JAX assigns each layer's statistics what it has read from them, which changes nothing.
-    if not context.scope.is_frozen_as(variable, value):
+    elif not context.scope.is_frozen_as(variable, value):
         context.scope.note_use(variable, writes=True)
         ox.host(assign, [value], [], name=ASSIGN, effect=Effect.WRITES, attrs={"variable": variable})
     return handle if context.output_dtypes else None
@@ -71,6 +74,8 @@ def update_in_place(
     """
     variable, volatile = resolve(handle, Variable), context.scope.resources.volatile
     _check_dtype(variable, inputs[-1])
+    if isinstance(variable, LocalVariable):
+        return write(handle, export(read(handle, context), *inputs), context)
 
     def change(*arrays: Array) -> None:
         volatile.add(variable)
@@ -99,6 +104,19 @@ def variable_handle(*, dtype: DType, shape: tuple[int | None, ...] | None, conte
         context.scope.note_use(model.variable_by_node[name])
         return ox.opaque(model.variable_by_node[name])
     return context.resource(lambda: Variable(name, dtype, shape, model.revision), "variable")
+
+
+@op("TemporaryVariable", ignore=["var_name"])
+def temporary(*, dtype: DType, shape: tuple[int | None, ...] | None, context: Context) -> Value:
+    unset = ox.expand(ox.zero(stored_as(dtype)), [size or 0 for size in shape or ()])
+    variable = LocalVariable(context.node.name, unset)
+    context.scope.locals.assigned[variable] = unset
+    return ox.opaque(variable)
+
+
+@op("DestroyTemporaryVariable", ignore=["var_name"])
+def last_value(handle: Value, *, context: Context) -> Value:
+    return read(handle, context)
 
 
 @op("ReadVariableOp")

@@ -86,12 +86,16 @@ def decode_base64(strings: Array) -> Array:
     return rows.shaped_like(strings, map(decode, rows.items(strings)))
 
 
-@host_op("DecodeCompressed", shapes=same_shape)
+def _decompressed_shapes(strings: Value, *, compression_type: str) -> list[PartialShape]:
+    if compression_type and compression_type not in _WINDOW_BITS:
+        raise UnsupportedError(f"it reads the compression {compression_type!r}; only ZLIB and GZIP work")
+    return [strings.shape]
+
+
+@host_op("DecodeCompressed", shapes=_decompressed_shapes)
 def decode_compressed(strings: Array, *, compression_type: str) -> Array:
     if not compression_type:
         return strings
-    if compression_type not in _WINDOW_BITS:
-        raise UnsupportedError(f"it reads the compression {compression_type!r}; only ZLIB and GZIP work")
     texts = rows.items(strings)
     limit = room = min(max(FREE_EXPANDED_BYTES, MAX_EXPANSION * sum(map(len, texts))), rows.MAX_MADE_BYTES)
 
@@ -115,17 +119,25 @@ def decode_compressed(strings: Array, *, compression_type: str) -> Array:
         raise ExecutionError(f"a string is not {compression_type} data: {error}") from None
 
 
-@host_op("SerializeTensor", shapes=lambda x: [()])
+def _serialized_shapes(x: Value) -> list[PartialShape]:
+    if x.dtype.kind == "opaque":
+        raise UnsupportedError(f"a {x.dtype} cannot be serialized outside TensorFlow")
+    return [()]
+
+
+@host_op("SerializeTensor", shapes=_serialized_shapes)
 def serialize_tensor(x: Array, *, T: DType) -> bytes:
-    if T.kind == "opaque":
-        raise UnsupportedError(f"a {T} cannot be serialized outside TensorFlow")
     return tensors.from_array(x, T).SerializeToString()
 
 
-@host_op("ParseTensor")
-def parse_tensor(serialized: Array, *, out_type: DType) -> Array:
+def _parsed_shapes(serialized: Value, *, out_type: DType) -> list[PartialShape]:
     if out_type.kind == "opaque":
         raise UnsupportedError(f"a {out_type} cannot be parsed outside TensorFlow")
+    return [None]
+
+
+@host_op("ParseTensor", shapes=_parsed_shapes)
+def parse_tensor(serialized: Array, *, out_type: DType) -> Array:
     try:
         tensor = wire.parse(TensorProto, rows.scalar(serialized, "serialized"))
         if (found := dtypes.from_number(tensor.dtype)) is not out_type:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError, UnsupportedError
+from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops.registry import host_op
 
 _SPECIAL = re.compile(rb"[\x00-\x1f\x7f\"'\\]")
@@ -19,8 +20,6 @@ def _element(array: Array) -> bytes:
         return b'"%s"' % _SPECIAL.sub(lambda match: _NAMED.get(match[0]) or b"\\%03o" % ord(match[0]), item)
     if isinstance(item, int):
         return b"%d" % item
-    if not isinstance(item, float):
-        raise UnsupportedError(f"TensorFlow has no text for {array.dtype} values")
     kind, digits = (np.float64, (15, 17)) if array.dtype == np.float64 else (np.float32, (6, 9))
     short, exact = (b"%.*g" % (count, item) for count in digits)
     return short if kind(float(short)) == item else exact
@@ -41,7 +40,14 @@ def _summary(array: Array, at_ends: int, depth: int = 1) -> bytes:
     return b"[%s%s]" % (gap.join(head), b"".join(gap + part for part in rest))
 
 
-@host_op("StringFormat", shapes=lambda inputs: [()])
+def _formatted_shapes(inputs: list[Value]) -> list[PartialShape]:
+    for x in inputs:
+        if x.dtype.is_complex or x.dtype.kind == "opaque":
+            raise UnsupportedError(f"TensorFlow has no text for {x.dtype} values")
+    return [()]
+
+
+@host_op("StringFormat", shapes=_formatted_shapes)
 def string_format(inputs: list[Array], *, template: bytes, placeholder: bytes, summarize: int) -> bytes:
     first, *pieces = template.split(placeholder)
     if len(pieces) != len(inputs):

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError, UnsupportedError
+from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops.common.grouping import ranges, row_lengths, splits_of
 from tfthaw.ops.registry import host_op, same_shape
@@ -16,6 +17,7 @@ from tfthaw.ops.strings.numbers import decimal_strings
 from tfthaw.runtime import farmhash, hashes, repeats
 
 SEPARATOR = b"_X_"
+_NO_STRONG_HASH = "TensorFlow crashes on a strong hash of dense integers, so it has no answer"
 _Column = tuple[Array, Array]  # the values of all rows, and the length of each
 
 
@@ -156,7 +158,14 @@ def sparse_cross_with_separator(*inputs: Any) -> Sequence[Array]:
     return rows.as_sparse(*_joined_cross(_columns(*inputs[:4]), rows.scalar(inputs[4], "sep")))
 
 
-@host_op("SparseCrossHashed", shapes=rows.sparse_shapes)
+def _hashed_shapes(*inputs: Any) -> Sequence[PartialShape]:
+    dense, _, is_strong, _ = inputs[3:]
+    if is_strong.is_constant and ox.static(is_strong).any() and any(x.dtype.is_integer for x in dense):
+        raise UnsupportedError(_NO_STRONG_HASH)
+    return rows.sparse_shapes(*inputs)
+
+
+@host_op("SparseCrossHashed", shapes=_hashed_shapes)
 def sparse_cross_hashed(
     indices: list[Array],
     values: list[Array],
@@ -184,7 +193,7 @@ def sparse_cross_hashed(
         )
 
     if strong_hash and any(matrix.dtype != object for matrix in dense):
-        raise UnsupportedError("TensorFlow crashes on a strong hash of dense integers, so it has no answer")
+        raise UnsupportedError(_NO_STRONG_HASH)
     parts, lengths = _cross(_columns(indices, [*map(as_strings, values)], shapes, dense), hashed)
     return rows.as_sparse(_buckets(reduce(hashes.fingerprint_pair, parts), num_buckets.item()), lengths)
 

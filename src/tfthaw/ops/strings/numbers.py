@@ -11,7 +11,7 @@ from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.formats.strings import object_array
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.emitter import Value
+from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops.registry import host_op, same_shape
 from tfthaw.ops.strings.rows import check_size, items, shaped_like
 
@@ -88,12 +88,16 @@ def _export_as_string(x: Value, *, width: int, fill: bytes) -> Value:
     return ox.cast(x, dtypes.string)
 
 
-@host_op("AsString", shapes=same_shape, export=_export_as_string)
+def _text_shapes(x: Value) -> list[PartialShape]:
+    if x.dtype.kind == "opaque":
+        raise UnsupportedError(f"a {x.dtype} has no text outside TensorFlow")
+    return [x.shape]
+
+
+@host_op("AsString", shapes=_text_shapes, export=_export_as_string)
 def as_string(
     x: Array, *, T: DType, precision: int, scientific: bool, shortest: bool, width: int, fill: bytes
 ) -> Array:
-    if T.kind == "opaque":
-        raise UnsupportedError(f"a {T} has no text outside TensorFlow")
     if not (T.is_float or T.is_complex) and (precision >= 0 or scientific or shortest):
         raise ExecutionError(f"precision, scientific and shortest are not supported for {T}")
     if scientific and shortest:

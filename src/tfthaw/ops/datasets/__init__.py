@@ -1,0 +1,1 @@
+"""tf.data pipelines that transform the inputs of a signature."""
