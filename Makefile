@@ -42,7 +42,7 @@ corpus: $(BASE)/.installed
 	$(CHECK) read $(SHARED)/wanted/keras
 	$(CHECK) run $(SHARED)/wanted/keras
 	$(CHECK) export $(SHARED)/wanted/keras
-	$(CHECK) run $(SHARED)/wanted/reports/mixed-float16-sequence
+	$(CHECK) run $(SHARED)/wanted/reports
 	$(CHECK) export $(SHARED)/wanted/reports/mixed-float16-sequence
 	$(CHECK) export $(SHARED)/corpus/real --min 62
 	$(CHECK) export $(SHARED)/corpus/reports --min 92
