@@ -179,6 +179,9 @@ def _graph_sections(graph: MetaGraphSummary, in_full: bool) -> Iterator[_Section
     least = max(total(variables or ())[0], _LARGE_CONSTANT if graph.get("objects") else 0)
     if constants and (in_full or weights[0] > least):
         yield _tensor_section("constants", constants)
+    for forest in graph.get("forests", ()):
+        heading = f"Forest: {forest['kind']} for {forest['task']}, {counted(forest['trees'], 'tree')}"
+        yield _Section("forests", heading, list(forest["features"].items()))
     if assets := graph.get("assets"):
         yield _Section("assets", f"Assets: {len(assets):,}", list(map(_asset_row, assets)))
     if objects := graph.get("objects"):

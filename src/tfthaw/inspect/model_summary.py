@@ -14,6 +14,7 @@ from tfthaw.graph.endpoints import Endpoint, likely_endpoints
 from tfthaw.graph.saved_functions import SavedFunction, saved_functions
 from tfthaw.graph.signatures import Signature, TensorSpec
 from tfthaw.graph.walks import bodies, constants, count_nodes, count_ops, full_name
+from tfthaw.inspect.forests import ForestSummary, find_forests
 from tfthaw.inspect.hazards import Hazard, find_hazards
 from tfthaw.inspect.object_tree import ObjectRow, matching_objects, model_tree
 from tfthaw.inspect.tensors import TensorRow, constant_row, variable_row
@@ -65,6 +66,7 @@ class MetaGraphSummary(TypedDict):
     variables: NotRequired[list[TensorRow]]
     why_no_values: NotRequired[str]
     constants: NotRequired[list[TensorRow]]
+    forests: NotRequired[list[ForestSummary]]
     assets: NotRequired[list[AssetSummary]]
     objects: NotRequired[list[ObjectRow]]
     ops: NotRequired[dict[str, int]]
@@ -161,6 +163,14 @@ def _add_constants(summary: MetaGraphSummary, model: BoundModel, request: Reques
     summary["constants"] = request.selected(rows, lambda name: to_array(tensors[name]))
 
 
+def _add_forests(summary: MetaGraphSummary, model: BoundModel, request: Request) -> None:
+    summary["forests"] = list(find_forests(model))
+    for forest in summary["forests"]:
+        forest["features"] = {
+            name: kind for name, kind in forest["features"].items() if request.matches(name)
+        }
+
+
 def _add_assets(summary: MetaGraphSummary, model: BoundModel, request: Request) -> None:
     summary["assets"] = [
         AssetSummary(filename=asset.filename, tensor=asset.tensor, bytes=_asset_size(asset))
@@ -196,6 +206,7 @@ _SECTIONS = {
     "hazards": _add_hazards,
     "variables": _add_variables,
     "constants": _add_constants,
+    "forests": _add_forests,
     "assets": _add_assets,
     "objects": _add_objects,
     "ops": _add_ops,

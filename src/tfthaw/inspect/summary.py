@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from tfthaw.inspect.model_summary import MetaGraphSummary
 
 SECTIONS = (
-    *("signatures", "hazards", "layers", "variables", "constants", "assets"),
+    *("signatures", "hazards", "layers", "variables", "constants", "forests", "assets"),
     *("objects", "ops", "nodes", "tensors", "iterators"),
 )
 

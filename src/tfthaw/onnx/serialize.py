@@ -39,7 +39,8 @@ class Serializer:
         self._taken.update([*input_names, *output_names])
         self._names.update(zip(block.inputs, input_names, strict=True))
         self._write_block(self.model.graph, "main", block, output_names)
-        self.model.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in sorted(self._domains))
+        newest = dict(sorted(self._domains))
+        self.model.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in newest.items())
         return self.model
 
     def element_type(self, dtype: DType) -> int:

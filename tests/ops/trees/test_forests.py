@@ -194,9 +194,8 @@ def test_the_deepest_tree_runs(tmp_path):
     assert got.argmax(1)[:4].tolist() == [0, 1, 0, 1]
 
 
-def test_expansion_is_limited(tmp_path, monkeypatch):
-    monkeypatch.setattr(ydf_files, "MAX_NODE_BYTES", 1000)
-    with pytest.raises(tfthaw.LimitError, match="more than 1,000 bytes"):
+def test_expansion_is_limited(tmp_path):
+    with pytest.raises(tfthaw.LimitError, match="expands to more than"):
         model_of(tmp_path, "random votes", {NODES: b"BS\1\0\1\0\0\0" + gzip.compress(bytes(9999))}).compile()
 
 
@@ -247,6 +246,17 @@ def test_a_function_and_its_pickle_outlive_the_files(saved):
     shutil.rmtree(path)
     check(predict)
     check(pickle.loads(pickle.dumps(predict)))
+
+
+def test_show_lists_the_trees_and_features(saved):
+    (graph,) = tfthaw.summarize(saved[0], only=["forests"])["meta_graphs"]
+    (forest,) = graph["forests"]
+    assert (forest["kind"], forest["task"], forest["trees"]) == (
+        "gradient boosted trees",
+        "classification",
+        9,
+    )
+    assert forest["features"] == {"a": "number", "colour": "category"}
 
 
 def test_verify_finds_damaged_nodes(saved):

@@ -14,6 +14,7 @@ from tfthaw.errors import ExecutionError
 from tfthaw.onnx.infer.common_nodes import SHORTCUTS
 from tfthaw.onnx.ir import OPSET, Node, Value, new_dim
 
+_ML_VERSIONS = {"LabelEncoder": 4, "TreeEnsemble": 5}
 _REDUCTIONS = ("Max", "Mean", "Min", "Prod", "Sum", "SumSquare", "L1", "L2", "LogSumExp")
 
 # The inputs whose elements decide the shape of an output.
@@ -53,7 +54,7 @@ TYPE_NUMBERS = {f"tensor({name.lower()})": number for name, number in onnx.Tenso
 
 def domain(op_type: str) -> tuple[str, int]:
     """The operator set that an op belongs to, with its version."""
-    return ("ai.onnx.ml", 5) if op_type in ("LabelEncoder", "TreeEnsemble") else ("", OPSET)
+    return ("ai.onnx.ml", _ML_VERSIONS[op_type]) if op_type in _ML_VERSIONS else ("", OPSET)
 
 
 @cache

@@ -18,7 +18,8 @@ from tfthaw.ops.trees.schemas import expect, parse
 Read = Callable[[str], bytes]  # by a file's name without the model's prefix
 
 MAX_NODE_BYTES = 2**32  # once expanded
-MAX_SHARDS = 10_000
+MAX_NODE_EXPANSION = 100
+MAX_NODE_FILES = 10_000
 MAX_CATEGORIES = 2**24 - 2  # float32 holds each, with the codes that are added to it
 
 _KINDS = {b"RANDOM_FOREST": "RandomForest", b"GRADIENT_BOOSTED_TREES": "BoostedTrees"}
@@ -85,7 +86,7 @@ def read_nodes(read: Read, forest: Any) -> Spans:
     if not forest.node_format.startswith(b"BLOB_SEQUENCE"):
         name = forest.node_format.decode(errors="replace")
         raise UnsupportedError(f"its nodes are stored as {name!r}, and tfthaw reads only BLOB_SEQUENCE")
-    expect(0 <= forest.shards <= MAX_SHARDS, f"it claims {forest.shards:,} files of nodes")
+    expect(0 <= forest.shards <= MAX_NODE_FILES, f"it claims {forest.shards:,} files of nodes")
     parts, room = [], MAX_NODE_BYTES
     for shard in range(forest.shards):
         parts.append(_records(read(f"nodes-{shard:05}-of-{forest.shards:05}"), room))
@@ -114,11 +115,14 @@ def _records(shard: bytes, room: int) -> bytes | memoryview:
     if (version, compression) != (1, _GZIP):
         return body
     stream = zlib.decompressobj(zlib.MAX_WBITS + 16)
+    limit = min(room, MAX_NODE_EXPANSION * len(shard))
     try:
-        records = stream.decompress(body, room + 1)
+        records = stream.decompress(body, limit + 1)
     except zlib.error as error:
         raise Damage(f"its nodes cannot be expanded ({error})") from None
-    expect(stream.eof or len(records) > room, "its compressed nodes are cut short")
+    if len(records) > limit:
+        raise LimitError(f"a file of its nodes expands to more than {limit:,} bytes")
+    expect(stream.eof, "its compressed nodes are cut short")
     return records
 
 
