@@ -43,7 +43,8 @@ corpus: $(BASE)/.installed
 	$(CHECK) run $(SHARED)/wanted/keras
 	$(CHECK) export $(SHARED)/wanted/keras
 	$(CHECK) run $(SHARED)/wanted/reports
-	$(CHECK) export $(SHARED)/wanted/reports/mixed-float16-sequence
+	$(CHECK) export $(SHARED)/wanted/reports --min 90
+	$(CHECK) run $(SHARED)/wanted/ecosystem
 	$(CHECK) export $(SHARED)/corpus/real --min 62
 	$(CHECK) export $(SHARED)/corpus/reports --min 92
 	$(CHECK) export $(SHARED)/corpus/nd4j --min 99

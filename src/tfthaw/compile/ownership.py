@@ -1,11 +1,10 @@
 """Reads now what a function may need later, so that no call depends on the model's files."""
 
 from tfthaw.compile.lowering import Lowering
-from tfthaw.compile.routines import ROUTINE
 from tfthaw.errors import UnsupportedError
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.variables import Variable
-from tfthaw.onnx.ir import DEFERRED, Block, walk
+from tfthaw.onnx.ir import DEFERRED, ROUTINE, Block, walk
 from tfthaw.ops.state.variables import ASSIGN
 from tfthaw.runtime.resources import Preloaded
 

@@ -13,15 +13,13 @@ from tfthaw.formats.shapes import Shape
 from tfthaw.locks import new_lock
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import add_node, building, parameter
-from tfthaw.onnx.ir import UNSUPPORTED, Block, Effect, Node, Value, nodes_freed_with, walk
+from tfthaw.onnx.ir import ROUTINE, UNSUPPORTED, Block, Effect, Node, Value, nodes_freed_with, walk
 from tfthaw.onnx.passes import remove_unused
 from tfthaw.ops.common.operands import require_fit
 from tfthaw.ops.context import stored_as
 from tfthaw.proto import FunctionDef
 from tfthaw.runtime.plan import Run, evaluate, prepare_step
 from tfthaw.runtime.sessions import Settings
-
-ROUTINE = "Routine"  # the host step that binds the captured tensors
 
 
 def lower_routine(
@@ -48,6 +46,7 @@ def lower_routine(
     check_sizes(block)
     routine = _Routine(block, declared, settings)
     inputs = [value for value in captured if not value.is_constant]
+    handles = [value for value in bound if value.is_constant and value.dtype is dtypes.resource]
     obstacles = [_repeated(node) for node in walk(block.nodes) if node.op_type == UNSUPPORTED]
     return ox.host(
         lambda *arrays: partial(routine, arrays),
@@ -55,6 +54,7 @@ def lower_routine(
         [(dtypes.variant, ())],
         name=ROUTINE,
         effect=Effect.READS,
+        attrs={"resources": {*(item for handle in handles for item in ox.static(handle).flat)}},
     )[0]
 
 

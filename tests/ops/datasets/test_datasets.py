@@ -152,10 +152,31 @@ def test_an_iterator_that_outlasts_a_call_is_refused():
     check_refuses(build, COUNTS, match="feed its outputs")
 
 
-def test_a_pipeline_that_a_loop_lengthens_has_a_limit():
+@pytest.mark.parametrize("lengthen", [lambda d: d.skip(0), lambda d: Dataset.range(1).flat_map(lambda _: d)])
+def test_a_pipeline_that_a_loop_lengthens_has_a_limit(lengthen):
     def build(x):
-        _, long = tf.while_loop(lambda i, _: i < 500, lambda i, d: (i + 1, d.skip(0)), (0, slices(x)))
+        _, long = tf.while_loop(lambda i, _: i < 500, lambda i, d: (i + 1, lengthen(d)), (0, slices(x)))
         return long.take(1).get_single_element()
 
     with pytest.raises(tfthaw.LimitError, match="stages in a row"):
         Case(build, [COUNTS], "dynamic").tfthaw()
+
+
+def test_a_seed_that_only_a_pipeline_reads_still_advances(tmp_path):
+    module = tf.Module()
+    module.seed = tf.Variable([1, 2])
+
+    @tf.function(input_signature=[])
+    def serve():
+        tf.random.stateless_uniform([], module.seed)
+        module.seed.assign_add([0, 1])
+        return Dataset.range(1).map(lambda _: module.seed[1]).get_single_element()
+
+    tf.saved_model.save(module, tmp_path, serve)
+    function = tfthaw.load(tmp_path).compile()
+    assert [function()["output_0"].item() for _ in range(2)] == [3, 4]
+
+
+def test_export_names_the_pipeline():
+    with pytest.raises(tfthaw.UnsupportedError, match="data pipeline in DatasetToSingleElement"):
+        Case(lambda x: slices(x).batch(9).get_single_element(), [COUNTS], "static").export()

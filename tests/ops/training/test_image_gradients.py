@@ -11,7 +11,9 @@ def slopes(y, by):
     return tf.gradients(y, by, tf.sin(tf.stop_gradient(y)))
 
 
-@pytest.mark.parametrize(("size", "shapes"), [((7, 3), "static"), ((1, 10), "dynamic")])
+@pytest.mark.parametrize(
+    ("size", "shapes"), [((7, 3), "static"), pytest.param((1, 10), "dynamic", marks=pytest.mark.slow)]
+)
 def test_resizing(size, shapes):
     def build(x):
         ways = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
@@ -33,7 +35,9 @@ def test_crops_and_mirrored_borders():
     check(build, sample("float32", 2, 4, 5, 3), shapes=["dynamic"], export=True, tolerance=1e-4)
 
 
-@pytest.mark.parametrize(("dtype", "batch"), [("float32", 2), ("float64", 1), ("float32", 0)])
+@pytest.mark.parametrize(
+    ("dtype", "batch"), [("float32", 2), pytest.param("float64", 1, marks=pytest.mark.slow), ("float32", 0)]
+)
 def test_filters(dtype, batch):
     def build(x, filters):
         results = [

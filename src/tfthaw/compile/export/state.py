@@ -23,6 +23,11 @@ def refuse_state(block: Block, subject: str) -> None:
             f"{subject} assigns {', '.join(list(variables)[:5])}, and an ONNX file keeps no state. "
             "With --state, each such variable becomes an input and an output."
         )
+    if writers and ("Dataset" in writers[0].source.op or "Iterator" in writers[0].source.op):
+        raise UnsupportedError(
+            f"{subject} runs a tf.data pipeline in {writers[0].source}, which ONNX cannot. "
+            "Export the model without it."
+        )
     if writers:
         raise UnsupportedError(
             f"{subject} changes state in {writers[0].source}, and an ONNX file keeps none."

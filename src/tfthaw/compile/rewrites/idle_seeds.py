@@ -2,7 +2,7 @@
 
 from tfthaw.graph.importer import SEEDING_OP
 from tfthaw.graph.variables import Variable
-from tfthaw.onnx.ir import Block, producers, walk
+from tfthaw.onnx.ir import ROUTINE, Block, producers, walk
 from tfthaw.onnx.passes import copy_nodes, remove_unused
 from tfthaw.ops.state.variables import ASSIGN, READ
 
@@ -21,6 +21,7 @@ def needed(block: Block, variables: set[Variable]) -> set[Variable]:
     trial = Block(block.inputs, nodes, [copies.get(value, value) for value in block.outputs])
     drop_assignments(trial, variables)
     found = variables & {node.attrs["variable"] for node in walk(trial.nodes) if node.op_type == READ}
+    found |= variables & {r for n in walk(trial.nodes) if n.op_type == ROUTINE for r in n.attrs["resources"]}
     return found | needed(block, variables - found) if found else found
 
 

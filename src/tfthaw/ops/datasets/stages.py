@@ -6,6 +6,7 @@ from functools import partial
 from inspect import signature
 from typing import Any, Protocol
 
+from tfthaw import dtypes
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError, LimitError
 from tfthaw.formats.shapes import Shape
@@ -73,6 +74,13 @@ def positive(number: int, name: str) -> None:
         raise ExecutionError(f"its {name} must be greater than zero, not {number}")
 
 
+def _depth(arrays: Iterable[Array]) -> int:
+    """Of the longest pipeline that these hold, or that a function among them captures."""
+    items = [item for array in arrays if array.dtype == object for item in array.flat]
+    captured = [_depth(item.args[0]) for item in items if isinstance(item, partial)]
+    return max([0, *captured, *(item.depth for item in items if isinstance(item, Dataset))])
+
+
 def _argument(kind: object, name: str, given: Any) -> Any:
     if kind is Dataset:
         return as_dataset(given)
@@ -97,25 +105,30 @@ class _Stage(Op):
             p for p in signature(self.function).parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD
         ]
         attrs, shapes = self.arguments(context), context.attrs.get("output_shapes", ())
-        output_dtypes = context.output_dtypes
+        flat, output_dtypes = flatten(inputs), context.output_dtypes
 
         def kernel(*arrays: Array) -> Any:
             pairs = zip(parameters, regroup(inputs, arrays), strict=False)
             arguments = [_argument(p.annotation, p.name, given) for p, given in pairs]
-            result = self.function(*arguments, **attrs)
+            try:
+                result = self.function(*arguments, **attrs)
+            except RecursionError:
+                raise LimitError("its pipelines are nested too deeply") from None
             if self.consumes:
                 results = checked_element(result, context)
                 return results[0] if len(results) == 1 else results
             if not isinstance(result, Dataset):
                 return result
-            depth = 1 + max((a.depth for a in flatten(arguments) if isinstance(a, Dataset)), default=0)
+            depth = 1 + _depth(
+                array for value, array in zip(flat, arrays, strict=True) if value.dtype is dtypes.variant
+            )
             if depth > MAX_STAGES:
                 raise LimitError(f"its pipeline has more than {MAX_STAGES} stages in a row")
             return Dataset(result.start, result.cardinality, shapes, depth)
 
         outputs = list(zip(output_dtypes, shapes if self.consumes else [()], strict=True))
         effect = Effect.WRITES if self.consumes else Effect.READS  # its functions may read or assign state
-        return ox.host(kernel, flatten(inputs), outputs, name=context.op, effect=effect)
+        return ox.host(kernel, flat, outputs, name=context.op, effect=effect)
 
 
 def checked_element(element: Element, context: Context) -> list[Array]:
