@@ -8,14 +8,25 @@ import time
 
 import numpy as np
 
-SECONDS_PER_BATCH_SIZE = 1.0
+SECONDS_PER_BATCH_SIZE = 0.6
 LEAST_CALLS = 3
 
 
 def tfthaw(path):
     import tfthaw
 
-    function = tfthaw.load(path).compile()
+    return _by_position(tfthaw.load(path).compile())
+
+
+def pickled(path):
+    """A function of tfthaw's that was calibrated for int8 beforehand."""
+    import pickle
+
+    with open(path, "rb") as file:
+        return _by_position(pickle.load(file))
+
+
+def _by_position(function):
     (key,), (output,) = function.inputs, function.outputs
     return lambda x: function({key: x})[output]
 
@@ -45,9 +56,14 @@ def onnxruntime(path):
 
 
 def openvino(path):
+    return openvino_default(path, INFERENCE_PRECISION_HINT="f32")
+
+
+def openvino_default(path, **config):
+    """It computes in bfloat16 on a processor that can."""
     import openvino
 
-    compiled = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    compiled = openvino.Core().compile_model(path, "CPU", config)
     request = compiled.create_infer_request()
     return lambda x: request.infer(x, share_inputs=True)[0]
 
@@ -58,7 +74,6 @@ def peak_megabytes():
 
 
 def median_seconds(call):
-    call()
     times = []
     deadline = time.perf_counter() + SECONDS_PER_BATCH_SIZE
     while len(times) < LEAST_CALLS or time.perf_counter() < deadline:
@@ -70,11 +85,12 @@ def median_seconds(call):
 
 if __name__ == "__main__":
     engine, model_path, inputs_path, result_path, *options = sys.argv[1:]
-    predict = {f.__name__: f for f in (tfthaw, tensorflow, keras, onnxruntime, openvino)}[engine](model_path)
+    engines = tfthaw, pickled, tensorflow, keras, onnxruntime, openvino, openvino_default
+    predict = {f.__name__: f for f in engines}[engine](model_path)
     batch = np.array(np.load(inputs_path, mmap_mode="r")[:1])
     predict(batch)
     print(peak_megabytes(), flush=True)
     if options:
-        whole = np.load(inputs_path)
+        single, whole = median_seconds(lambda: predict(batch)), np.load(inputs_path)
         np.save(result_path, predict(whole))
-        print(median_seconds(lambda: predict(batch)), median_seconds(lambda: predict(whole)))
+        print(single, median_seconds(lambda: predict(whole)))
