@@ -21,7 +21,7 @@ from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError, InputError, UnsupportedError
 from tfthaw.onnx.builder import building, parameter
 from tfthaw.onnx.folding import fold_constants
-from tfthaw.onnx.int8.layers import Key, find_layers, stored_bytes
+from tfthaw.onnx.int8.layers import Key, Layer, find_layers, stored_bytes
 from tfthaw.onnx.int8.qdq import Recipe, quantize, saturates
 from tfthaw.onnx.int8.rounding import LARGEST_SAFE_WEIGHT, LARGEST_WEIGHT, Statistics
 from tfthaw.onnx.ir import Block, Value, nodes_freed_with
@@ -31,7 +31,10 @@ from tfthaw.runtime.sessions import Settings
 
 LEAST_WEIGHTS = 2**12  # in a dense layer or a table. With fewer, rounding takes longer than it saves.
 LEAST_WIDTH = 16  # of such a matrix, for the same reason
-RANKING_CALLS = 4
+# Multiplications for each element in and out, below which a convolution gains only among others in int8.
+LEAST_INTENSITY = 48
+RANKING_CALLS = 2, 8  # the least and most for each layer: as many as RANKING_WORK multiplications allow
+RANKING_WORK = 2e9
 TIMED_SECONDS = 0.05  # for a call; a longer batch is cut
 TIMING_NOISE = 1.05
 # If int8 turns out slower, the first kind stays in float32, and so on.
@@ -198,6 +201,7 @@ class _Search:
         keys = sorted(keys, key=lambda key: self._squared_errors[key] / self._work[key])
         # A layer that is too coarse by itself would end the list, however good those behind it are.
         keys = [key for key in keys if self._squared_errors[key] <= self._tolerance**2]
+        keys = [key for key in keys if _gains_alone(self._layers[key])]
         best, enough, too_many = None, 0, len(keys) + 1
         while (count := (enough + too_many) // 2) > enough:
             if trial := self._try(keys[:count], largest_weight):
@@ -219,7 +223,8 @@ class _Search:
             quantize(block, recipe, switch=block.inputs[-1])
 
         run, _ = self._built(with_switch, replace(self._settings, int8=recipe))
-        calls = self._samples.calibration[:RANKING_CALLS]
+        affordable = int(RANKING_WORK / sum(self._work.values()))
+        calls = self._samples.calibration[: np.clip(affordable, *RANKING_CALLS)]
         expected, errors = [self._exact.run(*call.arrays) for call in calls], dict.fromkeys(keys, math.inf)
         for position, key in enumerate(keys):
             switched = [Call([*call.arrays, np.array(position, np.int64)], call.rows) for call in calls]
@@ -237,6 +242,14 @@ class _Search:
                 self._exact.run(*arrays)
                 return Call(arrays, rows)
         return call
+
+
+def _gains_alone(layer: Layer) -> bool:
+    """Between float32 layers, a convolution's images change their type and their layout twice."""
+    if layer.kind != "convolution":
+        return True
+    outputs, inputs = layer.weights.shape[:2]
+    return bool(layer.weights.size >= LEAST_INTENSITY * (outputs + inputs * layer.node.attrs.get("group", 1)))
 
 
 def _name(key: Key) -> str:
