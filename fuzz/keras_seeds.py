@@ -43,10 +43,10 @@ def write_hdf5(target, architecture, weights=None):
     return target
 
 
-def write_archive(target, **extra):
+def write_archive(target, compression=zipfile.ZIP_STORED, **extra):
     with h5py.File(weights := io.BytesIO(), "w") as file:
         file.update({"layers/dense/vars/0": KERNEL, "layers/dense/vars/1": BIAS, "optimizer/vars/0": BIAS})
-    with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(target, "w", compression) as archive:
         archive.writestr("metadata.json", json.dumps({"keras_version": "2.15.0"}))
         archive.writestr("config.json", json.dumps(functional(dense())))
         archive.writestr("model.weights.h5", weights.getvalue())

@@ -33,11 +33,15 @@ def _of_children(times: os.times_result) -> float:
 
 
 def contained(
-    work: Callable[[], T], allowance: Allowance, start: os.times_result, doing: str = "preparing it"
+    work: Callable[[], T],
+    allowance: Allowance,
+    start: os.times_result,
+    doing: str = "preparing it",
+    meanwhile: Callable[[], object] = object,
 ) -> T:
     """What `work` returns or raises. LimitError if it goes past the allowance or ends its process.
 
-    The time of the children that have ended since `start` counts too.
+    The time of the children that have ended since `start` counts too. This process runs `meanwhile`.
     """
     seconds, memory = (
         allowance.seconds - (_of_children(os.times()) - _of_children(start)),
@@ -54,6 +58,7 @@ def contained(
             _work_and_exit(work, writer, allowance, doing)
         try:
             writer.close()
+            meanwhile()
             deadline = time.monotonic() + _MAX_SLOWDOWN * allowance.seconds
             poll = select.poll()
             poll.register(reader)

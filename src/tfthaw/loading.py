@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from tfthaw.formats.model_files import ModelFile, Tags, read_model_file
@@ -25,9 +27,13 @@ def open_model_file(
     contents = identify(path)
     if contents.model is None or contents.model.kind not in KERAS_KINDS:
         return read_model_file(contents, mmap=mmap)
+    from tfthaw.formats.keras.files import read_keras_file
+
+    kind, file, _ = contents.model
+    found = read_keras_file(kind, file, meanwhile=partial(import_module, "tfthaw.keras.opening"))
     from tfthaw.keras.opening import read_keras_model
 
-    return read_keras_model(contents.model, checkpoint, custom_layers or {})
+    return read_keras_model(file, found, checkpoint, custom_layers or {})
 
 
 def open_model(

@@ -52,7 +52,7 @@ CONTAINERS = {
     "hdf5 named .keras": lambda folder: write_hdf5(folder / "m.keras", functional(dense())),
     "hdf5 in a folder": lambda folder: write_hdf5(folder / "m.hdf5", functional(dense())).parent,
     "archive": lambda folder: write_archive(folder / "m.keras"),
-    "archive named .h5": lambda folder: write_archive(folder / "m.h5"),
+    "compressed archive named .h5": lambda folder: write_archive(folder / "m.h5", zipfile.ZIP_DEFLATED),
     "unzipped": unzipped,
     "tfjs": tfjs_layers,
     "tfjs folder": lambda folder: tfjs_layers(folder).parent,

@@ -1,6 +1,7 @@
 """A Keras file cannot reach other files, or take time and memory out of proportion to its size."""
 
 import json
+import zipfile
 
 import h5py
 import numpy as np
@@ -67,7 +68,16 @@ def test_a_weight_that_is_not_plainly_in_the_file(tmp_path, name):
 
 def test_a_zip_bomb(tmp_path):
     with pytest.raises(tfthaw.LimitError, match="times its size"):
-        tfthaw.load(write_archive(tmp_path / "m.keras", **{"assets/zeros": bytes(2**27)}))
+        tfthaw.load(
+            write_archive(tmp_path / "m.keras", zipfile.ZIP_DEFLATED, **{"assets/zeros": bytes(2**27)})
+        )
+
+
+def test_a_flipped_bit_in_an_archives_weight(tmp_path):
+    data = write_archive(path := tmp_path / "m.keras").read_bytes()
+    path.write_bytes(data.replace(KERNEL.tobytes(), (KERNEL + 1).tobytes()))
+    with pytest.raises(tfthaw.FormatError, match=r"m\.keras.*CRC"):
+        tfthaw.load(path)
 
 
 def nested(depth, calls=1):

@@ -170,7 +170,7 @@ class Variable(Tensor):
 
     def read(self) -> Tensor:
         """The value at this point, which later assignments do not change."""
-        return self.op("ReadVariableOp", dtype=self.dtype)
+        return self.graph.add("ReadVariableOp", (self,), {"dtype": self.dtype}, [self.shape])[0]
 
     def assign(self, value: Any) -> None:
         self._change("AssignVariableOp", value)

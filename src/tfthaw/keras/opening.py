@@ -21,7 +21,6 @@ from tfthaw.formats.keras.weights import StoredWeights, assign_weights
 from tfthaw.formats.model_files import ModelFile, built_file
 from tfthaw.formats.paths.contents import identify
 from tfthaw.formats.paths.kinds import KERAS_KINDS
-from tfthaw.formats.paths.listing import Stored
 from tfthaw.formats.storage import PathLike
 from tfthaw.keras.custom import CustomLayer, Obstacle, is_built_in
 from tfthaw.keras.network import Network
@@ -31,9 +30,8 @@ _UNBUILT = "(not built)"  # stands in for the outputs behind a layer that cannot
 
 
 def read_keras_model(
-    stored: Stored, checkpoint: PathLike | None, custom_layers: Mapping[str, CustomLayer]
+    path: Path, found: KerasFile, checkpoint: PathLike | None, custom_layers: Mapping[str, CustomLayer]
 ) -> ModelFile:
-    path, found = stored.path, read_keras_file(stored.kind, stored.path)
     if found.graph is not None:
         if checkpoint is not None:
             raise InputError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import struct
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -15,13 +16,14 @@ from typing import Any
 from tfthaw.errors import FormatError, LimitError, TfthawError, UnsupportedError
 from tfthaw.formats import storage
 from tfthaw.formats.confinement import inside, is_hidden, refuse_foreign_link
+from tfthaw.formats.keras.hdf5 import Job, read_hdf5
 from tfthaw.formats.keras.weights import StoredWeights
+from tfthaw.formats.keras.windows import MAX_GROWTH, Window, most_unpacked
 from tfthaw.formats.snapshot import Snapshot
 from tfthaw.proto import MetaGraphDef
 
-MAX_ZIP_GROWTH = 100
-FREE_BYTES = 2**26
-
+_NAME_LENGTH_OFFSET = 26  # in the header before a zip's member
+_CHECKED_BYTES = 2**20
 _CONFIG, _METADATA, _WEIGHTS, _ASSETS = "config.json", "metadata.json", "model.weights.h5", "assets/"
 
 
@@ -61,7 +63,8 @@ def parsing_json() -> Iterator[None]:
         ) from error
 
 
-def read_keras_file(kind: str, path: Path) -> KerasFile:
+def read_keras_file(kind: str, path: Path, meanwhile: Job = object) -> KerasFile:
+    """`meanwhile` is something to do while another process reads HDF5."""
     snapshot, files = Snapshot(path), [path]
 
     def read_beside(name: str) -> bytes:
@@ -72,15 +75,19 @@ def read_keras_file(kind: str, path: Path) -> KerasFile:
         return snapshot.read(file)
 
     with naming(path), snapshot.reading():
-        found = (
-            _read_hdf5(path)
-            if kind == "hdf5"
-            else _read_zip(path)
-            if kind == "keras"
-            else _read_json(path, read_beside)
-        )
+        if kind == "json":
+            found = _read_json(path, read_beside, meanwhile)
+        else:
+            size = storage.file_size(path)
+            with _opened(path) as stream:
+                found = (_read_hdf5 if kind == "hdf5" else _read_zip)(stream, size, meanwhile)
     found.files = files
     return found
+
+
+def _opened(path: Path) -> io.FileIO | io.BytesIO:
+    storage.read_range(path, 0, 1)  # says why a file cannot be read
+    return io.FileIO(path) if storage.is_local(path) else io.BytesIO(storage.read_file(path))
 
 
 def _decoded(data: bytes | str) -> Any:
@@ -89,62 +96,71 @@ def _decoded(data: bytes | str) -> Any:
         return json.loads(document) if isinstance(document, str) else document  # json.dump(model.to_json())
 
 
-def _read_hdf5(path: Path) -> KerasFile:
-    from tfthaw.formats.keras.hdf5 import read_hdf5
-
-    size = storage.file_size(path)
-    with (
-        path.open("rb", buffering=0)
-        if storage.is_local(path)
-        else io.BytesIO(storage.read_file(path)) as stream
-    ):
-        notes, weights = read_hdf5(stream, size)
+def _read_hdf5(stream: io.FileIO | io.BytesIO, size: int, meanwhile: Job) -> KerasFile:
+    notes, weights = read_hdf5(Window(stream, 0, size), meanwhile)
     architecture = _decoded(notes["model_config"]) if "model_config" in notes else None
     return KerasFile("Keras HDF5", architecture, notes.get("keras_version"), weights.backend, weights)
 
 
-def _read_zip(path: Path) -> KerasFile:
-    data = storage.read_file(path)
+@contextmanager
+def _unzipping() -> Iterator[None]:
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            members = {
-                item.filename.replace("\\", "/"): item for item in archive.infolist() if not item.is_dir()
-            }
-            top = min(
-                (name.removesuffix(_CONFIG) for name in members if name.rpartition("/")[2] == _CONFIG),
-                key=len,
-                default=None,
-            )
-            if top is None:
-                raise FormatError("it is a zip, but no Keras archive: it lacks config.json")
-            if sum(item.file_size for item in members.values()) > FREE_BYTES + MAX_ZIP_GROWTH * len(data):
-                raise LimitError(
-                    f"it unpacks to more than {MAX_ZIP_GROWTH} times its size, which no model does"
-                )
-            names = [name.removeprefix(top) for name in members if name.startswith(top)]
-            return _archive("Keras archive", names, lambda name: archive.read(members[top + name]))
+        yield
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError, ValueError) as error:
         raise FormatError(f"this Keras archive is damaged or cut short ({error}). Copy it again") from error
 
 
-def _archive(container: str, names: list[str], read: Callable[[str], bytes]) -> KerasFile:
-    from tfthaw.formats.keras.hdf5 import read_hdf5
+def _read_zip(stream: io.FileIO | io.BytesIO, size: int, meanwhile: Job) -> KerasFile:
+    with _unzipping():
+        archive = zipfile.ZipFile(stream)
+    members = {item.filename.replace("\\", "/"): item for item in archive.infolist() if not item.is_dir()}
+    tops = [name.removesuffix(_CONFIG) for name in members if name.rpartition("/")[2] == _CONFIG]
+    if not tops:
+        raise FormatError("it is a zip, but no Keras archive: it lacks config.json")
+    if sum(item.file_size for item in members.values()) > most_unpacked(size):
+        raise LimitError(f"it unpacks to more than {MAX_GROWTH} times its size, which no model does")
+    top = min(tops, key=len)
+    members = {name.removeprefix(top): item for name, item in members.items() if name.startswith(top)}
+    read = _unzipping()(lambda name: archive.read(members[name]))
 
+    @_unzipping()
+    def check_sum() -> None:
+        with archive.open(members[_WEIGHTS]) as member:
+            while member.read(_CHECKED_BYTES):
+                pass
+
+    weights = None
+    if (stored := members.get(_WEIGHTS)) and stored.compress_type == zipfile.ZIP_STORED:  # read in place
+        with _unzipping():
+            archive.open(stored)  # checks its header
+            stream.seek(stored.header_offset + _NAME_LENGTH_OFFSET)
+            start = sum(struct.unpack("<2H", stream.read(4))) + stream.tell()  # after its name and its notes
+        _, weights = read_hdf5(Window(stream, start, stored.file_size), meanwhile, check_sum)
+    return _archive("Keras archive", list(members), read, meanwhile, weights)
+
+
+def _archive(
+    container: str,
+    names: list[str],
+    read: Callable[[str], bytes],
+    meanwhile: Job,
+    weights: StoredWeights | None = None,
+) -> KerasFile:
     if _WEIGHTS not in names:
         raise FormatError(f"it lacks {_WEIGHTS}. Copy it again, or save the model with Keras's defaults")
-    data = read(_WEIGHTS)
-    _, weights = read_hdf5(io.BytesIO(data), len(data))
+    if weights is None:
+        _, weights = read_hdf5(Window(io.BytesIO(data := read(_WEIGHTS)), 0, len(data)), meanwhile)
     weights.assets = {name.removeprefix(_ASSETS): read(name) for name in names if name.startswith(_ASSETS)}
     with parsing_json():
         version = _decoded(read(_METADATA)).get("keras_version") if _METADATA in names else None
     return KerasFile(container, _decoded(read(_CONFIG)), version, None, weights)
 
 
-def _read_json(path: Path, read_beside: Callable[[str], bytes]) -> KerasFile:
+def _read_json(path: Path, read_beside: Callable[[str], bytes], meanwhile: Job) -> KerasFile:
     document = _decoded(storage.read_file(path))
     if path.name == _CONFIG and storage.is_file(path.parent / _WEIGHTS):
         names = [name for name in (_CONFIG, _METADATA, _WEIGHTS) if storage.is_file(path.parent / name)]
-        return _archive("Keras folder", names + _asset_names(path.parent), read_beside)
+        return _archive("Keras folder", names + _asset_names(path.parent), read_beside, meanwhile)
     with parsing_json():
         topology = document.get("modelTopology") or document
         found = KerasFile(
