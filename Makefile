@@ -31,7 +31,10 @@ benchmark: $(DEV)/.installed
 	$(DEV)/bin/python -m pip install --quiet matplotlib tf2onnx "tensorflow-text~=2.22.0"
 	$(DEV)/bin/python -m pip install --quiet --no-deps openvino
 	$(DEV)/bin/python benchmarks/speed.py --chart docs/speed.svg
-	$(DEV)/bin/python benchmarks/ecosystem.py
+	$(DEV)/bin/python benchmarks/ecosystem.py text jax
+	$(DEV)/bin/python -m venv build/tfdf
+	build/tfdf/bin/python -m pip install --quiet tensorflow_decision_forests==1.12.0 ydf==0.11.0
+	$(DEV)/bin/python benchmarks/ecosystem.py forest --tensorflow build/tfdf/bin/python
 
 # Scores the base install, which has no TensorFlow, against files that are not part of the project.
 CHECK := $(BASE)/bin/python $(SHARED)/check_corpus.py
@@ -45,6 +48,7 @@ corpus: $(BASE)/.installed
 	$(CHECK) run $(SHARED)/wanted/reports
 	$(CHECK) export $(SHARED)/wanted/reports --min 90
 	$(CHECK) run $(SHARED)/wanted/ecosystem
+	$(CHECK) export $(SHARED)/wanted/ecosystem/tfdf-* $(SHARED)/wanted/ecosystem/ydf-* --min 91
 	$(CHECK) export $(SHARED)/corpus/real --min 62
 	$(CHECK) export $(SHARED)/corpus/reports --min 92
 	$(CHECK) export $(SHARED)/corpus/nd4j --min 99
