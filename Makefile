@@ -49,6 +49,7 @@ corpus: $(BASE)/.installed
 	$(CHECK) export $(SHARED)/wanted/reports --min 90
 	$(CHECK) run $(SHARED)/wanted/ecosystem
 	$(CHECK) export $(SHARED)/wanted/ecosystem/tfdf-* $(SHARED)/wanted/ecosystem/ydf-* --min 91
+	$(CHECK) export $(filter-out %-with-tf-preprocessing,$(wildcard $(SHARED)/wanted/ecosystem/j*))  # that one hashes strings
 	$(CHECK) export $(SHARED)/corpus/real --min 62
 	$(CHECK) export $(SHARED)/corpus/reports --min 92
 	$(CHECK) export $(SHARED)/corpus/nd4j --min 99

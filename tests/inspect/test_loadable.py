@@ -67,7 +67,7 @@ def misfit(meta):
 DAMAGE = [
     ("tf1", lambda m: find(m, "MatMul").attr.pop("T"), "lacks the attribute 'T'"),
     ("tf2", lambda m: find(m, "ConcatV2").attr.pop("N"), "lacks the attribute 'N'"),
-    ("tf2", lambda m: setattr(find(m, "BiasAdd").attr["data_format"], "s", b"HWNC"), "does not allow"),
+    ("tf2", lambda m: setattr(find(m, "BiasAdd").attr["data_format"], "s", b"HWNC"), "cannot be 'HWNC'"),
     ("tf1", lambda m: setattr(find(m, "MatMul").attr["transpose_a"], "s", b"no"), "of the kind bool"),
     (
         "tf1",

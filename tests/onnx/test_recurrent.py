@@ -220,7 +220,7 @@ def test_half_precision(library, dtype, kind):
 
 def test_a_state_that_is_broadcast():
     check_fuses("LSTM", unrolled(lstm), X[:1], STATE, shapes=["dynamic"])
-    check_rejects(with_features(unrolled(lstm)), X[:3], STATE)
+    check_rejects(with_features(unrolled(lstm)), X[:3], STATE, match="invalid expand shape")
     check(
         with_features(lambda x, h: unrolled(lstm)(x, tf.zeros_like(h))),
         X[:1],

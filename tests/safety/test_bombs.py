@@ -48,7 +48,8 @@ BOMBS = {
     "shape from a fill": (
         meta_graph(
             ints("one", 1),
-            *filled(2**30),
+            ints("sizes", [2**30]),
+            node("big", "Fill", "sizes", "one", T=INT),
             node("size", "Max", "big", "axes", T=INT, keep_dims=True),
             ints("axes", [0]),
             node("y", "Reshape", "x", "size", T=FLOAT),

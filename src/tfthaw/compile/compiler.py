@@ -15,7 +15,7 @@ from tfthaw.compile.rewrites import optimize
 from tfthaw.compile.rewrites.idle_seeds import drop_assignments, needed, random_seeds
 from tfthaw.compile.sizes import check_sizes, evaluate_within_limits
 from tfthaw.dtypes import Array, DType
-from tfthaw.errors import FormatError, TfthawError
+from tfthaw.errors import FormatError, NotFoundError, TfthawError
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.calls import FREE_INLINED_NODES, check_growth
 from tfthaw.graph.importer import Importer
@@ -185,6 +185,9 @@ class Compiler:
                 if isinstance(resource, StoredTable):
                     self._stored_tables[keys] = resource
                 resource.restore(*(model.checkpoint[key] for key in keys))
+            elif handle.array is not None and model.file.is_folder:
+                absent = NotFoundError(f"The resource '{node}' has no content. {model.saved.why_absent}")
+                self._uninitialized.update(dict.fromkeys(handle.array.flat, absent))
         lowered_count = 0
         for name in model.init_ops:
             if lowered_count > FREE_INLINED_NODES:  # each of many init ops may need the same large graph

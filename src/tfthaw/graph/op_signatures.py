@@ -107,12 +107,10 @@ class OpSignature:
             fits = True
         if not fits and not isinstance(value, AttrPlaceholder):
             raise FormatError(f"attribute '{name}' must be of the kind {kind}")
-        if (
-            name in self.allowed_strings
-            and isinstance(value, bytes)
-            and value not in self.allowed_strings[name]
-        ):
-            raise FormatError(f"attribute '{name}' cannot be {value.decode(errors='replace')!r}")
+        if name in self.allowed_strings:
+            for item in value if isinstance(value, list) else [value]:
+                if isinstance(item, bytes) and item not in self.allowed_strings[name]:
+                    raise FormatError(f"attribute '{name}' cannot be {item.decode(errors='replace')!r}")
         number = len(value) if isinstance(value, list) else value
         if name in self.minimums and isinstance(number, int) and number < self.minimums[name]:
             measure = "have a length of" if isinstance(value, list) else "be"

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
 
 from tfthaw import dtypes
 from tfthaw.dtypes import DType
@@ -224,10 +223,7 @@ def _attr_faults(node: NodeDef, signature: OpSignature, definition: OpDef) -> It
             if node.op == "Const" and "dtype" in node.attr and stored.tensor.dtype != node.attr["dtype"].type:
                 yield "holds a value of another dtype than it declares"
             continue
-        value = to_python(stored)
-        signature.check_attr(name, value)
-        if not isinstance(value, AttrPlaceholder) and not _is_allowed(value, rule):
-            yield f"has {name}={value!r:.60}, which {node.op} does not allow"
+        signature.check_attr(name, to_python(stored))
 
 
 def agree(first: Shape, second: Shape) -> bool:
@@ -237,10 +233,3 @@ def agree(first: Shape, second: Shape) -> bool:
     return len(first) == len(second) and all(
         a == b or None in (a, b) for a, b in zip(first, second, strict=True)
     )
-
-
-def _is_allowed(value: Any, rule: OpDef.AttrDef) -> bool:
-    if rule.has_minimum and (len(value) if isinstance(value, list) else value) < rule.minimum:
-        return False
-    choices = rule.allowed_values.list.s
-    return not choices or all(item in choices for item in (value if isinstance(value, list) else [value]))

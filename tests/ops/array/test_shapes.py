@@ -134,14 +134,14 @@ def test_shape_arithmetic_leaves_no_nodes(tmp_path):
     def build(x):
         x = tf.reshape(x, [tf.shape(x)[0], tf.shape(x)[1], 4])
         batch, length, width = tf.unstack(tf.shape(tf.tanh(x), out_type=tf.int32))
-        return tf.reshape(tf.tanh(x), [batch, length, 2, width // 2])
+        return tf.reshape(-x, [batch, length, 2, width // 2])
 
     source = Case(build, [X], "dynamic").write(tmp_path)
     tfthaw.convert(source, tmp_path / "model.onnx", inputs=["input0:0"], outputs=["output0:0"])
     graph = onnx.load(tmp_path / "model.onnx").graph
     assert [node.op_type for node in graph.node if node.op_type != "Identity"] == [
         "Reshape",
-        "Tanh",
+        "Neg",
         "Reshape",
     ]
     given, result = (value[0].type.tensor_type.shape.dim for value in (graph.input, graph.output))

@@ -14,7 +14,7 @@ from tfthaw.onnx.ir import CHECK, Effect, Node, Value, producers
 from tfthaw.onnx.matching import NoMatchError, expect, is_moderate
 from tfthaw.onnx.optimize.loop_counts import made_by
 
-MAX_DEPTH = 24  # no cell nests its sums and slices deeper
+MAX_GATE_DEPTH = 24  # no cell nests its sums and slices deeper
 
 
 def plain(value: Value) -> Value:
@@ -94,7 +94,7 @@ def _row(value: Value, size: int) -> Array:
 def linear(value: Value, depth: int = 0) -> Linear:
     value = plain(value)
     size = width(value)
-    expect(depth < MAX_DEPTH)
+    expect(depth < MAX_GATE_DEPTH)
     if part := _columns(value):
         return linear(part[0], depth + 1).columns(part[1])
     for left, right in either_way(value, "Add"):
