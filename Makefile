@@ -44,7 +44,7 @@ corpus: $(BASE)/.installed
 	$(CHECK) run $(SHARED)/corpus
 	$(CHECK) read $(SHARED)/wanted/keras
 	$(CHECK) run $(SHARED)/wanted/keras
-	$(CHECK) export $(SHARED)/wanted/keras
+	$(CHECK) export $(SHARED)/wanted/keras --min 98  # one of them hashes strings
 	$(CHECK) run $(SHARED)/wanted/reports
 	$(CHECK) export $(SHARED)/wanted/reports --min 90
 	$(CHECK) run $(SHARED)/wanted/ecosystem

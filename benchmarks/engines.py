@@ -8,6 +8,8 @@ import time
 
 import numpy as np
 
+sys.modules["jax"] = None  # TensorFlow and Keras would import it where it is installed, without need
+
 SECONDS_PER_BATCH_SIZE = 0.6
 LEAST_CALLS = 3
 
