@@ -1,4 +1,4 @@
-"""Open, inspect, build, edit, run and convert TensorFlow model files without TensorFlow."""
+"""Open, inspect, build, edit, run, serve and convert TensorFlow model files without TensorFlow."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
