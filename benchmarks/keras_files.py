@@ -8,6 +8,7 @@ Each measurement is a fresh process. Every result is checked against Keras's.
 import argparse
 import compileall
 import statistics
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -20,24 +21,14 @@ FORMATS = (".keras", ".h5")
 
 def measure(folder, name, repeats):
     """The best of each measure, by engine and suffix."""
-    inputs, runs = folder / f"{name}.npy", {}
+    inputs, runs = folder / f"{name}.npy", defaultdict(list)
     contenders = [*((engine, suffix) for engine in ("keras", "tfthaw") for suffix in FORMATS), ("tfthaw", "")]
-    for _ in range(repeats):
+    for repeat in range(repeats):
         for engine, suffix in contenders:
-            result = folder / f"{engine}{suffix}.result.npy"
-            runs.setdefault((engine, suffix), []).append(
-                predict(
-                    engine,
-                    folder / f"{name}{suffix}",
-                    inputs,
-                    result,
-                    engine == "tfthaw" or not runs.get((engine, suffix)),
-                )
-            )
+            result, warm = folder / f"{engine}{suffix}.npy", engine == "tfthaw" or not repeat
+            runs[engine, suffix].append(predict(engine, folder / f"{name}{suffix}", inputs, result, warm))
     for suffix in FORMATS:
-        assert agrees(
-            np.load(folder / f"tfthaw{suffix}.result.npy"), np.load(folder / "keras.keras.result.npy")
-        ), name
+        assert agrees(np.load(folder / f"tfthaw{suffix}.npy"), np.load(folder / "keras.keras.npy")), name
     return {
         key: {m: min(run[m] for run in found if m in run) for m in found[0]} for key, found in runs.items()
     }
@@ -59,11 +50,14 @@ def main():
         found = measure(arguments.folder, name, arguments.repeats)
         for suffix in FORMATS:
             theirs, ours, saved = found["keras", suffix], found["tfthaw", suffix], found["tfthaw", ""]
-            ratios.append([theirs[COLD] / ours[COLD], saved[WARM] / ours[WARM], saved[BATCH] / ours[BATCH]])
-            cells = (f"{number:.2f}" for number in (theirs[COLD], ours[COLD], *ratios[-1]))
+            start = theirs.get(COLD)  # Keras cannot load every .h5 that it writes
+            ratios.append(
+                [start and start / ours[COLD], saved[WARM] / ours[WARM], saved[BATCH] / ours[BATCH]]
+            )
+            cells = (f"{number:.2f}" if number else "fails" for number in (start, ours[COLD], *ratios[-1]))
             print(f"| {name} | `{suffix}` | {' | '.join(cells)} |", flush=True)
-    means = (f"{statistics.geometric_mean(column):.2f}" for column in zip(*ratios, strict=True))
-    print(f"| Geometric mean | | | | {' | '.join(means)} |")
+    means = (statistics.geometric_mean(filter(None, column)) for column in zip(*ratios, strict=True))
+    print(f"| Geometric mean | | | | {' | '.join(f'{mean:.2f}' for mean in means)} |")
 
 
 if __name__ == "__main__":
