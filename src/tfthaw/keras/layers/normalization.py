@@ -57,15 +57,10 @@ def batch_normalization(
         if context.layer.settings.get("renorm"):
             raise UnsupportedError("it is called with training=True, and renormalizes")
         return by_batch_statistics(x, axis=axis, epsilon=epsilon, gamma=gamma, beta=beta)
-    if (
-        x.rank == 4
-        and x.dtype == "float32"
-        and axes_of(x, axis) == [3]
-        and gamma is not None
-        and beta is not None
-    ):
-        statistics = gamma, beta, moving_mean, moving_variance  # one node is quicker to build than six
-        return x.op("FusedBatchNormV3", *statistics, epsilon=epsilon, is_training=False)
+    statistics = gamma, beta, moving_mean, moving_variance
+    are_vectors = all(weight is not None and weight.rank == 1 for weight in statistics)
+    if are_vectors and x.rank == 4 and x.dtype == "float32" and axes_of(x, axis) == [3]:
+        return x.op("FusedBatchNormV3", *statistics, epsilon=epsilon, is_training=False)  # one node, not six
     factor = (moving_variance + epsilon).op("Rsqrt")
     factor = factor if gamma is None else factor * gamma
     shift = -moving_mean * factor if beta is None else beta - moving_mean * factor
