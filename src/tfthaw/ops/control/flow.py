@@ -181,14 +181,17 @@ def _loop(
     return variables.through(emit)
 
 
+def with_carried(initial: Sequence[Value], carried: Sequence[int], values: Sequence[Value]) -> list[Value]:
+    """All of a loop's values: `values` at the positions `carried`, and `initial` elsewhere."""
+    by_position = dict(zip(carried, values, strict=True))
+    return [by_position.get(position, value) for position, value in enumerate(initial)]
+
+
 def _repeat(condition: Body, body: Body, initial: Sequence[Value], unchanged: set[int]) -> list[Value]:
     """Only values that change are carried. The others stay constants and handles inside the body."""
     handles = {position for position, value in enumerate(initial) if value.dtype is dtypes.resource}
     carried = [position for position in range(len(initial)) if position not in unchanged | handles]
-
-    def complete(values: Sequence[Value]) -> list[Value]:
-        by_position = dict(zip(carried, values, strict=True))
-        return [by_position.get(position, value) for position, value in enumerate(initial)]
+    complete = partial(with_carried, initial, carried)
 
     def step(*values: Value) -> list[Value]:
         results = body(complete(values))

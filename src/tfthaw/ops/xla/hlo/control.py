@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from tfthaw.dtypes import Array
@@ -9,7 +10,7 @@ from tfthaw.errors import UnsupportedError
 from tfthaw.formats.stablehlo.program import TOKEN, Tensor
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
-from tfthaw.ops.control.flow import select_body
+from tfthaw.ops.control.flow import select_body, with_carried
 from tfthaw.ops.xla.hlo.sorting import top_k
 from tfthaw.ops.xla.hlo.stacking import with_stacked_rows
 from tfthaw.ops.xla.hlo.table import Body, Site, custom_call, hlo
@@ -32,10 +33,7 @@ def composite(
 
 def repeat(condition: Body, body: Body, initial: Sequence[Value], carried: Sequence[int]) -> list[Value]:
     """Values at other positions stay as they are. No shape changes."""
-
-    def complete(values: Sequence[Value]) -> list[Value]:
-        by_position = dict(zip(carried, values, strict=True))
-        return [by_position.get(position, value) for position, value in enumerate(initial)]
+    complete = partial(with_carried, initial, carried)
 
     def step(*values: Value) -> list[Value]:
         results = body(*complete(values))
