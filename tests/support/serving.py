@@ -10,7 +10,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import islice
 
 import numpy as np
 from support.tiny_models import const, node
@@ -32,12 +33,26 @@ def eventually(check):
     return result
 
 
+def _reserved_ports():
+    """Ports that stay free until a server starts: above Ray's, and below those that the system hands out."""
+    with ExitStack() as reservations:
+        for port in range(21000, 32768):
+            # Holding the UDP port of the same number keeps other test processes off it.
+            reservation = reservations.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+            try:
+                reservation.bind(("127.0.0.1", port))
+                socket.create_server(("127.0.0.1", port)).close()
+            except OSError:
+                reservation.close()
+            else:
+                yield port
+
+
+_PORTS = _reserved_ports()
+
+
 def free_ports(count):
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [s.getsockname()[1] for s in sockets]
-    for s in sockets:
-        s.close()
-    return ports
+    return list(islice(_PORTS, count))
 
 
 def encoded(body):
