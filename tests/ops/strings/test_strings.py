@@ -42,10 +42,12 @@ def test_hashes(count):
     )
 
 
-@pytest.mark.parametrize(("count", "longest"), [(40, 300), (500, 20), (10_000, 270)])
-def test_fingerprints_of_every_length(count, longest):
+@pytest.mark.parametrize("zero", [b"\0", b"0"])
+@pytest.mark.parametrize(("count", "longest"), [(30, 300), (45, 1), (500, 20), (500, 140), (10_000, 270)])
+def test_fingerprints_of_every_length(count, longest, zero):
     rng = np.random.default_rng(count)
-    strings = np.array([rng.bytes(size) for size in rng.integers(0, longest, count)], object)
+    sizes = [*rng.integers(0, longest, count), *(longest * n for n in (5, 40) if longest > 100)]
+    strings = np.array([rng.bytes(size).replace(b"\0", zero) for size in sizes], object)
     check(tf.fingerprint, strings)  # its second run finds some of them remembered
 
 
