@@ -9,15 +9,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, shape_inference
 
 import tfthaw
+from tfthaw.onnx import library
 from tfthaw.proto import DataType
 from tfthaw.runtime import sessions
 
 SOURCE = Path(tfthaw.__file__).parent
 ALLOWED = {
     "locks.py": {"_at_fork_reinit"},
+    "onnx/library.py": {"_infer_node_outputs"},
     "proto/messages.py": {"google.protobuf.internal.enum_type_wrapper.EnumTypeWrapper"},
     "runtime/sessions.py": {"_sess", "onnxruntime.capi.onnxruntime_pybind11_state"},
     "tables/cluster.py": {"ray._private.node", "ray._private.ray_constants"},
@@ -66,6 +68,38 @@ def test_a_session_runs_directly_and_raises_the_listed_errors():
         run(["y"], {"x": np.int64([5, 0])}, None)
     with pytest.raises(sessions.ERRORS):
         sessions.create_session(b"no model", **options)
+
+
+ONNX_AFTERWARDS = """
+import sys
+from tfthaw.onnx import library
+from tfthaw.onnx.builder import building, parameter
+from tfthaw.onnx.ir import Block
+from tfthaw.dtypes import float32
+
+with building(Block([]), print):
+    assert (parameter(float32, (2, 3)) @ parameter(float32, (3, 5))).shape == (2, 5)
+assert "onnx" not in sys.modules
+
+import onnx
+
+assert onnx.onnx_cpp2py_export is library.extension and onnx.ModelProto is library.messages.ModelProto
+assert onnx.checker.ValidationError in library.INFERENCE_ERRORS
+text = '<ir_version: 10, opset_import: ["": 21]> g (float[2] x) => (float[2] y) { y = Abs(x) }'
+onnx.checker.check_model(onnx.parser.parse_model(text), full_check=True)
+"""
+
+
+def test_onnx_infers_without_its_package_which_then_takes_the_same_modules():
+    result = subprocess.run(
+        [sys.executable, "-W", "error", "-c", ONNX_AFTERWARDS], capture_output=True, timeout=60
+    )
+    assert (result.returncode, result.stderr) == (0, b"")
+
+
+def test_onnx_infers_through_its_package_if_the_private_method_changes(monkeypatch):
+    monkeypatch.setattr(shape_inference, "infer_node_outputs", lambda schema, node, *others: node.op_type)
+    assert library.infer_node_outputs(object(), helper.make_node("Abs", [], []), {}, {}, ("", 21)) == "Abs"
 
 
 def test_enums_are_wrapped_as_in_generated_code():

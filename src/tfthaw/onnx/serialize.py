@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-import onnx
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
-from tfthaw.onnx.infer.inference import SHAPING_INPUTS, attribute, domain
+from tfthaw.onnx.infer.inference import SHAPING_INPUTS, add_attributes, domain
 from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import CHECK, Block, Node, Source, Value
+from tfthaw.onnx.library import messages
 
 IR_VERSION = 10
 INLINE_BYTES = 1024  # larger constants are handed to `store`
@@ -20,14 +20,14 @@ INLINE_BYTES = 1024  # larger constants are handed to `store`
 _ANNOTATED_OPS = frozenset({"Reshape", "Expand", "Loop", "If"})
 _BODY_NAMES = {"If": ("then_branch", "else_branch"), "Loop": ("body",)}
 
-Store = Callable[[onnx.TensorProto, Array], None]
+Store = Callable[[messages.TensorProto, Array], None]
 
 
 class Serializer:
     """Writes one model. A subclass may change how dtypes, constants and nodes are written."""
 
     def __init__(self, store: Store) -> None:
-        self.model = onnx.ModelProto(ir_version=IR_VERSION, producer_name="tfthaw")
+        self.model = messages.ModelProto(ir_version=IR_VERSION, producer_name="tfthaw")
         self.sources: dict[str, Source] = {}  # by ONNX node name
         self._store = store
         self._names: dict[Value, str] = {}
@@ -35,12 +35,14 @@ class Serializer:
         self._small_constants: dict[tuple[DType, tuple[int, ...], bytes], str] = {}
         self._domains = {domain("")}
 
-    def write(self, block: Block, input_names: Sequence[str], output_names: Sequence[str]) -> onnx.ModelProto:
+    def write(
+        self, block: Block, input_names: Sequence[str], output_names: Sequence[str]
+    ) -> messages.ModelProto:
         self._taken.update([*input_names, *output_names])
         self._names.update(zip(block.inputs, input_names, strict=True))
         self._write_block(self.model.graph, "main", block, output_names)
-        newest = dict(sorted(self._domains))
-        self.model.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in newest.items())
+        for name, newest in dict(sorted(self._domains)).items():
+            self.model.opset_import.add(domain=name, version=newest)
         return self.model
 
     def element_type(self, dtype: DType) -> int:
@@ -82,7 +84,7 @@ class Serializer:
             self._store(tensor, np.require(array, requirements=["C", "A"]))
         return tensor.name
 
-    def describe(self, info: onnx.ValueInfoProto, name: str, value: Value) -> None:
+    def describe(self, info: messages.ValueInfoProto, name: str, value: Value) -> None:
         info.name = name
         tensor = info.type.tensor_type
         tensor.elem_type = self.element_type(value.dtype)
@@ -98,7 +100,7 @@ class Serializer:
         return dim
 
     def _write_block(
-        self, graph: onnx.GraphProto, name: str, block: Block, output_names: Sequence[str]
+        self, graph: messages.GraphProto, name: str, block: Block, output_names: Sequence[str]
     ) -> None:
         graph.name = name
         for value in block.inputs:
@@ -125,12 +127,12 @@ class Serializer:
 
     def add(
         self,
-        graph: onnx.GraphProto,
+        graph: messages.GraphProto,
         op_type: str,
         source: Source,
         inputs: Sequence[str],
         outputs: Sequence[str],
-    ) -> onnx.NodeProto:
+    ) -> messages.NodeProto:
         name = self.unique(f"{source.name}/{op_type}")
         self.sources[name] = source
         return graph.node.add(op_type=op_type, name=name, input=inputs, output=outputs)
@@ -138,7 +140,7 @@ class Serializer:
     def alias(self, value: Value, name: str) -> None:
         self._names[value] = name
 
-    def write_node(self, graph: onnx.GraphProto, node: Node) -> None:
+    def write_node(self, graph: messages.GraphProto, node: Node) -> None:
         if node.op_type == CHECK:
             return self._write_check(graph, node)
         if node.bodies and not node.outputs:
@@ -159,23 +161,21 @@ class Serializer:
         if (operator_set := domain(op_type))[0]:
             proto.domain = operator_set[0]
             self._domains.add(operator_set)
-        for name, item in node.attrs.items():
-            proto.attribute.append(attribute(op_type, name, item))
+        add_attributes(proto, node.attrs.items())
         for attr_name, body in zip(_BODY_NAMES.get(op_type, ()), node.bodies, strict=True):
-            nested = proto.attribute.add(name=attr_name, type=onnx.AttributeProto.GRAPH).g
+            nested = proto.attribute.add(name=attr_name, type=messages.AttributeProto.GRAPH).g
             body_name = f"{label}/{attr_name}"
             self._write_block(
                 nested, body_name, body, [self.unique(f"{body_name}/output") for _ in body.outputs]
             )
         return None
 
-    def _write_check(self, graph: onnx.GraphProto, node: Node) -> None:
+    def _write_check(self, graph: messages.GraphProto, node: Node) -> None:
         """ONNX has no assertion, but a Gather fails on index 1 of one element."""
 
         def step(op_type: str, *inputs: str, **attrs: int) -> str:
             output = self.unique(node.source.name)
-            added = self.add(graph, op_type, node.source, inputs, [output])
-            added.attribute.extend(onnx.helper.make_attribute(*item) for item in attrs.items())
+            add_attributes(self.add(graph, op_type, node.source, inputs, [output]), attrs.items())
             return output
 
         condition = next(node.operands())

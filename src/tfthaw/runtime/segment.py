@@ -10,14 +10,15 @@ from typing import Any
 from weakref import WeakSet
 
 import numpy as np
-import onnx
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError, UnsupportedError
+from tfthaw.onnx.infer.inference import tensor_message
 from tfthaw.onnx.infer.shape_values import contents
 from tfthaw.onnx.ir import Block, Node, Source, Value, walk
 from tfthaw.onnx.legalize.kernels import POOLED
+from tfthaw.onnx.library import messages
 from tfthaw.onnx.serialize import Serializer, with_token_output
 from tfthaw.runtime import sessions
 
@@ -44,10 +45,10 @@ _HEAVY_OPS = frozenset(
 QUICK_SECONDS = 0.1
 
 
-def _refer_to(weights: dict[str, Array], tensor: onnx.TensorProto, array: Array) -> None:
+def _refer_to(weights: dict[str, Array], tensor: messages.TensorProto, array: Array) -> None:
     location = f"weights{len(weights)}"
     weights[location] = array
-    tensor.data_location = onnx.TensorProto.EXTERNAL
+    tensor.data_location = messages.TensorProto.EXTERNAL
     tensor.external_data.add(key="location", value=location)
     tensor.external_data.add(key="length", value=str(array.nbytes))
 
@@ -69,17 +70,18 @@ class _RunSerializer(Serializer):
         array = super().stored_array(value)
         return _add_to_pool(self.pool(value.dtype), array) if value.dtype in POOLED else array
 
-    def _local(self, graph: onnx.GraphProto, value: Value | None) -> Value | None:
+    def _local(self, graph: messages.GraphProto, value: Value | None) -> Value | None:
         """In a loop or branch, a convolution gets its fast layout only if the body holds the weights."""
         if value is None or value.array is None or value.array.nbytes > self._room_for_copies:
             return value
         self._room_for_copies -= value.array.nbytes
         copy = Value(value.dtype, value.shape)
         self.alias(copy, name := self.unique("weights"))
-        graph.initializer.append(onnx.numpy_helper.from_array(value.array, name))
+        graph.initializer.append(tensor_message(value.array))
+        graph.initializer[-1].name = name
         return copy
 
-    def write_node(self, graph: onnx.GraphProto, node: Node) -> None:
+    def write_node(self, graph: messages.GraphProto, node: Node) -> None:
         if node.op_type == "Conv" and graph.name != self.model.graph.name:
             node = replace(node, inputs=[node.inputs[0], *(self._local(graph, v) for v in node.inputs[1:])])
         super().write_node(graph, node)

@@ -3,7 +3,6 @@
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -20,6 +19,8 @@ from tfthaw.onnx.pipeline import switches
 from tfthaw.runtime.stopping import current_stopper
 
 if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
     from tfthaw.onnx.int8.qdq import Recipe
 
 Session: TypeAlias = ort.InferenceSession
@@ -107,7 +108,7 @@ def direct_run(session: Session) -> Callable[[Sequence[str], Mapping[str, Array]
     return session._sess.run  # type: ignore[no-any-return]
 
 
-_worker: dict[int, ThreadPoolExecutor] = {}  # by process, since threads do not survive a fork
+_worker: dict[int, "ThreadPoolExecutor"] = {}  # by process, since threads do not survive a fork
 
 
 def run_interruptibly(session: Session, names: Sequence[str], feeds: Mapping[str, Array]) -> Any:
@@ -116,6 +117,8 @@ def run_interruptibly(session: Session, names: Sequence[str], feeds: Mapping[str
         stopper = current_stopper.get()
         return session.run(names, feeds, stopper and stopper.run_options)
     if os.getpid() not in _worker:
+        from concurrent.futures import ThreadPoolExecutor
+
         _worker[os.getpid()] = ThreadPoolExecutor(1, "tfthaw-loop")
     options = ort.RunOptions()
     try:

@@ -1,18 +1,17 @@
 """The dtypes and shapes of an ONNX node's outputs, from ONNX's own inference."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 
 from tfthaw import dtypes
-from tfthaw.dtypes import DType
+from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx.infer.common_nodes import SHORTCUTS
-from tfthaw.onnx.ir import OPSET, Node, Value, new_dim
+from tfthaw.onnx.ir import OPSET, Node, Shape, Value, new_dim
+from tfthaw.onnx.library import INFERENCE_ERRORS, extension, infer_node_outputs, messages
 
 _ML_VERSIONS = {"LabelEncoder": 4, "TreeEnsemble": 5}
 _REDUCTIONS = ("Max", "Mean", "Min", "Prod", "Sum", "SumSquare", "L1", "L2", "LogSumExp")
@@ -38,9 +37,10 @@ class Formal(NamedTuple):
 
 
 class Schema(NamedTuple):
-    definition: onnx.defs.OpSchema
+    definition: extension.defs.OpSchema
     inputs: tuple[Formal, ...]
     outputs: tuple[Formal, ...]
+    attribute_types: dict[str, Any]
 
     def input(self, position: int) -> Formal:
         return self.inputs[min(position, len(self.inputs) - 1)]  # the last may be variadic
@@ -49,7 +49,7 @@ class Schema(NamedTuple):
         return self.outputs[min(position, len(self.outputs) - 1)]
 
 
-TYPE_NUMBERS = {f"tensor({name.lower()})": number for name, number in onnx.TensorProto.DataType.items()}
+TYPE_NUMBERS = {f"tensor({name.lower()})": number for name, number in messages.TensorProto.DataType.items()}
 
 
 def domain(op_type: str) -> tuple[str, int]:
@@ -60,7 +60,7 @@ def domain(op_type: str) -> tuple[str, int]:
 @cache
 def schema(op_type: str) -> Schema:
     name, version = domain(op_type)
-    definition = onnx.defs.get_schema(op_type, version, name)
+    definition = extension.defs.get_schema(op_type, version, name)
 
     def formals(parameters: Sequence[Any]) -> tuple[Formal, ...]:
         return tuple(
@@ -68,7 +68,9 @@ def schema(op_type: str) -> Schema:
             for p in parameters
         )
 
-    return Schema(definition, formals(definition.inputs), formals(definition.outputs))
+    attributes: dict[str, Any] = definition.attributes
+    kinds = {name: attribute.type.value for name, attribute in attributes.items()}
+    return Schema(definition, formals(definition.inputs), formals(definition.outputs), kinds)
 
 
 def dtype_for_input(op_type: str, position: int, inputs: Sequence[Any]) -> DType | None:
@@ -82,17 +84,40 @@ def dtype_for_input(op_type: str, position: int, inputs: Sequence[Any]) -> DType
     return None
 
 
-def attribute(op_type: str, name: str, value: Any) -> onnx.AttributeProto:
-    kind: Any = schema(op_type).definition.attributes[name].type
-    if isinstance(value, np.ndarray) and kind == onnx.defs.OpSchema.AttrType.INTS:
-        return onnx.AttributeProto(name=name, type=kind.value, ints=value.tolist())  # it may hold millions
-    if isinstance(value, np.ndarray):
-        value = numpy_helper.from_array(value)
-    elif isinstance(value, DType):
-        value = value.onnx
-    elif kind == onnx.defs.OpSchema.AttrType.FLOAT:
-        value = float(value)
-    return helper.make_attribute(name, value, attr_type=kind.value)
+def tensor_message(array: Array) -> messages.TensorProto:
+    tensor = messages.TensorProto(dims=array.shape, data_type=dtypes.from_numpy(array.dtype).onnx)
+    if array.dtype.hasobject:
+        tensor.string_data.extend(array.flat)
+    else:
+        tensor.raw_data = array.tobytes()
+    return tensor
+
+
+def _listed(items: Any) -> Any:
+    return items.tolist() if isinstance(items, np.ndarray) else items  # it may hold millions
+
+
+def _encoded(text: str | bytes) -> bytes:
+    return text.encode() if isinstance(text, str) else text
+
+
+# By the type of an attribute: its field, and how to make a value fit that.
+_FIELDS: dict[int, tuple[str, Callable[[Any], Any]]] = {
+    messages.AttributeProto.INT: ("i", lambda item: item.onnx if isinstance(item, DType) else int(item)),
+    messages.AttributeProto.FLOAT: ("f", float),
+    messages.AttributeProto.STRING: ("s", _encoded),
+    messages.AttributeProto.TENSOR: ("t", tensor_message),
+    messages.AttributeProto.INTS: ("ints", _listed),
+    messages.AttributeProto.FLOATS: ("floats", _listed),
+    messages.AttributeProto.STRINGS: ("strings", lambda items: [*map(_encoded, items)]),
+}
+
+
+def add_attributes(node: messages.NodeProto, attrs: Iterable[tuple[str, Any]]) -> None:
+    for name, value in attrs:
+        kind = schema(node.op_type).attribute_types[name]
+        field, convert = _FIELDS[kind]
+        node.attribute.add(name=name, type=kind, **{field: convert(value)})
 
 
 def infer_outputs(node: Node, count: int) -> list[Value]:
@@ -121,8 +146,10 @@ def _infer(
     op_type: str, inputs: tuple[Any, ...], attrs: tuple[tuple[str, Any], ...], count: int
 ) -> list[tuple[DType, tuple[int | str, ...] | None]]:
     op = schema(op_type)
-    node = onnx.NodeProto(op_type=op_type, domain=domain(op_type)[0], output=[f"o{i}" for i in range(count)])
-    node.attribute.extend(attribute(op_type, name, value) for name, value in attrs)
+    node = messages.NodeProto(
+        op_type=op_type, domain=domain(op_type)[0], output=[f"o{i}" for i in range(count)]
+    )
+    add_attributes(node, attrs)
     types, data = {}, {}
     bound: dict[str, DType] = {}
     for position, item in enumerate(inputs):
@@ -135,21 +162,30 @@ def _infer(
             raise ExecutionError(f"{op_type} cannot combine {bound[formal.type_variable]} with {dtype}")
         # Legalisation finds a way for dtypes that the op does not list; here any listed one will do.
         number = dtype.onnx if dtype.onnx in formal.allowed else min(formal.allowed)
-        types[name] = helper.make_tensor_type_proto(number, shape)
+        types[name] = _tensor_type(number, shape)
         if raw is not None and number == dtype.onnx:
-            data[name] = onnx.TensorProto(data_type=number, dims=shape, raw_data=raw)
+            data[name] = messages.TensorProto(data_type=number, dims=shape, raw_data=raw)
     try:
-        inferred = onnx.shape_inference.infer_node_outputs(
-            op.definition, node, types, data, opset_imports=[helper.make_opsetid(*domain(op_type))]
-        )
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        inferred = infer_node_outputs(op.definition, node, types, data, domain(op_type))
+    except INFERENCE_ERRORS as error:
         shapes = ", ".join(str(list(item[1])) for item in inputs if item and item[1] is not None)
         raise ExecutionError(f"inputs of shapes {shapes} do not fit: {error}") from None
     outputs = [_read_type(inferred.get(name)) for name in node.output]
     return [(bound.get(op.output(i).type_variable, dtype), shape) for i, (dtype, shape) in enumerate(outputs)]
 
 
-def _read_type(proto: onnx.TypeProto | None) -> tuple[DType, tuple[int | str, ...] | None]:
+def _tensor_type(element_type: int, shape: Shape) -> messages.TypeProto:
+    proto = messages.TypeProto()
+    proto.tensor_type.elem_type = element_type
+    if shape is not None:
+        proto.tensor_type.shape.SetInParent()
+        add = proto.tensor_type.shape.dim.add
+        for dim in shape:
+            add(dim_param=dim) if isinstance(dim, str) else add(dim_value=dim)
+    return proto
+
+
+def _read_type(proto: messages.TypeProto | None) -> tuple[DType, tuple[int | str, ...] | None]:
     if proto is None or not proto.tensor_type.elem_type:
         return dtypes.float32, None
     tensor = proto.tensor_type
