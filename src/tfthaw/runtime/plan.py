@@ -17,6 +17,7 @@ from tfthaw.onnx.ir import DEFERRED, Block, Node, Value, nodes_freed_with, produ
 from tfthaw.onnx.legalize import legalize
 from tfthaw.onnx.legalize.targets import CPU
 from tfthaw.onnx.passes import copy_nodes
+from tfthaw.runtime.parallel import thread_limit
 from tfthaw.runtime.schedule import constant_nodes, schedule, segment_block
 from tfthaw.runtime.segment import Segment
 from tfthaw.runtime.sessions import Settings
@@ -137,8 +138,12 @@ class Plan:
         return self._steps[0].run if self._is_one_call and all(self._is_owned) else self._run_for_caller
 
     def _run_for_caller(self, *arrays: Array) -> list[Array]:
-        with np.errstate(all="ignore"):
-            results = self(*arrays)
+        token = thread_limit.set(self._settings.threads)
+        try:
+            with np.errstate(all="ignore"):
+                results = self(*arrays)
+        finally:
+            thread_limit.reset(token)
         return [
             array if owned else array.copy() for array, owned in zip(results, self._is_owned, strict=True)
         ]

@@ -1,0 +1,82 @@
+"""Shares a host step's work among the cores. That pays for calls that release the GIL, as NumPy's do."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import ContextVar, copy_context
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tfthaw.cores import usable_cores
+from tfthaw.dtypes import Array
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+PART_ELEMENTS = 2**16  # enough to outweigh a call, and few enough for temporaries to stay in the cache
+
+thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)  # the function's `threads`
+
+
+@cache
+def _helpers(process: int) -> tuple[ThreadPoolExecutor, int]:
+    """One pool for all models, with the number of cores. It is by process, as no thread survives a fork."""
+    cores = usable_cores()
+    return ThreadPoolExecutor(max(cores - 1, 1), "tfthaw-host"), cores
+
+
+def in_parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """`[work(item) for item in items]`, with the same error if any fails.
+
+    The caller works too, and never waits for a helper that has not begun. So calls may nest or overlap.
+    """
+    if len(items) < 2 or thread_limit.get() == 1:
+        return [*map(work, items)]
+    results: list[Any] = [None] * len(items)
+    errors: dict[int, BaseException] = {}
+    positions = iter(range(len(items)))
+
+    def take_turns() -> None:
+        while not errors and (position := next(positions, None)) is not None:
+            try:
+                results[position] = work(items[position])
+            except BaseException as error:
+                errors[position] = error
+
+    pool, cores = _helpers(os.getpid())
+    count = min(thread_limit.get() or cores, cores, len(items))
+    helpers = [pool.submit(copy_context().run, take_turns) for _ in range(count - 1)]
+    take_turns()
+    wait([helper for helper in helpers if not helper.cancel()])
+    if errors:
+        raise errors[min(errors)]
+    return results
+
+
+def parts_of(count: int, width: int = 1) -> list[slice]:
+    """Slices that cut `count` rows of `width` elements into parts of a good size. There is at least one."""
+    step = max(PART_ELEMENTS // max(width, 1), 1)
+    return [slice(start, start + step) for start in range(0, count or 1, step)]
+
+
+def by_rows(kernel: Callable[..., Array], *arrays: Array) -> Array:
+    """`kernel(*arrays)`, for a kernel that makes each row of its result from that row of each array."""
+    count = len(arrays[0])
+    if len(parts := parts_of(count, sum(array[:1].size for array in arrays))) == 1:
+        return kernel(*arrays)
+    like = kernel(*(array[:1] for array in arrays))
+    result = np.empty((count, *like.shape[1:]), like.dtype)
+
+    def fill(part: slice) -> None:
+        result[part] = kernel(*(array[part] for array in arrays))
+
+    in_parallel(fill, parts)
+    return result
+
+
+def by_elements(kernel: Callable[..., Array], *arrays: Array) -> Array:
+    """`kernel(*arrays)`, for an elementwise kernel. It is given vectors of one length."""
+    arrays = tuple(np.broadcast_arrays(*arrays))
+    return by_rows(kernel, *(array.reshape(-1) for array in arrays)).reshape(arrays[0].shape)
