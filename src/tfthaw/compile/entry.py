@@ -12,7 +12,7 @@ from tfthaw.formats.shapes import Shape
 from tfthaw.formats.tensors import sharing_one_limit
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.calls import check_inlining
-from tfthaw.graph.choices import only_output, signature_name
+from tfthaw.graph.choices import Names, only_output, signature_name, spelled
 from tfthaw.graph.importer import Importer
 from tfthaw.graph.signatures import TensorSpec
 from tfthaw.onnx import emitter as ox
@@ -34,13 +34,8 @@ class Request:
     any_shapes: bool = False  # as in a TensorFlow session, the inputs' declared shapes are not checked
 
     @classmethod
-    def of(
-        cls, signature: str | None, inputs: Sequence[str] | None, outputs: Sequence[str] | None
-    ) -> "Request":
-        def names(given: Sequence[str] | None) -> tuple[str, ...] | None:
-            return None if given is None else (given,) if isinstance(given, str) else tuple(given)
-
-        return cls(signature, names(inputs), names(outputs))
+    def of(cls, signature: str | None, inputs: Names | None, outputs: Names | None) -> "Request":
+        return cls(signature, spelled(inputs), spelled(outputs))
 
 
 @dataclass(frozen=True)
@@ -94,23 +89,22 @@ def _reached(name: str, value: Value | None) -> Value:
 
 def graph_entry(model: BoundModel, importer: Importer, request: Request) -> Entry:
     model.file.require_whole()
-    inputs: Mapping[str, TensorSpec] = {}
-    outputs: Mapping[str, TensorSpec] = {}
-    defaults: Mapping[str, Array] = {}
-    subject = f"{model.path}: the graph"
+    name: str | None
+    inputs: Mapping[str, TensorSpec] | None
     if request.signature is None and request.outputs is None and not model.signatures:
         request = replace(request, outputs=(only_output(model),))
-    if request.signature is not None or request.outputs is None:
+    if request.inputs is None and request.outputs is None:
         name = signature_name(model, request.signature)
-        signature = model.signatures[name]
-        inputs, outputs, defaults = signature.inputs, signature.outputs, signature.defaults
-        subject = f"{model.path}: the signature '{name}'"
-    if request.outputs is not None:
-        outputs = _chosen(request.outputs, outputs)
-    if request.inputs is not None:
-        inputs = _chosen(request.inputs, inputs)
+        inputs, outputs = model.signatures[name].inputs, model.signatures[name].outputs
+    else:
+        from tfthaw.graph.ends import find_ends
 
-    for key, spec in (*inputs.items(), *outputs.items()):
+        ends = find_ends(model, importer, request.signature, request.inputs, request.outputs)
+        name, inputs, outputs = ends.signature, ends.inputs, ends.outputs
+    defaults = {} if name is None else model.signatures[name].defaults
+    subject = f"{model.path}: the graph" if name is None else f"{model.path}: the signature '{name}'"
+
+    for key, spec in (*(inputs or {}).items(), *outputs.items()):
         if spec.kind == "composite":
             raise UnsupportedError(
                 f"{subject}: '{key}' is of an extension type. Name its tensors: {spec.names}"
@@ -120,11 +114,11 @@ def graph_entry(model: BoundModel, importer: Importer, request: Request) -> Entr
     targets = {key: s.names[0] for key, s in outputs.items() if not importer.has_outputs(s.names[0])}
     outputs = {key: spec for key, spec in outputs.items() if key not in targets}
     fetched = [name for spec in outputs.values() for name in spec.names]
-    if request.inputs is None and request.signature is None and request.outputs is not None:
-        ends = [importer.outer_call(name) or name for name in (*fetched, *targets.values())]
-        graph = importer.graph(list(model.asset_feeds), [], ends)
+    if inputs is None:
+        nodes = [importer.outer_call(name) or name for name in (*fetched, *targets.values())]
+        graph = importer.graph(list(model.asset_feeds), [], nodes)
         needed = [node.name for node in graph.nodes if node.op in ("Placeholder", "PlaceholderV2")]
-        inputs = _chosen([f"{name}:0" for name in needed], {})
+        inputs = {f"{name}:0": TensorSpec(None, None, "dense", (f"{name}:0",)) for name in needed}
 
     inputs = {key: _typed(spec, importer) for key, spec in inputs.items()}
     outputs = {key: spec if spec.dtype else _typed(spec, importer) for key, spec in outputs.items()}
@@ -140,10 +134,6 @@ def graph_entry(model: BoundModel, importer: Importer, request: Request) -> Entr
     fed = [name for spec in inputs.values() for name in spec.names]
     emit = graph_emitter(model, importer, fed, fetched, list(targets.values()))
     return Entry(subject, dict(inputs), dict(outputs), parameters, emit, defaults)
-
-
-def _chosen(names: Sequence[str], by_key: Mapping[str, TensorSpec]) -> dict[str, TensorSpec]:
-    return {name: by_key.get(name) or TensorSpec(None, None, "dense", (name,)) for name in names}
 
 
 def _typed(spec: TensorSpec, importer: Importer) -> TensorSpec:

@@ -1,5 +1,7 @@
 """What to compute where the user has not said."""
 
+from collections.abc import Mapping, Sequence
+
 from tfthaw.errors import InputError, NotFoundError
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.endpoints import likely_endpoints
@@ -7,8 +9,17 @@ from tfthaw.graph.saved_functions import saved_functions
 from tfthaw.graph.signatures import DEFAULT_SIGNATURE
 from tfthaw.wording import listed
 
+Names = Sequence[str] | Mapping[str, str]  # of layers, keys or tensors; a mapping gives each a key
+
 HUB_DEFAULT_SIGNATURE = "default"
 NAMES_LISTED = 12
+
+
+def spelled(names: Names | None) -> tuple[str, ...] | None:
+    """As on the command line: each is NAME or KEY=NAME."""
+    if isinstance(names, Mapping):
+        return tuple(f"{key}={name}" for key, name in names.items())
+    return None if names is None else (names,) if isinstance(names, str) else tuple(names)
 
 
 def signature_name(model: BoundModel, wanted: str | None) -> str:
@@ -26,6 +37,10 @@ def signature_name(model: BoundModel, wanted: str | None) -> str:
     if wanted is None or wanted not in names:
         raise _no_signature(model, wanted)
     return wanted
+
+
+def signatures_by_preference(model: BoundModel) -> list[str]:
+    return sorted(model.signatures, key=lambda name: name not in (DEFAULT_SIGNATURE, HUB_DEFAULT_SIGNATURE))
 
 
 def only_output(model: BoundModel) -> str:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Edges = Mapping[str, list[str]]
 
-_SOURCE_OPS = re.compile(r"Placeholder.*|IteratorGetNext.*|QueueDequeue.*")
+SOURCE_OPS = re.compile(r"Placeholder.*|IteratorGetNext.*|QueueDequeue.*")
 # Ops that train, save, log or check: whatever they consume may still be a result.
 _UPKEEP_OPS = re.compile(
     r"NoOp|Assert|PrintV2|Assign.*|(Resource)?(Sparse)?Apply.*|(Resource)?Scatter(?!Nd$).*|Save.*|Restore.*"
@@ -58,7 +58,7 @@ def likely_endpoints(model: BoundModel) -> tuple[list[Endpoint], list[Endpoint]]
     }
     upkeep |= {node_name(model.meta_graph.saver_def.filename_tensor_name)}
     upkeep |= {node_name(asset.tensor) for asset in model.assets}
-    sources = [name for name, node in nodes.items() if _SOURCE_OPS.fullmatch(node.op) and name not in upkeep]
+    sources = [name for name, node in nodes.items() if SOURCE_OPS.fullmatch(node.op) and name not in upkeep]
     if any(_OPTIMIZER_OPS.match(node.op) for node in nodes.values()):  # otherwise a gradient may be a result
         upkeep |= reachable(filter(_GRADIENT_SCOPE.search, nodes), consumers.get)
         upkeep |= _loss_nodes(nodes, needs, consumers, sources, upkeep)

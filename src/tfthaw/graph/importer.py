@@ -131,6 +131,13 @@ class Importer:
             name = name.removeprefix(f"{call.name}/")
         return node_defs[name]
 
+    def has_node(self, tensor: str) -> bool:
+        try:
+            self._node_def(tensor)
+        except NotFoundError:
+            return False
+        return True
+
     def _call_around(self, name: str, node_defs: Mapping[str, NodeDef]) -> Node | None:
         head = name[:MAX_CALL_NAME]  # trying every prefix of a vast name would take quadratic time
         prefixes = (head[:position] for position, character in enumerate(head) if character == "/")

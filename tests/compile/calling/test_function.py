@@ -80,7 +80,7 @@ def test_tensors_inside_functions_can_be_fetched_and_fed(dense):
 def test_unknown_names_list_the_choices(dense):
     with pytest.raises(tfthaw.NotFoundError, match=r"no signature .other.\. It has: serving_default"):
         tfthaw.load(dense).compile("other")
-    with pytest.raises(tfthaw.NotFoundError, match="no tensor 'nowhere:0'"):
+    with pytest.raises(tfthaw.NotFoundError, match="or tensor 'nowhere:0'"):
         tfthaw.load(dense).compile(outputs=["nowhere:0"])
     with pytest.raises(tfthaw.InputError, match="no provider 'Imaginary'"):
         tfthaw.load(dense).compile(providers=["Imaginary"])
