@@ -15,6 +15,7 @@ from tfthaw.errors import (
     UnsupportedError,
     WriteError,
 )
+from tfthaw.garbage import collected_less_often
 
 if TYPE_CHECKING:
     from tfthaw.api.convert import convert
@@ -96,7 +97,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tfthaw' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(_HOMES[name]), name)
+    with collected_less_often():
+        value = globals()[name] = getattr(import_module(_HOMES[name]), name)
     return value
 
 

@@ -12,6 +12,7 @@ from tfthaw.compile.int8 import TOLERANCE, Precision, Samples, wants_int8
 from tfthaw.dtypes import Array
 from tfthaw.formats.model_files import Tags
 from tfthaw.formats.storage import PathLike, as_path
+from tfthaw.garbage import collected_less_often
 from tfthaw.graph.assets import Asset
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.signatures import Signature
@@ -44,7 +45,8 @@ def load(
     `mmap` maps the weights instead of copying them, for a model larger than memory. Its files must then stay
     as they are: writing into one changes the answers, or ends the process.
     """
-    return Model(open_model(path, tags, checkpoint, custom_layers, mmap))
+    with collected_less_often():
+        return Model(open_model(path, tags, checkpoint, custom_layers, mmap))
 
 
 def save_model(
@@ -146,18 +148,22 @@ class Model:
         With `precision="int8"`, layers work on 8-bit integers as far as each float output's relative L2 error
         stays within `tolerance`. `samples` has the inputs of some calls. The result has a `report`.
         """
-        from tfthaw.compile.calling.function import Function
-        from tfthaw.compile.entry import Request
-        from tfthaw.runtime.sessions import CPU, Settings
+        with collected_less_often(), self._bound.reading_ahead():
+            from tfthaw.compile.calling.function import Function
+            from tfthaw.compile.entry import Request
+            from tfthaw.runtime.sessions import CPU, Settings
 
-        settings = Settings(threads, tuple(providers or [CPU]))
-        is_int8, request = wants_int8(precision, samples, tolerance), Request.of(signature, inputs, outputs)
-        if is_int8 and samples is not None:
-            from tfthaw.compile.int8.search import calibrate
+            settings = Settings(threads, tuple(providers or [CPU]))
+            is_int8, request = (
+                wants_int8(precision, samples, tolerance),
+                Request.of(signature, inputs, outputs),
+            )
+            if is_int8 and samples is not None:
+                from tfthaw.compile.int8.search import calibrate
 
-            recipe = calibrate(Function(self._compiler, request, settings), samples, tolerance)
-            settings = replace(settings, int8=recipe)
-        return Function(self._compiler, request, settings)
+                recipe = calibrate(Function(self._compiler, request, settings), samples, tolerance)
+                settings = replace(settings, int8=recipe)
+            return Function(self._compiler, request, settings)
 
     def export_onnx(self, path: PathLike, signature: str | None = None, **options: Any) -> Exported:
         """Write an ONNX file, with the variables as they are now. The options are those of `convert`.

@@ -14,6 +14,7 @@ import typer
 
 from tfthaw.cli.terminal import printable
 from tfthaw.errors import TfthawError
+from tfthaw.garbage import OBJECTS_BETWEEN_COLLECTIONS
 
 # tfthaw.cli.NAME holds the function NAME. Its docstring is its help, and ends with "Examples:".
 # It imports what it needs inside the function, so that `tfthaw --help` stays quick.
@@ -30,7 +31,6 @@ COMMANDS: list[str] = [
 ]
 
 _FAILURE_STATUS = {"diff": 2}  # as in diff(1), where 1 means "they differ"
-_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # imports and compiling make many that all stay alive
 _INTERRUPTED_STATUS = 130  # 128 + SIGINT, as a shell reports it
 _CLOSED_PIPE_STATUS = 141  # 128 + SIGPIPE
 
@@ -122,6 +122,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     named = [name for name in arguments[:1] if name in COMMANDS]
     build_app(named or COMMANDS)(arguments, prog_name="tfthaw")

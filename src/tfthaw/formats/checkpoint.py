@@ -12,6 +12,7 @@ from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import InputError, MissingKeyError, TfthawError, UnsupportedError
 from tfthaw.formats.ckpt.bundle import BundleReader
+from tfthaw.formats.ckpt.in_memory import MemoryReader
 from tfthaw.formats.ckpt.objects import ObjectGraph
 from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY, Progress, Reader, StoredTensor
 from tfthaw.formats.paths.contents import Given, identify
@@ -87,6 +88,11 @@ class Checkpoint(Mapping[str, Array]):
         return self._reader.version
 
     @property
+    def is_in_memory(self) -> bool:
+        """Whether it holds all its tensors, as that of a Keras file or of a built model does."""
+        return isinstance(self._reader, MemoryReader)
+
+    @property
     def files(self) -> list[Path]:
         """The files that it is read from, the index first."""
         return self._reader.files
@@ -98,9 +104,15 @@ class Checkpoint(Mapping[str, Array]):
 
     def view(self, key: str) -> Array:
         """As `checkpoint[key]`, but always read-only."""
-        array = self[key]
+        array = self._reader.view(key, self._verify) if self.is_in_memory and key in self else self[key]
         array.flags.writeable = False
         return array
+
+    def borrow(self, key: str, buffer: Array) -> Array:
+        """As `checkpoint[key]`, but the result may lie in `buffer`, which must have room for it."""
+        if isinstance(self._reader, BundleReader) and key in self:
+            return self._read(self._reader.read, key, self._verify, buffer)
+        return self[key]
 
     def _read(self, read: Callable[..., T], *arguments: object) -> T:
         if self._snapshot is None:

@@ -34,11 +34,11 @@ class Spill:
         self._mapping: mmap | None = None
         self._room = MAX_SPILLED_BYTES
         end = 0
-        for key in checkpoint:
+        for key in () if checkpoint.is_mapped or checkpoint.is_in_memory else checkpoint:
             with suppress(TfthawError):  # whoever reads it is told why
                 if (size := checkpoint.info(key).nbytes) in SPILLED_SIZES:
                     self._places[key], end = (end, size), end + size + -size % PAGESIZE
-        if end >= MIN_TOTAL_BYTES and hasattr(os, "pwrite"):
+        if self._places and end >= MIN_TOTAL_BYTES and hasattr(os, "pwrite"):
             with suppress(OSError):
                 self._open(end)
 
@@ -51,16 +51,19 @@ class Spill:
         weakref.finalize(self, _release, self._descriptor).atexit = False
         self._mapping = storage.map_file(self._descriptor)
 
-    def keep(self, key: str, array: Array) -> Array:
-        """The same values in the file. Where there is no file or no room, the array itself."""
+    def has_room(self, key: str) -> bool:
+        return self._mapping is not None and key in self._places and self._places[key][1] <= self._room
+
+    def write(self, key: str, array: Array) -> Array | None:
+        """The same values in the file. None where there is no file or no room."""
         offset, size = self._places.get(key, (0, -1))
         if self._mapping is None or size != array.nbytes or array.dtype.hasobject:
-            return array
+            return None
         with suppress(OSError):
             if size <= self._room and os.pwrite(self._descriptor, raw_bytes(array), offset) == size:
                 self._room -= size
                 return np.frombuffer(self._mapping, array.dtype, array.size, offset).reshape(array.shape)
-        return array
+        return None
 
 
 def _release(descriptor: int) -> None:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from pathlib import Path
 
-from tfthaw.errors import FormatError, NotFoundError
+from tfthaw.errors import FormatError, NotFoundError, TfthawError
 from tfthaw.formats import storage
 from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
 from tfthaw.formats.confinement import ASSETS_FOLDER, inside
@@ -90,6 +90,13 @@ class BoundModel:
     def restored_tables(self) -> Mapping[str, tuple[str, str]]:
         """For each table node that the checkpoint fills, the checkpoint keys of its keys and its values."""
         return self.binding.restored.tables
+
+    def reading_ahead(self) -> AbstractContextManager[None]:
+        """Meanwhile, another thread reads the trainable variables, which a function is likely to need."""
+        keys = []
+        with suppress(TfthawError):  # whoever needs the variables is told why
+            keys = [v.keys[0] for v in self.variable_by_node.values() if v.trainable and v.keys]
+        return self.saved.reading_ahead(keys)
 
     @cached_property
     def assets(self) -> list[Asset]:

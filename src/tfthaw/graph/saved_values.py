@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import numpy as np
 
 from tfthaw.dtypes import Array
 from tfthaw.errors import DeniedError, NotFoundError, TfthawError
@@ -56,10 +61,45 @@ class SavedValues:
         array = checkpoint.view(key)
         if not self.keeps_values:
             return array
-        if not checkpoint.is_mapped and array.nbytes in SPILLED_SIZES:
-            self._spill = self._spill or Spill(checkpoint)
-            array = self._spill.keep(key, array)
+        if array.nbytes in SPILLED_SIZES:
+            spilled = self._spill_for(checkpoint).write(key, array)
+            array = array if spilled is None else spilled
         return self._kept.setdefault(key, array)
+
+    def _spill_for(self, checkpoint: Checkpoint) -> Spill:
+        self._spill = self._spill or Spill(checkpoint)
+        return self._spill
+
+    @contextmanager
+    def reading_ahead(self, keys: Sequence[str]) -> Iterator[None]:
+        """Only local tensors that go to the spill file are read, so a wrong guess costs no memory."""
+        source, has_ended = self._source, threading.Event()
+        if self._spill or not keys or not isinstance(source, Checkpoint) or not is_local(source.prefix):
+            yield
+            return
+        spill = self._spill_for(source)
+
+        def read() -> None:
+            with suppress(TfthawError, MemoryError):  # whoever needs the tensor reads it again
+                buffer = np.empty(
+                    SPILLED_SIZES.stop, np.uint8
+                )  # smaller ones would stay in this thread's heap
+                for key in filter(spill.has_room, keys):
+                    if has_ended.is_set() or key in self._kept:
+                        continue
+                    if (array := spill.write(key, source.borrow(key, buffer))) is not None:
+                        self._kept.setdefault(key, array)
+
+        thread = threading.Thread(target=read, name="tfthaw-weights")
+        if any(map(spill.has_room, keys)):
+            with suppress(RuntimeError):  # the process may have no more threads
+                thread.start()
+        try:
+            yield
+        finally:
+            has_ended.set()
+            if thread.is_alive():
+                thread.join()
 
     def check_the_rest(self) -> None:
         """Damage to tensors that a job leaves alone stops it too. A remote one is not fetched for that."""

@@ -21,6 +21,18 @@ _TESTS: dict[str, np.ufunc] = {
     "Not": np.logical_not,
 }
 
+# IEEE 754 fixes these to the last bit. Batch norms apply them to short vectors, many times over.
+_EXACT: dict[str, np.ufunc] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": np.divide,
+    "Neg": np.negative,
+    "Sqrt": np.sqrt,
+    "Reciprocal": np.reciprocal,
+}
+MAX_EAGER_ELEMENTS = 4096
+
 
 def _is_few_known_integers(value: Value) -> bool:
     return value.array is not None and value.array.size <= MAX_LENGTH and value.array.dtype.kind in "iub"
@@ -39,6 +51,15 @@ def simplified(node: Node) -> Value | None:
             return _constant(np.empty(shape, output.dtype.numpy), output)
         if (known := integers(output.contents)) is not None:
             return _constant(np.array(known, output.dtype.numpy).reshape(shape), output)
+        if (
+            node.op_type in _EXACT
+            and output.dtype is dtypes.float32
+            and math.prod(shape) <= MAX_EAGER_ELEMENTS
+        ):
+            arrays = [value.array for value in node.operands()]
+            if all(array is not None for array in arrays):
+                with np.errstate(all="ignore"):
+                    return _constant(np.asarray(_EXACT[node.op_type](*arrays)), output)
     if node.op_type in _TESTS and all(map(_is_few_known_integers, node.operands())):
         return _constant(np.asarray(_TESTS[node.op_type](*(v.array for v in node.operands()))), output)
     rule = _RULES.get(node.op_type)
@@ -90,6 +111,8 @@ def _reshape(node: Node, value: Value, output: Value) -> Value | None:
         return None
     if value.shape == output.shape:
         return value
+    if (same := _same_elements(node, value, output)) is not None:
+        return same
     unknown = [dim for dim in output.shape if isinstance(dim, str)]
     if len(unknown) <= 1 and quotient(value.shape, output.shape) == 1:
         target = np.array([dim if isinstance(dim, int) else -1 for dim in output.shape], np.int64)
@@ -100,7 +123,7 @@ def _reshape(node: Node, value: Value, output: Value) -> Value | None:
     ):  # without `allowzero`, a 0 keeps the size of that axis
         target = np.array([dim if isinstance(dim, int) else 0 for dim in output.shape], np.int64)
         node.inputs[1], node.attrs = Value(dtypes.int64, target.shape, target), {}
-    return _same_elements(node, value, output)
+    return None
 
 
 def _if_shape_is_kept(node: Node, value: Value, output: Value) -> Value | None:

@@ -37,6 +37,7 @@ ERRORS = (
 )
 CPU = "CPUExecutionProvider"
 MAX_PACKED_BYTES = 2**30  # packed matrices multiply a little faster, but are a second copy of the weights
+_SLOW_TO_PACK_BYTES = 2**24
 _LOG_NOTHING = 4  # every failure is raised, so the log would only repeat it
 
 
@@ -80,8 +81,11 @@ def create_session(
     if not settings.optimize or "-onnxruntime" in switches():
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_cpu_mem_arena = False
-    if not settings.packs_weights or sum(array.nbytes for array in weights.values()) > MAX_PACKED_BYTES:
+    size = sum(array.nbytes for array in weights.values())
+    if not settings.packs_weights or size > MAX_PACKED_BYTES:
         options.add_session_config_entry("session.disable_prepacking", "1")
+    elif size > _SLOW_TO_PACK_BYTES:
+        options.add_session_config_entry("session.prepack.enable_parallel", "1")
     if weights:
         buffers = [array.reshape(-1).view("uint8") for array in weights.values()]
         options.add_external_initializers_from_files_in_memory([*weights], buffers, [*map(len, buffers)])

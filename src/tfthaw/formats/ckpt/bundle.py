@@ -116,12 +116,12 @@ class BundleReader:
         size = sum(piece.size for _, piece in pieces)
         return StoredTensor(entry.dtype.name, entry.shape, size, tuple(extents for extents, _ in pieces))
 
-    def read(self, key: str, verify: bool) -> Array:
+    def read(self, key: str, verify: bool, buffer: Array | None = None) -> Array:
         entry = self._named(key)
         try:
             if entry.slices:
                 return self._shards.assemble(key, entry, self._pieces(key, entry), verify)
-            return self._shards.read(key, entry, verify)
+            return self._shards.read(key, entry, verify, buffer)
         except Damage as damage:
             raise damage.within(self._index, repr(key)) from None
         except TfthawError:

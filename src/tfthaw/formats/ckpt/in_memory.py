@@ -5,7 +5,6 @@ from pathlib import Path
 
 from tfthaw.dtypes import Array
 from tfthaw.formats.ckpt.reader import Reader, StoredTensor
-from tfthaw.formats.tensors import as_tensor
 
 
 class MemoryReader(Reader):
@@ -23,6 +22,8 @@ class MemoryReader(Reader):
         return self._files
 
     def info(self, key: str) -> StoredTensor:
+        from tfthaw.formats.tensors import as_tensor  # listing a checkpoint needs no NumPy
+
         array, dtype = as_tensor(self._arrays[key])
         return StoredTensor(
             dtype.name, array.shape, array.nbytes if dtype.itemsize else sum(map(len, array.flat))
@@ -32,7 +33,8 @@ class MemoryReader(Reader):
         return self._arrays[key].copy()
 
     def view(self, key: str, verify: bool) -> Array:
-        array = self._arrays[key].view()
+        array = self._arrays[key]
+        array = array.view() if array.flags.owndata else array.copy()  # its owner could change it
         array.flags.writeable = False
         return array
 

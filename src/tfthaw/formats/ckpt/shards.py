@@ -52,7 +52,7 @@ class Shards:
         vars(self).update(state, _mappings=WeakValueDictionary())
 
     def read(self, key: str, entry: Entry, verify: bool, into: Array | None = None) -> Array:
-        """An array with memory of its own. If `into` is given, numbers are read straight into it."""
+        """An array with memory of its own. If `into` is given, numbers are read straight into its start."""
         path, _ = self._file(entry.shard)
         try:
             try:
@@ -166,7 +166,7 @@ class Shards:
         elif dtype.itemsize:
             if size != dtype.itemsize * prod(shape):
                 raise Damage(f"{dtype}{list(shape)} cannot take {size:,} bytes")
-            array = _allocate(shape, dtype, size) if into is None else into
+            array = _allocate(shape, dtype, size) if into is None else np.ndarray(shape, dtype.numpy, into)
             if 0 < size <= _SMALL_SIZE and (data := self._near(shard, offset, size)):
                 raw_bytes(array)[:], crc = data, crc32c(data)
             else:

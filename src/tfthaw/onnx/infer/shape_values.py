@@ -6,7 +6,6 @@ sizes known behind a Reshape, and lets arithmetic on known sizes drop out of the
 
 import math
 import operator
-from collections import Counter
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -130,12 +129,17 @@ _CONTENT_RULES: dict[str, Callable[..., Contents | None]] = {
 
 def quotient(dividend: tuple[Dim, ...], divisor: tuple[Dim, ...]) -> Dim | None:
     """One product of sizes divided by another, where the result is a number or a single name."""
-    names = Counter(dim for dim in dividend if isinstance(dim, str))
-    names.subtract(dim for dim in divisor if isinstance(dim, str))
-    top, bottom = (math.prod(d for d in dims if isinstance(d, int)) for dims in (dividend, divisor))
-    if -names or bottom <= 0 or top % bottom:
+    left = [dim for dim in dividend if isinstance(dim, str)]
+    top, bottom = math.prod([dim for dim in dividend if isinstance(dim, int)]), 1
+    for dim in divisor:
+        if isinstance(dim, int):
+            bottom *= dim
+        elif dim in left:
+            left.remove(dim)
+        else:
+            return None
+    if bottom <= 0 or top % bottom:
         return None
-    left = list(names.elements())
     return top // bottom if not left else left[0] if len(left) == 1 and top == bottom else None
 
 

@@ -3,6 +3,8 @@
 from collections import Counter
 from functools import partial
 
+import numpy as np
+
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import current
@@ -55,9 +57,10 @@ def _with_affine(node: Node, uses: Counter[Value]) -> Value:
     x, weights, *bias = conv.operands()
     expect(all(value.is_constant for value in (weights, *bias)))
     current().source = conv.source
-    change = ox.expand(ox.reshape(change, [-1]), ox.shape_of(weights, 0, 1))
+    by_channel = np.full(ox.static_size(weights, 0), ox.static(change).reshape(-1))
     if node.op_type == "Add":
-        bias = [bias[0] + change if bias else change]
+        bias = [bias[0] + by_channel if bias else ox.constant(by_channel)]
     else:
-        weights, bias = weights * ox.unsqueeze(change, *range(1, weights.rank)), [b * change for b in bias]
+        weights *= by_channel.reshape(-1, *[1] * (weights.rank - 1))
+        bias = [b * by_channel for b in bias]
     return ox.with_shape(ox.emit("Conv", x, weights, *bias, **conv.attrs), result.shape)
