@@ -227,7 +227,7 @@ def test_what_it_prints(server):
     line = r"REST Predict a\x1b\nb failed: NOT_FOUND"  # only so many failures a second are logged
     eventually(lambda: server.request("/v1/models/a%1B%0Ab:predict", "{}") and line in server.output)
     command = server.output.split("Try:\n")[1].splitlines()[0]
-    assert json.loads(subprocess.check_output(command, shell=True)) == {"predictions": [[2.0]]}
+    assert json.loads(subprocess.check_output(command, shell=True)) == {"predictions": [[2.25]]}
     assert "Traceback" not in server.output
 
 

@@ -20,6 +20,7 @@ def run(
             "--input", "-i", metavar="NAME=FILE", help="An input: a file, or a JSON value. Repeat it."
         ),
     ] = None,
+    sample: Annotated[bool, typer.Option("--sample", help="Make up the inputs that are not given.")] = False,
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the results to .npz or .json.")
     ] = None,
@@ -49,6 +50,7 @@ def run(
     file is one string. Without NAME=, a file holds the only input, or all inputs by name.
 
     Examples:
+      tfthaw run model --sample
       tfthaw run model --input features=rows.npy
       tfthaw run model --input 'features=[[5.1, 3.5, 1.4, 0.2]]' --json
       tfthaw run frozen.pb --input image:0=cat.jpg --outputs scores:0 --output scores.npz
@@ -58,7 +60,7 @@ def run(
     import numpy as np
 
     from tfthaw import load
-    from tfthaw.cli.run_files import InputReader, plain, write_outputs
+    from tfthaw.cli.run_files import InputReader, plain, with_samples, write_outputs
 
     layers = options.custom_layers_in(custom_layers)
     model = load(path, options.split_commas(tags), checkpoint=checkpoint, custom_layers=layers, mmap=mmap)
@@ -74,7 +76,8 @@ def run(
             tolerance=tolerance,
         )
         print_cost(function.report)
-        results = function(InputReader(function, *table_options).feeds(sources or []))
+        feeds = InputReader(function, *table_options).feeds(sources or [])
+        results = function(with_samples(function, feeds) if sample else feeds)
     if output is not None:
         write_outputs(results, output, overwrite=force)
     if as_json:

@@ -130,6 +130,18 @@ class InputReader:
         return read_batch(self.function, keys, source, options)
 
 
+def with_samples(function: Function, feeds: dict[str, Any]) -> dict[str, Any]:
+    """The given inputs, and made-up ones with as many rows for the others."""
+    given = {key for name in feeds for key in (name, f"{name}:0")}
+    if feeds and (given >= function.inputs.keys() or len(function.inputs) == 1):
+        return feeds
+    rows = [
+        len(value) for value in feeds.values() if isinstance(value, list) or getattr(value, "shape", None)
+    ]
+    made_up = function.sample_inputs(max([1, *rows[:1]]))
+    return {key: value for key, value in made_up.items() if key not in given} | feeds
+
+
 class _IsTable(Exception):
     """The file has columns, and not one value."""
 

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from tfthaw.compile.custom_ops import CustomOp, custom_signature, registered
 from tfthaw.compile.entry import Emit, Entry, Request, graph_emitter, graph_entry
 from tfthaw.compile.function_entry import function_entry
-from tfthaw.compile.lowering import Lowering, Scope
+from tfthaw.compile.lowering import Lowering, Observer, Scope
 from tfthaw.compile.ownership import take_ownership
 from tfthaw.compile.refusals import obstacles, raise_obstacles, to_keep
 from tfthaw.compile.rewrites import optimize
@@ -103,10 +103,11 @@ class Compiler:
             return [str(error).removeprefix(f"{self.model.path}: ")]
         return []
 
-    def outline(self, entry: Entry) -> Block:
+    def outline(self, entry: Entry, observer: Observer | None = None) -> Block:
         """The block as the ops emit it. No variable is read for it."""
         variables = set(self.model.variable_by_node.values())
-        return self._lower(entry.emit, entry.parameters, Settings(), variables).block
+        with self._compiling:
+            return self._lower(entry.emit, entry.parameters, Settings(), variables, observer).block
 
     def lower(
         self,
@@ -145,10 +146,15 @@ class Compiler:
             }
 
     def _lower(
-        self, emit: Emit, parameters: Parameters, settings: Settings, volatile: set[Variable]
+        self,
+        emit: Emit,
+        parameters: Parameters,
+        settings: Settings,
+        volatile: set[Variable],
+        observer: Observer | None = None,
     ) -> Lowered:
         while True:
-            lowering = Lowering(self.importer, self.resources, settings, volatile, self._custom_ops)
+            lowering = Lowering(self.importer, self.resources, settings, volatile, self._custom_ops, observer)
             with building(Block([parameter(*item) for item in parameters]), evaluate_within_limits) as block:
                 block.outputs = emit(Scope(lowering), block.inputs)
             wrongly_frozen = {variable for variable in lowering.frozen if variable in lowering.written}

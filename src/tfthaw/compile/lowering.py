@@ -1,7 +1,7 @@
 """The one loop that calls each node's op function and wires up the results."""
 
 from collections import ChainMap
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -44,6 +44,8 @@ MAX_BODY_ROUNDS = 300  # for any one body
 # As declared and as lowered: a TensorArray's flow is its list, and its handle may be declared as a string.
 _TENSOR_ARRAY_TYPES = {(dtypes.float32, dtypes.variant), (dtypes.string, dtypes.resource)}
 
+Observer = Callable[[Node, list[Any]], None]  # gets each node, with the inputs of its op's function
+
 
 class Reference(Value):
     """A TF1 ref tensor: a handle that turns into the variable's value where an op wants a tensor."""
@@ -60,6 +62,7 @@ class Lowering:
     settings: Settings
     volatile: set[Variable]
     custom_ops: Mapping[str, CustomOp]
+    observer: Observer | None = None
     ops: dict[str, Op | None] = field(default_factory=dict)  # those that it has met
     frozen: dict[Variable, tuple[int, Value]] = field(default_factory=dict)  # read as constants, by version
     used: set[object] = field(default_factory=set)
@@ -86,6 +89,7 @@ class Scope:
         values: MutableMapping[Node, list[Value]] | None = None,
         prefix: str | None = "",
         place: _Place | None = None,
+        path: str = "",
     ) -> None:
         self.lowering = lowering
         self.resources = lowering.resources
@@ -95,6 +99,7 @@ class Scope:
         self._current: Node | None = None
         self._place = place or _Place()
         self._prefix = prefix  # of its tensors' names; None inside a loop or branch, where they have none
+        self._path = path  # the calls, loops and branches that lead here
 
     def function(self, name: str) -> Graph:
         return self.lowering.importer.function(name)
@@ -104,7 +109,8 @@ class Scope:
         is_inlined = self._prefix is not None and caller is not None and caller.op in CALLS
         prefix = f"{self._prefix}{caller.name}/" if caller and is_inlined else None
         function = self.function(name)
-        return Scope(self.lowering, name, None, prefix, self._enter(function)).run(function, arguments)
+        path = f"{self._path}{caller.name}/" if caller else ""
+        return Scope(self.lowering, name, None, prefix, self._enter(function), path).run(function, arguments)
 
     def routine(self, name: str, captured: Sequence[Value]) -> Value:
         """A function that a host step calls during the run."""
@@ -121,8 +127,8 @@ class Scope:
 
     def run_body(self, body: Graph, arguments: Sequence[Value]) -> list[Value]:
         """Lower the body of a TF1 loop or branch, which sees the nodes around it."""
-        values = ChainMap({}, self._values)
-        return Scope(self.lowering, self.function_name, values, None, self._enter(body)).run(body, arguments)
+        values, place = ChainMap({}, self._values), self._enter(body)
+        return Scope(self.lowering, self.function_name, values, None, place, self._path).run(body, arguments)
 
     def _enter(self, graph: Graph) -> _Place:
         place = self._place.inner.setdefault((self._current, graph), _Place())
@@ -171,7 +177,7 @@ class Scope:
             for node, argument in zip(graph.inputs, arguments, strict=True):
                 self._values[node] = [argument]
             for node in graph.nodes:
-                builder.source = Source(node.op.removeprefix("tfthaw."), node.name)
+                builder.source = Source(node.op.removeprefix("tfthaw."), node.name, self._path)
                 self._current = node
                 outputs = self._lower(node)
                 self._values[node] = outputs if self._prefix is None else self._named(node, outputs)
@@ -210,6 +216,8 @@ class Scope:
     def _lower(self, node: Node) -> list[Value]:
         context = Context(node, self)
         inputs = self._inputs(node)
+        if self.lowering.observer:
+            self.lowering.observer(node, inputs)
         op = self.lowering.ops[node.op] = find_op(self.lowering.custom_ops, node.op)
         if op is None:
             return refuse(context, inputs, UnsupportedError(why_missing(node.op)))

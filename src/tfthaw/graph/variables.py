@@ -108,6 +108,18 @@ class Variable:
             self.version += 1
             self._revision.count += 1
 
+    def restorer(self) -> Callable[[], None]:
+        """A function that undoes the assignments from now on."""
+        before = self._assigned
+
+        def restore() -> None:
+            with self._lock:
+                self._assigned = before
+                self.version += 1
+                self._revision.count += 1
+
+        return restore
+
     def update(self, change: Callable[[Array], None]) -> None:
         """Let `change` write to the value: to a copy of it, if anyone else still has it or a view of it."""
         with self._lock:

@@ -111,6 +111,7 @@ class Source(NamedTuple):
 
     op: str
     name: str
+    path: str = ""  # the calls, loops and branches that lead to its function, each with a slash behind it
 
     def __str__(self) -> str:
         return f"{self.op} node '{self.name}'"

@@ -5,19 +5,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from tfthaw import dtypes
 from tfthaw.compile.calling.composite import RaggedTensor, SparseTensor
 from tfthaw.compile.calling.function import Function
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError, InputError, TfthawError
-from tfthaw.formats.strings import object_array
 from tfthaw.graph.signatures import TensorSpec
 from tfthaw.graph.variables import fits
 from tfthaw.onnx.ir import CHECK, walk
-from tfthaw.ops.parsing.columns import LIST_FIELDS, FeatureSpec
-from tfthaw.proto import Example
 from tfthaw.wording import describe_type
 
 Arrays: TypeAlias = dict[str, Array]
@@ -117,32 +112,15 @@ class Endpoint:
         return dict(zip(self.outputs, arrays, strict=True))
 
     def sample_feeds(self) -> Arrays:
-        """Zeros and empty strings, with one element along each axis that may have any size."""
-        features = self.function.features
-        return {
-            key: np.full(
-                [1] if spec.shape is None else [1 if size is None else size for size in spec.shape],
-                object_array([_sample_example(features.get(key, {}))]).reshape(())
-                if spec.dtype is dtypes.string
-                else 0,
-                self.input_dtypes[key].numpy,
-            )
-            for key, spec in self.inputs.items()
-        }
+        """Inputs that the function has just accepted, and that are short to write."""
+        from tfthaw.compile.sampling import sample_inputs
+
+        values = sample_inputs(self.function, 1, "brief").values()
+        return dict(zip(self.inputs, (array for value in values for array in _split(value)), strict=True))
 
     @property
     def has_loops(self) -> bool:
         return any(node.op_type == "Loop" for node in walk(self.function.origin.lowered.block.nodes))
-
-
-def _sample_example(features: Mapping[str, FeatureSpec]) -> bytes:
-    """A tf.Example with the features that are required, which is empty if none is."""
-    example = Example()
-    for spec in features.values():
-        if spec.size and not (spec.has_default or spec.in_sequence):
-            values = getattr(example.features.feature[spec.name], LIST_FIELDS[spec.dtype]).value
-            values.extend([b"" if spec.dtype is dtypes.string else 0] * spec.size)
-    return example.SerializeToString()
 
 
 def _shapes(feeds: Arrays) -> tuple[Any, ...]:

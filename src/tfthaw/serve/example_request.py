@@ -3,23 +3,27 @@
 import json
 import shlex
 from base64 import b64encode
-from typing import Any
+from contextlib import suppress
 from urllib.parse import quote
 
 from tfthaw.dtypes import Array
+from tfthaw.errors import TfthawError
 from tfthaw.graph.signatures import DEFAULT_SIGNATURE
+from tfthaw.serve.endpoint import Endpoint
 from tfthaw.serve.servable import Servable
 
-MAX_WRITTEN_VALUES = 256
+MAX_WRITTEN_VALUES = 32
 
 
 def example_command(servable: Servable, origin: str) -> str:
     url = f"{origin}/v1/models/{quote(servable.name, safe='')}"
-    if not servable.endpoints:
-        return f"curl {shlex.quote(url)}"
-    name = servable.default_signature
-    name = name if name in servable.endpoints else next(iter(servable.endpoints))
-    endpoint, url = servable.endpoint(name), shlex.quote(f"{url}:predict")
+    for name in sorted(servable.endpoints, key=lambda name: name != servable.default_signature):
+        with suppress(TfthawError):
+            return _predict_command(name, servable.endpoint(name), shlex.quote(f"{url}:predict"))
+    return f"curl {shlex.quote(url)}"
+
+
+def _predict_command(name: str, endpoint: Endpoint, url: str) -> str:
     feeds = endpoint.sample_feeds()
     is_short = sum(array.size for array in feeds.values()) <= MAX_WRITTEN_VALUES
     values = {key: _nested(array, is_short) for key, array in feeds.items()}
@@ -39,13 +43,17 @@ def example_command(servable: Servable, origin: str) -> str:
 
 
 def _nested(array: Array, as_json: bool) -> str:
-    """An array whose elements are all the same, in JSON or else as a short Python expression."""
-    element: Any = array.flat[0] if array.size else 0
-    if isinstance(element, bytes):
-        element = {"b64": b64encode(element).decode()} if element else ""
-    else:
-        element = False if array.dtype == bool else 0 if array.dtype.kind in "iu" else 0.0
-    text = json.dumps(element) if as_json or element is not False else "False"
-    for size in reversed(array.shape):
-        text = f"[{', '.join([text] * size)}]" if as_json or size == 1 else f"[{text}] * {size}"
-    return text
+    """In JSON, or else as a Python expression, which is short if the rows are all the same."""
+    if not array.ndim:
+        return _element(array, as_json)
+    if not as_json and len(array) > 1 and (array == array[:1]).all():
+        return f"[{_nested(array[0, ...], as_json)}] * {len(array)}"
+    return f"[{', '.join(_nested(array[row, ...], as_json) for row in range(len(array)))}]"
+
+
+def _element(scalar: Array, as_json: bool) -> str:
+    item = scalar.item()
+    if isinstance(item, bytes):
+        is_text = item.isascii() and item.decode().isprintable()
+        return json.dumps(item.decode() if is_text else {"b64": b64encode(item).decode()})
+    return json.dumps(item) if as_json and isinstance(item, bool) else str(scalar[()])

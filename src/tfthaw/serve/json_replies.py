@@ -79,6 +79,7 @@ def _writable(key: str, array: Array) -> Any:
         raise invalid(f"Failed to write JSON value for tensor: {key}. JSON cannot hold its type; use gRPC.")
     if array.dtype.isbuiltin != 1 or array.dtype == np.float16:
         array = array.astype(np.int8 if "int" in array.dtype.name else np.float32)
+    array = array.view(array.dtype.str)  # ONNX Runtime's int64 is C's long long, whose scalars orjson rejects
     return np.ascontiguousarray(array) if array.ndim else array[()]
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from io import BytesIO
 from typing import Any
 
-from tfthaw.errors import LimitError
+from tfthaw.errors import LimitError, TfthawError
 from tfthaw.formats import storage
 from tfthaw.formats.records import record_blocks
 from tfthaw.proto import serving
@@ -45,7 +45,7 @@ def warm_up(servable: Servable) -> int:
             spec.shape is not None or key in function.features for key, spec in endpoint.inputs.items()
         )
         if has_ranks and not (function.changes_state or endpoint.has_loops):
-            with suppress(StatusError):
+            with suppress(TfthawError, StatusError):
                 endpoint.run(endpoint.sample_feeds())
     return len(records)
 

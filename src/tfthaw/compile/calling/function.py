@@ -98,6 +98,21 @@ class Function:
         """What `precision="int8"` was measured to cost and gain. None in float32."""
         return self._settings.int8.report if self._settings.int8 else None
 
+    def sample_inputs(self, batch: int = 1) -> dict[str, Any]:
+        """Made-up inputs that the function accepts, the same each time. `batch` is for a free first axis.
+
+        It calls the function to try them, and undoes any change of state.
+        """
+        from tfthaw.compile.sampling import sample_inputs
+
+        return sample_inputs(self, batch)
+
+    def _for_trials(self) -> Function:
+        """A twin whose calls do not settle which ranks this function is tuned for."""
+        twin = object.__new__(Function)
+        vars(twin).update(vars(self))
+        return twin if self._has_unknown_rank else self
+
     def __call__(self, inputs: Any = None, /, **named: Any) -> dict[str, Any]:
         feeds = named if inputs is None else merged(self._entry, inputs, named) if named else inputs
         arrays = self._if_ready(feeds)
