@@ -12,14 +12,13 @@ import numpy as np
 
 from tfthaw.dtypes import Array
 from tfthaw.runtime.hashes import MASK, Word
-from tfthaw.runtime.packed import PackedStrings
+from tfthaw.runtime.packed import PackedStrings, Strings, in_parts
 
 _K0, _K1, _K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
 _BLOCK = 64  # bytes that one round takes of a long string
 _BLOCK_WORDS = Struct("<8Q")
 _WORTH_VECTORS = 12  # strings that share a formula
 _WORTH_PACKING = 40  # strings
-_STRINGS_AT_ONCE = 2**13  # so that the vectors stay in the cache
 _FEW_STRINGS = 2**9
 _MAX_REMEMBERED = 2**15
 
@@ -27,10 +26,10 @@ _MAX_REMEMBERED = 2**15
 _remembered: dict[bytes, int] = {}
 
 
-def fingerprint(items: Sequence[bytes]) -> Array:
-    if len(items) > _FEW_STRINGS:
-        starts = range(0, len(items), _STRINGS_AT_ONCE)
-        return np.concatenate([_of_many(items[start : start + _STRINGS_AT_ONCE]) for start in starts])
+def fingerprint(strings: Strings) -> Array:
+    if strings.size > _FEW_STRINGS:
+        return in_parts(_of_many, strings)
+    items = strings.ravel().tolist()
     try:
         return np.fromiter(map(_remembered.__getitem__, items), np.uint64, len(items))
     except KeyError:
@@ -39,8 +38,8 @@ def fingerprint(items: Sequence[bytes]) -> Array:
         _remembered.clear()
     if len(items) < _WORTH_PACKING:
         return np.array([_remembered.get(item) or _of_new(item) for item in items], np.uint64)
-    hashes = _of_many(items)
-    if max(map(len, items)) <= _BLOCK:
+    hashes = _of_many(packed := PackedStrings.of(items))
+    if packed.lengths.max() <= _BLOCK:
         _remembered.update(zip(items, hashes.tolist(), strict=True))
     return hashes
 
@@ -63,18 +62,18 @@ def _of_one(item: bytes) -> Word:
     return _finished(length, _BLOCK_WORDS.unpack(item[-_BLOCK:]), *state)
 
 
-def _of_many(items: Sequence[bytes]) -> Array:
-    packed, hashes = PackedStrings.of(items), np.empty(len(items), np.uint64)
+def _of_many(packed: PackedStrings) -> Array:
+    hashes = np.empty(packed.size, np.uint64)
     kinds = _KIND_BY_LENGTH.take(packed.lengths, mode="clip")
     for kind in np.bincount(kinds).nonzero()[0].tolist():
         group = (kinds == kind).nonzero()[0]
         if kind == len(_RULES):  # the longest go one by one, as they would be nearly alone in the last rounds
             group = group[np.argsort(-packed.lengths[group])]
             alone = np.count_nonzero(packed.lengths[group] > 2 * packed.lengths[group[:_WORTH_VECTORS][-1]])
-            hashes[group[:alone]] = [_of_one(items[index]) for index in group[:alone].tolist()]
+            hashes[group[:alone]] = [*map(_of_one, packed[group[:alone]].tolist())]
             group = group[alone:]
         if len(group) < _WORTH_VECTORS:
-            hashes[group] = [_of_one(items[index]) for index in group.tolist()]
+            hashes[group] = [*map(_of_one, packed[group].tolist())]
             continue
         starts, lengths = packed.starts.take(group), packed.lengths.take(group)
         if kind == len(_RULES):

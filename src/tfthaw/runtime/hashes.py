@@ -1,12 +1,14 @@
-"""TensorFlow's string hashes. Each takes a sequence of strings and gives a uint64 vector."""
+"""TensorFlow's string hashes. Each takes a tensor of strings and gives a uint64 vector."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from struct import unpack_from
 from typing import Any
 
 import numpy as np
 
 from tfthaw.dtypes import Array
+from tfthaw.runtime.packed import PackedStrings, Strings, in_parts
 
 MASK = 2**64 - 1
 _MIXER = 0xC6A4A7935BD1E995
@@ -29,32 +31,41 @@ def fingerprint_pair(first: Array, second: Array) -> Array:
     return result ^ result >> 47  # type: ignore[no-any-return]
 
 
-def murmur(items: Sequence[bytes]) -> Array:
+def murmur(strings: Strings) -> Array:
     """Hash64, which is MurmurHash64A with a fixed seed."""
-    return _by_words(_murmur, items)
+    return _by_words(_murmur, strings)
 
 
-def siphash(items: Sequence[bytes], key: Sequence[int]) -> Array:
+def siphash(strings: Strings, key: Sequence[int]) -> Array:
     """SipHash-2-4."""
-    return _by_words(partial(_siphash, key[0] & MASK, key[1] & MASK), items)
+    return _by_words(partial(_siphash, key[0] & MASK, key[1] & MASK), strings)
 
 
-def _by_words(function: Callable[[Iterable[Word], Word, Word], Word], items: Sequence[bytes]) -> Array:
+def _by_words(function: Callable[[Iterable[Word], Word, Word], Word], strings: Strings) -> Array:
     """Call `function` with the whole 8-byte words, the bytes left over, and the length."""
-    lengths = np.fromiter(map(len, items), np.uint64, len(items))
-    counts = lengths // 8
-    order = np.argsort(counts, kind="stable")
-    hashes = np.empty(len(items), np.uint64)
-    for group in np.split(order, np.flatnonzero(np.diff(counts[order])) + 1) if items else ():
-        width = int(counts[group[0]]) + 1
-        padded = np.array([items[index] for index in group.tolist()], f"S{8 * width}")
-        words = padded.view("<u8").reshape(-1, width)
-        if len(group) >= _WORTH_VECTORS:
-            hashes[group] = function(words.T[:-1], words[:, -1], lengths[group])
-        else:
-            rows = zip(words.tolist(), lengths[group].tolist(), strict=True)
-            hashes[group] = [function(row[:-1], row[-1], length) for row, length in rows]
-    return hashes
+
+    def of_one(item: bytes) -> Word:
+        whole = len(item) // 8
+        return function(
+            unpack_from(f"<{whole}Q", item), int.from_bytes(item[8 * whole :], "little"), len(item)
+        )
+
+    def of_many(packed: PackedStrings) -> Array:
+        counts, hashes = packed.lengths >> 3, np.empty(packed.size, np.uint64)
+        order = np.argsort(counts.astype(np.min_scalar_type(counts.max())), kind="stable")
+        for group in np.split(order, np.flatnonzero(np.diff(counts[order])) + 1):
+            chosen, whole = packed[group], 8 * counts.item(group[0])
+            if len(group) < _WORTH_VECTORS:
+                hashes[group] = [*map(of_one, chosen.tolist())]
+                continue
+            words = (packed.words(chosen.starts + offset, 8)[0] for offset in range(0, whole, 8))
+            rest = packed.spans(chosen.starts + whole, chosen.lengths - whole).padded(8).ravel()
+            hashes[group] = function(words, rest, chosen.lengths.view(np.uint64))
+        return hashes
+
+    if strings.size < _WORTH_VECTORS:
+        return np.array([*map(of_one, strings.ravel().tolist())], np.uint64)
+    return in_parts(of_many, strings)
 
 
 def _murmur(words: Iterable[Word], rest: Word, length: Word) -> Word:
@@ -62,7 +73,7 @@ def _murmur(words: Iterable[Word], rest: Word, length: Word) -> Word:
     for word in words:
         word = word * _MIXER & MASK
         state = (state ^ (word ^ word >> 47) * _MIXER & MASK) * _MIXER & MASK
-    has_rest = (length % 8 + 7) // 8
+    has_rest = (length & 7) + 7 >> 3
     state = (state ^ rest) * (1 + has_rest * (_MIXER - 1)) & MASK
     state = (state ^ state >> 47) * _MIXER & MASK
     return state ^ state >> 47

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable
 from itertools import repeat
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +11,13 @@ from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError, LimitError
 from tfthaw.locks import new_lock
 from tfthaw.runtime import hashes, repeats
+from tfthaw.runtime.packed import PackedStrings, Strings, in_parts, takes_packed
+from tfthaw.runtime.string_index import StringIndex
 
 MAX_BUCKET_ELEMENTS = 2**28  # when a dense table's buckets, empty ones too, are written out
 MAX_PROBES = 2**16  # for one key of a dense table
 _WORTH_AN_INDEX = 128  # integer keys in one lookup
+_WORTH_A_STRING_INDEX = 2**12  # Python objects, which a dict looks up nearly as fast
 
 
 class Table:
@@ -38,7 +42,7 @@ class Table:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} from {self.key_dtype} to {self.value_dtype}, {len(self):,} entries>"
 
-    def find(self, keys: Array, default: Array) -> Array:
+    def find(self, keys: Strings, default: Array) -> Array:
         batch_shape = self._batch_shape(keys)
         shape = (*batch_shape, *self.value_shape)
         if default.shape not in (self.value_shape, shape):
@@ -84,15 +88,16 @@ class Table:
         self._rows: dict[Hashable, int] = dict(zip(keys, range(len(keys)), strict=True))
         self._values = values
         self._free_rows: list[int] = []
-        self._index: Callable[[Array], Array] | None = None
+        self._index: Callable[[Any], Array] | None = None
+        self._asked = 0  # for keys, in large lookups, since the contents changed
 
-    def _hashable(self, keys: Array) -> list[Hashable]:
+    def _hashable(self, keys: Any) -> list[Hashable]:
         if self.key_shape:
             return list(map(tuple, keys.reshape(-1, *self.key_shape).tolist()))
         flat: list[Hashable] = keys.ravel().tolist()
         return flat
 
-    def _batch_shape(self, keys: Array) -> tuple[int, ...]:
+    def _batch_shape(self, keys: Strings) -> tuple[int, ...]:
         rank = keys.ndim - len(self.key_shape)
         if keys.shape[rank:] != self.key_shape:
             raise ExecutionError(f"Input key shape {list(keys.shape)} must end with {list(self.key_shape)}")
@@ -104,18 +109,26 @@ class Table:
             raise ExecutionError(f"Expected shape {list(wanted)} for value, got {list(values.shape)}")
         return values.reshape(math.prod(batch_shape), *self.value_shape)
 
-    def _find_rows(self, keys: Array) -> Array:
+    def _find_rows(self, keys: Strings) -> Array:
         """-1 for a key that is missing."""
-        if keys.size >= _WORTH_AN_INDEX and self.key_dtype.is_integer and self._rows and not self.key_shape:
-            if self._index is None and (self.is_final or 4 * keys.size >= len(self)):
-                self._index = _integer_index(self._rows)
-            if self._index is not None:
-                return self._index(keys.ravel().astype(np.int64, copy=False))
         return self._rows_of(keys) if self.key_shape else repeats.for_each(self._rows_of, keys)
 
-    def _rows_of(self, keys: Array) -> Array:
+    def _rows_of(self, keys: Strings) -> Array:
+        if keys.size >= _WORTH_AN_INDEX and self._rows and not self.key_shape:
+            if self.key_dtype.is_integer and (index := self._kept_index(_integer_index, keys.size)):
+                return index(np.asarray(keys, np.int64).ravel())
+            is_worth_it = isinstance(keys, PackedStrings) or keys.size >= _WORTH_A_STRING_INDEX
+            if is_worth_it and keys.dtype == object and (index := self._kept_index(StringIndex, keys.size)):
+                return in_parts(index, keys)
         items = self._hashable(keys)
         return np.fromiter(map(self._rows.get, items, repeat(-1)), np.intp, len(items))
+
+    def _kept_index(self, make: Callable[[Any], Any], count: int) -> Callable[[Any], Array] | None:
+        """It is made once the dict has been asked about as often as making it costs."""
+        self._asked += count
+        if self._index is None and 4 * self._asked >= len(self):
+            self._index = make(self._rows)
+        return self._index
 
 
 def _integer_index(rows_by_key: dict[Hashable, int]) -> Callable[[Array], Array]:
@@ -145,8 +158,10 @@ class StaticTable(Table):
     def is_final(self) -> bool:
         return self._is_filled
 
-    def find(self, keys: Array, default: Array) -> Array:
+    @takes_packed
+    def find(self, keys: Strings, default: Strings) -> Array:
         self._require_filled()
+        default = np.asarray(default)
         if default.ndim and default.size and default.shape == keys.shape:
             default = default.ravel()[:1].reshape(())  # TensorFlow reads only the first
         return super().find(keys, default)
@@ -185,13 +200,13 @@ class MutableTable(Table):
             for key in new:
                 self._rows[key] = self._free_rows.pop()
             self._values[list(map(self._rows.__getitem__, items))] = values
-            self._index, self.changed = None, True
+            self._index, self._asked, self.changed = None, 0, True
 
     def remove(self, keys: Array) -> None:
         self._batch_shape(keys)
         with self._lock:
             self._free_rows += [self._rows.pop(key) for key in self._hashable(keys) if key in self._rows]
-            self._index, self.changed = None, True
+            self._index, self._asked, self.changed = None, 0, True
 
     def clear(self) -> None:
         with self._lock:
@@ -235,8 +250,8 @@ class DenseTable(MutableTable):
         self._buckets: dict[int, Hashable] = {}  # those that are not empty
         self._bucket_of: dict[Hashable, int] = {}
 
-    def find(self, keys: Array, default: Array) -> Array:
-        return super().find(self._usable(keys), default)
+    def find(self, keys: Strings, default: Array) -> Array:
+        return super().find(self._usable(np.asarray(keys)), default)
 
     def insert(self, keys: Array, values: Array) -> None:
         super().insert(self._usable(keys), values)
@@ -323,7 +338,7 @@ class DenseTable(MutableTable):
 
     def _hashes(self, keys: list[Hashable]) -> Array:
         columns: list[Array] = [
-            hashes.murmur(column.tolist()) if column.dtype == object else column.astype(np.uint64)
+            hashes.murmur(column) if column.dtype == object else column.astype(np.uint64)
             for column in self._key_rows(keys).T
         ]
         if len(columns) == 1:

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx.ir import Node
+from tfthaw.runtime.packed import PackedStrings, Strings, moved, takes_packed
 
 
 def _reshape(x: Array, target: Array, allowzero: int = 0) -> Array:
@@ -94,6 +96,7 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "Unsqueeze": _unsqueeze,
     "Where": np.where,
 }
+_OF_ONE_TENSOR = _MOVES.keys() - {"Concat", "Where"}
 
 
 def is_move(node: Node) -> bool:
@@ -104,4 +107,14 @@ def is_move(node: Node) -> bool:
 
 def as_host_step(node: Node) -> Node:
     attrs = {name: value for name, value in node.attrs.items() if name != "batch_dims"}
-    return replace(node, kernel=partial(_MOVES[node.op_type], **attrs))
+    kernel = partial(_MOVES[node.op_type], **attrs)
+    if node.op_type in _OF_ONE_TENSOR and any(v.dtype is dtypes.string for v in node.operands()):
+        kernel = partial(_move_strings, kernel, node.outputs[0].dtype is dtypes.string)
+    return replace(node, kernel=kernel)
+
+
+@takes_packed
+def _move_strings(move: Callable[..., Any], gives_strings: bool, strings: Strings, *operands: Array) -> Any:
+    if isinstance(strings, PackedStrings) and gives_strings:
+        return moved(move, strings, *operands)
+    return move(strings, *operands)

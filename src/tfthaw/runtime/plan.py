@@ -17,6 +17,7 @@ from tfthaw.onnx.ir import DEFERRED, Block, Node, Value, nodes_freed_with, produ
 from tfthaw.onnx.legalize import legalize
 from tfthaw.onnx.legalize.targets import CPU
 from tfthaw.onnx.passes import copy_nodes
+from tfthaw.runtime.packed import WORTH_PACKING, PackedStrings, is_marked
 from tfthaw.runtime.parallel import thread_limit
 from tfthaw.runtime.schedule import constant_nodes, schedule, segment_block
 from tfthaw.runtime.segment import Segment
@@ -97,6 +98,7 @@ class Plan:
             items = schedule(block)
             _precompute(block, items)
         is_alone = len(items) == 1 and not nested
+        self._as_arrays = _read_as_arrays(block, items)
         needed = set(block.outputs)
         parts: list[tuple[Run, Sequence[Value | None], list[Value]]] = []
         for item in reversed(items):
@@ -173,7 +175,7 @@ class Plan:
 
     def _host_step(self, node: Node) -> Run:
         if not node.bodies:
-            return _kernel_step(node)
+            return _kernel_step(node, self._as_arrays)
         captures = self._captures(node)
         plans = [
             # Built on first use: the constants of a branch that is never taken need not be valid.
@@ -196,6 +198,13 @@ class Plan:
         """The outer values that the plans of a node's bodies are given. They see to other constants."""
         captures = dict.fromkeys(value for body in node.bodies for value in body.captures())
         return [v for v in captures if (v.array is None if self._is_stepwise else not v.is_constant)]
+
+
+def _read_as_arrays(block: Block, items: list[Node | list[Node]]) -> set[Value]:
+    """The strings that cannot stay packed."""
+    nodes = [node for item in items for node in ([item] if isinstance(item, Node) else item)]
+    read = (value for node in nodes if not is_marked(node.kernel) for value in node.operands())
+    return {value for value in (*block.outputs, *read) if value.dtype is dtypes.string}
 
 
 def _is_computed(node: Node) -> bool:
@@ -237,22 +246,22 @@ def _run_loop(
     return carried
 
 
-def _kernel_step(node: Node) -> Run:
+def _kernel_step(node: Node, as_arrays: set[Value]) -> Run:
     kernel, source = node.kernel, node.source
     assert kernel is not None
-    wanted = [(value.dtype, value.dtype.numpy) for value in node.outputs]
-    only = wanted[0][0] if len(wanted) == 1 else None
+    wanted = [(v.dtype.numpy, partial(_as_result, v.dtype, v not in as_arrays)) for v in node.outputs]
+    only, convert_only = wanted[0] if len(wanted) == 1 else (None, None)
     names_itself = node.op_type == DEFERRED
 
     def run(*arrays: Array) -> Sequence[Array]:
         try:
             results = kernel(*arrays)
-            if only is not None:
-                is_ready = type(results) is np.ndarray and results.dtype == only.numpy
-                return (results if is_ready else _as_array(results, only),)
+            if convert_only is not None:
+                is_ready = type(results) is np.ndarray and results.dtype == only
+                return (results if is_ready else convert_only(results),)
             return [
-                result if type(result) is np.ndarray and result.dtype == numpy else _as_array(result, dtype)
-                for result, (dtype, numpy) in zip(results if wanted else (), wanted, strict=True)
+                result if type(result) is np.ndarray and result.dtype == numpy else convert(result)
+                for result, (numpy, convert) in zip(results if wanted else (), wanted, strict=True)
             ]
         except TfthawError as error:
             if names_itself:
@@ -267,7 +276,9 @@ def _kernel_step(node: Node) -> Run:
     return run
 
 
-def _as_array(result: Any, dtype: DType) -> Array:
+def _as_result(dtype: DType, may_be_packed: bool, result: Any) -> Any:
+    if may_be_packed and type(result) is PackedStrings and result.size >= WORTH_PACKING:
+        return result
     if dtype.kind == "opaque" and not isinstance(result, np.ndarray):
         array = np.empty((), object)
         array[()] = result

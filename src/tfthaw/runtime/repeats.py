@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfthaw.dtypes import Array
+from tfthaw.runtime.packed import Strings
 
 
 class _Storage(np.ndarray[Any, Any]):
@@ -24,8 +25,10 @@ def repeated(distinct: Array, codes: Array) -> Array:
     return storage.view(np.ndarray)
 
 
-def for_each(compute: Callable[[Array], Array], strings: Array) -> Array:
+def for_each(compute: Callable[[Strings], Array], strings: Strings) -> Array:
     """`compute(strings)`, for a function that gives a vector with a result for each element."""
+    if not isinstance(strings, np.ndarray):
+        return compute(strings)
     storage: Any = strings.base
     while type(storage) is np.ndarray:
         storage = storage.base

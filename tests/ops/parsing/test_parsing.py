@@ -7,7 +7,7 @@ from support.oracle import SHAPES, check, check_rejects, sample
 from tfthaw import dtypes
 from tfthaw.ops.parsing.columns import FeatureSpec
 from tfthaw.ops.parsing.example_arrays import ArrayReader, Irregular
-from tfthaw.ops.parsing.example_messages import read_examples
+from tfthaw.ops.parsing.example_messages import read_examples, read_sequence_examples
 
 R = tf.raw_ops
 KINDS = {"string": b"?", "float32": 0.5, "int64": -3}
@@ -106,7 +106,11 @@ def test_the_array_reader_agrees_with_protobuf_on_damaged_records():
         )
         for name, spec in FEATURES.items()
     }
-    reader, good, rng = ArrayReader(specs), random_examples(30).tolist(), np.random.default_rng(0)
+    reader, good, rng = (
+        ArrayReader([*specs.values()], False),
+        random_examples(30).tolist(),
+        np.random.default_rng(0),
+    )
     compared = 0
     for trial in range(600):
         damaged = bytearray(good[trial % 30])
@@ -160,6 +164,56 @@ def parse_sequences(x):
 )
 def test_sequence_examples(x):
     check(parse_sequences, x)
+
+
+def random_sequences(count, most_steps):
+    rng = np.random.default_rng(count)
+    pools = {dtype: sample(dtype, 12, extremes=True) for dtype in KINDS}
+    pools["string"][:2] = b"ends in zero\0", b"x" * 200
+
+    def steps(dtype, *sizes):
+        drawn = rng.choice(sizes, rng.integers(most_steps))
+        return [None if size < 0 else rng.choice(pools[dtype], size) for size in drawn]
+
+    def one():
+        optional = {"query": steps("string", 1), "scores": steps("float32", -1, 0, 1, 40)}
+        optional |= {"words": steps("string", 0, 3), "unread": steps("int64", 1)}
+        lists = {name: found for name, found in optional.items() if rng.random() < 0.8}
+        return sequence_example({"id": [1], "tags": pools["string"][:2]}, clicks=steps("int64", 2), **lists)
+
+    return records(one() for _ in range(count))
+
+
+@pytest.mark.parametrize(("count", "most_steps"), [(1, 300), (7, 30), (90, 9), (600, 12)])
+def test_many_sequence_examples(count, most_steps):
+    check(parse_sequences, random_sequences(count, most_steps), shapes=["dynamic"], tolerance=0)
+
+
+@pytest.mark.parametrize("copies", [1, 45])
+def test_the_array_reader_agrees_with_protobuf_on_damaged_sequences(copies):
+    kinds = {"id": "int64", "tags": "string", "clicks": "int64", "scores": "float32", "words": "string"}
+    specs = [
+        FeatureSpec(name, dtypes.from_name(kind), "sparse", (None,), True, name not in CONTEXT)
+        for name, kind in kinds.items()
+    ]
+    reader, good, rng = ArrayReader(specs, True), random_sequences(30, 3).tolist(), np.random.default_rng(0)
+    compared = 0
+    for trial in range(300):
+        damaged = bytearray(good[trial % 30])
+        damaged[rng.integers(len(damaged))] = rng.choice([0, 1, 0x0A, 0x12, 0x7F, 0x80, 0xFF])
+        batch = [b"", *[bytes(damaged[: -1 if trial % 50 == 0 else None])] * copies]
+        try:
+            fast, general = reader.read(batch), read_sequence_examples(batch, specs)
+        except Irregular:
+            continue
+        except Exception as error:
+            assert "Could not parse" in str(error)
+            continue
+        compared += 1
+        for got, want in zip(fast, general, strict=True):
+            for parts in zip(got, want, strict=True):
+                np.testing.assert_array_equal(*parts)
+    assert compared > 100
 
 
 def test_old_sequence_ops():

@@ -2,7 +2,7 @@
 
 import re
 from functools import lru_cache
-from itertools import compress, pairwise
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from tfthaw.formats.strings import object_array
 from tfthaw.ops.registry import host_op
 from tfthaw.ops.strings import rows
 from tfthaw.ops.strings.numbers import parse_numbers
+from tfthaw.runtime.packed import WORTH_PACKING, Strings, packed
 
 
 @lru_cache(maxsize=16)
@@ -39,45 +40,58 @@ def _fields(record: bytes, pattern: re.Pattern[bytes], most: int | None) -> list
     return fields
 
 
+def _plain_fields(records: Strings, delimiter: bytes, quoting: bool) -> tuple[Strings, int] | None:
+    """The fields of all records and how many each has, if that is the same and there is nothing to undo."""
+    is_large = records.size * 8 >= WORTH_PACKING
+    whole, texts = (packed(records), []) if is_large else (None, rows.items(records))
+    joined = whole.data if whole else delimiter.join(texts)
+    if b"\n" in joined or b"\r" in joined or (quoting and b'"' in joined):
+        return None
+    if whole:
+        fields, splits = whole.split_at(delimiter)
+        widths = np.diff(splits)
+        return (fields, widths.item(0)) if whole.lengths.all() and (widths == widths[0]).all() else None
+    marks = {text.count(delimiter) for text in texts}
+    return (
+        (object_array(joined.split(delimiter)), marks.pop() + 1) if len(marks) == 1 and all(texts) else None
+    )
+
+
 def _columns(
-    records: list[bytes], delimiter: bytes, quoting: bool, count: int, chosen: list[int]
-) -> list[list[bytes]]:
-    joined = delimiter.join(records)
-    is_plain = not (b"\n" in joined or b"\r" in joined or (quoting and b'"' in joined)) and all(records)
-    if is_plain and len(marks := {record.count(delimiter) for record in records}) == 1:
-        width, flat = marks.pop() + 1, joined.split(delimiter)
+    records: Strings, delimiter: bytes, quoting: bool, count: int, chosen: list[int]
+) -> list[Strings]:
+    if plain := _plain_fields(records, delimiter, quoting):
+        every, width = plain
         if chosen[-1] < width if chosen else width == count:
-            return [flat[column::width] for column in chosen or range(count)]
+            return [every[column::width] for column in chosen or range(count)]
     pattern, flat = _field_pattern(delimiter, quoting), []
-    for index, record in enumerate(records):
+    for index, record in enumerate(rows.items(records)):
         fields = _fields(record, pattern, chosen[-1] + 1 if chosen else None)
         if chosen:
             fields = [fields[column] for column in chosen if column < len(fields)]
         if len(fields) != count:
             raise ExecutionError(f"Expect {count} fields but have {len(fields)} in record {index}")
         flat += fields
-    return [flat[column::count] for column in range(count)]
+    return [object_array(flat[column::count]) for column in range(count)]
 
 
-def _values(fields: list[bytes], default: Array, na_value: bytes) -> Array:
-    def read(texts: list[bytes]) -> Array:
-        return (
-            object_array(texts)
-            if default.dtype == object
-            else parse_numbers(texts, dtypes.from_numpy(default.dtype))
-        )
+def _values(fields: Strings, default: Array, na_value: bytes) -> Strings:
+    def read(texts: Strings) -> Strings:
+        return texts if default.dtype == object else parse_numbers(texts, dtypes.from_numpy(default.dtype))
 
     if default.ndim > 1 or default.size > 1:
         raise ExecutionError(
             f"There should only be 1 default per field, but it has shape {list(default.shape)}"
         )
-    if all(fields) and not (na_value and na_value in fields):
+    is_missing = np.equal(fields, np.array(b"", object))
+    if na_value:
+        is_missing |= np.equal(fields, np.array(na_value, object))
+    if not np.count_nonzero(is_missing):
         return read(fields)
-    is_given = [field not in (b"", na_value) for field in fields]
     if not default.size:
-        raise ExecutionError(f"it is required but missing in record {is_given.index(False)}")
-    values = default.ravel().repeat(len(fields))
-    values[np.array(is_given)] = read(list(compress(fields, is_given)))
+        raise ExecutionError(f"it is required but missing in record {is_missing.argmax()}")
+    values = default.ravel().repeat(fields.size)
+    values[~is_missing] = np.asarray(read(fields[~is_missing]))
     return values
 
 
@@ -90,14 +104,14 @@ def decode_csv(
     use_quote_delim: bool,
     na_value: bytes,
     select_cols: list[int],
-) -> list[Array]:
+) -> list[Strings]:
     if len(field_delim) != 1:
         raise ExecutionError("field_delim should be only 1 char")
     if select_cols and (
         len(select_cols) != len(defaults) or any(a >= b for a, b in pairwise([-1, *select_cols]))
     ):
         raise ExecutionError("select_cols should rise from 0 or more, with one for each output")
-    columns = _columns(rows.items(records), field_delim, use_quote_delim, len(defaults), select_cols)
+    columns = _columns(records, field_delim, use_quote_delim, len(defaults), select_cols)
     results = []
     for position, (fields, default) in enumerate(zip(columns, defaults, strict=True)):
         try:

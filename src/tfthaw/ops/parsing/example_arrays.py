@@ -4,23 +4,24 @@ It knows only the encoding that protobuf libraries write. Anything else, errors 
 `example_messages`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import pairwise
 
 import numpy as np
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
-from tfthaw.formats.strings import object_array
-from tfthaw.ops.common.grouping import ranges, splits_of
+from tfthaw.formats.wire import Damage, read_varint
+from tfthaw.ops.common.grouping import splits_of
 from tfthaw.ops.parsing.columns import ABSENT, Column, FeatureSpec
 from tfthaw.ops.strings import rows
+from tfthaw.runtime.packed import MAX_WIDTH, SLACK, PackedStrings
 
 _FIRST, _SECOND, _THIRD = 0x0A, 0x12, 0x1A  # the tags of fields that start with their length
 _LIST_TAGS = {dtypes.string: _FIRST, dtypes.float32: _SECOND, dtypes.int64: _THIRD}
-_SHORT = 128  # bytes; names, and the strings that are cut out together, are at most this long
-_MASKS = np.tri(_SHORT + 1, _SHORT, -1, np.uint8) * np.uint8(0xFF)  # row n keeps the first n bytes
-_MULTIPLIERS = np.array([pow(0x9E3779B97F4A7C15, 1 + n, 2**64) for n in range(_SHORT // 8)], np.uint64)
+_MULTIPLIERS = np.array([pow(0x9E3779B97F4A7C15, 1 + n, 2**64) for n in range(MAX_WIDTH // 8)], np.uint64)
+_WORTH_A_STEP = 40  # messages; Python reads a field of fewer sooner than NumPy
 
 
 class Irregular(Exception):
@@ -36,13 +37,12 @@ class _Buffer:
     """Records, end to end. Positions come in vectors, and each step handles all of them."""
 
     def __init__(self, records: list[bytes]) -> None:
-        self.data = b"".join([*records, bytes(2 * _SHORT)])  # reads may run a little past the end
-        self.bytes = np.frombuffer(self.data, np.uint8)
+        sizes = rows.sizes_of(records)
+        self.ends = sizes.cumsum()
+        self.starts = self.ends - sizes
+        self.packed = PackedStrings(b"".join([*records, SLACK]), self.starts, sizes, sizes.shape)
+        self.bytes = np.frombuffer(self.packed.data, np.uint8)
         self._after_tag = self.bytes[1:]
-
-    def windows(self, dtype: str) -> Array:
-        """The value that starts at each byte."""
-        return np.ndarray(len(self.data) - _SHORT, dtype, self.data, strides=1)
 
     def field(self, tag: int, positions: Array) -> tuple[Array, Array]:
         """Where the contents of the fields at these positions start and end."""
@@ -72,60 +72,63 @@ class _Buffer:
         _expect(inner_ends == ends)
         return inner_starts
 
-    def repeated(self, positions: Array, limits: Array) -> Iterator[tuple[Array, Array, Array]]:
-        """The first field of every message, then the second, ...: whose it is, its start and its end."""
-        owners = np.arange(len(positions))
-        credit = 64.0  # a step costs as much as reading some fields one by one
+    def repeated(self, positions: Array, limits: Array) -> tuple[Array, Array, Array]:
+        """The fields of these messages, each message's in order: whose they are, their starts and ends."""
+        owners, steps = np.arange(len(positions)), []
         while True:
             goes_on = positions < limits
             if np.count_nonzero(goes_on) < len(owners):
                 _expect(positions <= limits)
                 owners, positions, limits = owners[goes_on], positions[goes_on], limits[goes_on]
-            if not owners.size:
-                return
-            credit += len(owners) / 16 - 1
-            _expect(credit > 0)
+            if len(owners) < _WORTH_A_STEP:
+                break
             starts, positions = self.field(_FIRST, positions)
-            yield owners, starts, positions
+            steps.append((owners, starts, positions))
+        if owners.size or not steps:
+            steps.append(self._one_by_one(owners, positions, limits))
+        return steps[0] if len(steps) == 1 else tuple(map(np.concatenate, zip(*steps, strict=True)))  # type: ignore[return-value]
 
-    def padded(self, starts: Array, sizes: Array, width: int) -> Array:
-        """A row of 8-byte words for each string, filled up with zeros."""
-        words = self.windows(f"V{width}")[starts].view("<u8").reshape(-1, width // 8)
-        words &= np.ascontiguousarray(_MASKS[: width + 1, :width]).view("<u8").take(sizes, 0, mode="clip")
-        return words
+    def _one_by_one(self, owners: Array, positions: Array, limits: Array) -> tuple[Array, Array, Array]:
+        data, counts = self.packed.data, [0]
+        bounds: list[int] = []
+        with suppress(Damage):
+            for position, limit in zip(positions.tolist(), limits.tolist(), strict=True):
+                while position < limit and data[position] == _FIRST:
+                    size, start = data[position + 1], position + 2
+                    if size >= 0x80:
+                        size, start = read_varint(data, position + 1)
+                    position = start + size
+                    bounds += start, position
+                _expect(position == limit)
+                counts.append(len(bounds) // 2)
+        _expect(len(counts) > len(owners))
+        ends, found = np.array(counts), np.array(bounds, np.int64)
+        return owners.repeat(ends[1:] - ends[:-1]), found[::2], found[1::2]
 
-    def slices(self, starts: Array, ends: Array) -> list[bytes]:
-        data = self.data
-        return [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+    def elements(self, starts: Array, ends: Array) -> tuple[Array, Array, Array]:
+        """The starts and ends of the fields of these messages, in order, and how many each has."""
+        owners, field_starts, field_ends = self.repeated(starts, ends)
+        if np.count_nonzero(owners[1:] < owners[:-1]):
+            order = owners.argsort(kind="stable")
+            field_starts, field_ends = field_starts.take(order), field_ends.take(order)
+        return field_starts, field_ends, np.bincount(owners, minlength=len(starts))
 
-    def strings(self, starts: Array, ends: Array) -> Array:
-        sizes = ends - starts
-        width = min(int(sizes.max(initial=0)) // 8 * 8 + 8, _SHORT)
-        strings = self.padded(starts, sizes, width).view(f"S{width}").ravel().astype(object)
-        # NumPy drops the zero bytes that a string ends with.
-        others = np.flatnonzero((sizes > width) | (self.bytes.take(ends - 1) == 0) & (sizes > 0))
-        strings[others] = object_array(self.slices(starts[others], ends[others]))
-        return strings
-
-    def joined(self, starts: Array, sizes: Array) -> Array:
-        if sizes.sum() > 32 * len(sizes):
-            return np.frombuffer(b"".join(self.slices(starts, starts + sizes)), np.uint8)
-        return self.bytes.take(ranges(starts, sizes))
+    def sequence_parts(self) -> list[tuple[Array, Array]]:
+        """The starts and ends of the contexts, and those of the feature lists, in SequenceExamples."""
+        parts, positions = [], self.starts
+        for tag in (_FIRST, _SECOND):
+            has_it = (positions < self.ends) & (self.bytes.take(positions) == tag)
+            starts, positions = positions.copy(), positions.copy()
+            starts[has_it], positions[has_it] = self.field(tag, positions[has_it])
+            _expect(positions <= self.ends)
+            parts.append((starts, positions))
+        _expect(positions == self.ends)
+        return parts
 
 
 def _bytes_lists(buffer: _Buffer, starts: Array, ends: Array) -> tuple[Array, Array]:
-    steps = list(buffer.repeated(starts, ends))
-    counts = np.zeros(len(starts), np.int64)
-    for owners, _, _ in steps:
-        counts[owners] += 1
-    if len(steps) == 1:
-        return buffer.strings(*steps[0][1:]), counts
-    splits = splits_of(counts)
-    starts, ends = np.empty((2, splits[-1]), np.int64)
-    for step, (owners, step_starts, step_ends) in enumerate(steps):
-        places = splits[owners] + step
-        starts[places], ends[places] = step_starts, step_ends
-    return buffer.strings(starts, ends), counts
+    starts, ends, counts = buffer.elements(starts, ends)
+    return np.asarray(buffer.packed.spans(starts, ends - starts)), counts
 
 
 def _float_lists(buffer: _Buffer, starts: Array, ends: Array) -> tuple[Array, Array]:
@@ -133,14 +136,14 @@ def _float_lists(buffer: _Buffer, starts: Array, ends: Array) -> tuple[Array, Ar
     sizes = ends - starts
     _expect(sizes & 3 == 0)
     if sizes.max(initial=0) <= 4:
-        return buffer.windows("<f4")[starts[sizes > 0]], sizes >> 2
-    return buffer.joined(starts, sizes).view("<f4"), sizes >> 2
+        return buffer.packed.windows("<f4")[starts[sizes > 0]], sizes >> 2
+    return buffer.packed.spans(starts, sizes).concatenated().view("<f4"), sizes >> 2
 
 
 def _int64_lists(buffer: _Buffer, starts: Array, ends: Array) -> tuple[Array, Array]:
     starts = buffer.only_field(_FIRST, starts, ends)
     sizes = ends - starts
-    packed = buffer.joined(starts, sizes)
+    packed = buffer.packed.spans(starts, sizes).concatenated()
     is_last = packed < 0x80
     if is_last.all():
         return packed.astype(np.int64), sizes
@@ -158,19 +161,56 @@ def _int64_lists(buffer: _Buffer, starts: Array, ends: Array) -> tuple[Array, Ar
 _LIST_READERS = {dtypes.string: _bytes_lists, dtypes.float32: _float_lists, dtypes.int64: _int64_lists}
 
 
+def _features(buffer: _Buffer, dtype: DType, starts: Array, ends: Array) -> tuple[Array, Array]:
+    """The values of these Feature messages, and how many each has. An empty message counts as absent."""
+    is_present = starts < ends
+    if np.count_nonzero(is_present) == len(starts):
+        return _LIST_READERS[dtype](buffer, buffer.only_field(_LIST_TAGS[dtype], starts, ends), ends)
+    lengths = np.full(len(starts), ABSENT)
+    values, lengths[is_present] = _features(buffer, dtype, starts[is_present], ends[is_present])
+    return values, lengths
+
+
 class ArrayReader:
     """Reads certain features."""
 
-    def __init__(self, specs: dict[bytes, FeatureSpec]) -> None:
-        self._keys = list(specs)
-        self._by_dtype: dict[DType, list[int]] = {}
-        for position, spec in enumerate(specs.values()):
-            self._by_dtype.setdefault(spec.dtype, []).append(position)
-        longest = max(map(len, self._keys), default=_SHORT)
-        self._is_able = longest < _SHORT
-        self._width = min(longest // 8 * 8 + 8, _SHORT)
-        self._words = np.array(self._keys, f"S{self._width}").view("<u8").reshape(-1, self._width // 8)
-        self._sizes = rows.sizes_of(self._keys)
+    def __init__(self, specs: Sequence[FeatureSpec], is_sequence: bool) -> None:
+        self._is_sequence = is_sequence
+        self._maps = [
+            _Map({position: spec for position, spec in enumerate(specs) if spec.in_sequence == in_sequence})
+            for in_sequence in (False, True)[: 1 + is_sequence]
+        ]
+
+    def read(self, records: list[bytes]) -> list[Column]:
+        buffer = _Buffer(records)
+        if self._is_sequence:
+            parts = buffer.sequence_parts()
+        else:
+            parts = [(buffer.only_field(_FIRST, buffer.starts, buffer.ends), buffer.ends)]
+        columns: dict[int, Column] = {}
+        for wanted, part, split in zip(self._maps, parts, (_columns, _list_columns), strict=False):
+            starts, ends, is_found = wanted.locate(buffer, *part)
+            for dtype, chosen, positions in wanted.groups:
+                found = split(buffer, dtype, starts[chosen], ends[chosen], is_found[chosen])
+                columns.update(zip(positions, found, strict=True))
+        return [columns[position] for position in range(len(columns))]
+
+
+class _Map:
+    """Finds the entries with certain names, in the maps of features or of feature lists."""
+
+    def __init__(self, specs: dict[int, FeatureSpec]) -> None:
+        self.groups: list[tuple[DType, slice, list[int]]] = []  # the rows of a dtype, and their specs
+        keys: list[bytes] = []
+        for dtype in _LIST_TAGS:
+            if positions := [position for position, spec in specs.items() if spec.dtype is dtype]:
+                self.groups.append((dtype, slice(len(keys), len(keys) + len(positions)), positions))
+                keys += [specs[position].key for position in positions]
+        longest = max(map(len, keys), default=0)
+        self._is_able = longest < MAX_WIDTH
+        self._width = min(longest // 8 * 8 + 8, MAX_WIDTH)
+        self._words = np.array(keys, f"S{self._width}").view("<u8").reshape(-1, self._width // 8)
+        self._sizes = rows.sizes_of(keys)
         hashes = self._hashes(self._words)
         self._order = np.argsort(hashes)
         self._sorted_hashes = hashes[self._order]
@@ -178,51 +218,59 @@ class ArrayReader:
     def _hashes(self, words: Array) -> Array:
         return words @ _MULTIPLIERS[: self._width // 8]
 
-    def read(self, records: list[bytes]) -> list[Column]:
+    def locate(self, buffer: _Buffer, starts: Array, ends: Array) -> tuple[Array, Array, Array]:
+        """For each name and map: where the last value with that name starts and ends, and if there is one."""
         _expect(self._is_able)
-        buffer = _Buffer(records)
-        bounds = splits_of(rows.sizes_of(records))
-        steps = list(buffer.repeated(buffer.only_field(_FIRST, bounds[:-1], bounds[1:]), bounds[1:]))
-        _expect(bool(steps))
-        owners, starts, ends = map(np.concatenate, zip(*steps, strict=True))
+        count = len(starts)
+        owners, starts, ends = buffer.repeated(starts, ends)
         key_starts, key_ends = buffer.field(_FIRST, starts)
         _expect(key_ends < ends)
         starts, value_ends = buffer.field(_SECOND, key_ends)
         _expect(value_ends == ends)
-        entries = self._entries(buffer, key_starts, key_ends - key_starts, owners, len(records))
-        columns: dict[int, Column] = {}
-        for dtype, positions in self._by_dtype.items():
-            chosen = entries[positions].ravel()
-            is_present = (chosen >= 0) & (starts[chosen] < ends[chosen])
-            chosen = chosen[is_present]
-            list_ends = ends[chosen]
-            list_starts = buffer.only_field(_LIST_TAGS[dtype], starts[chosen], list_ends)
-            values, counts = _LIST_READERS[dtype](buffer, list_starts, list_ends)
-            lengths = np.full(len(is_present), ABSENT)
-            lengths[is_present] = counts
-            columns.update(zip(positions, _split(values, lengths.reshape(len(positions), -1)), strict=True))
-        return [columns[position] for position in range(len(columns))]
+        found_starts, found_ends = np.zeros((2, len(self._sizes) * count), np.int64)
+        if self.groups:
+            names, numbers = self._names(buffer.packed.spans(key_starts, key_ends - key_starts))
+            places = names * count + owners[numbers]
+            found_starts[places], found_ends[places] = starts[numbers], ends[numbers]
+        found_starts, found_ends = found_starts.reshape(-1, count), found_ends.reshape(-1, count)
+        return found_starts, found_ends, found_ends > 0
 
-    def _entries(self, buffer: _Buffer, starts: Array, sizes: Array, owners: Array, count: int) -> Array:
-        """For each feature and example, the number of the last entry with that name, or -1."""
-        words = buffer.padded(starts, sizes, self._width)
+    def _names(self, keys: PackedStrings) -> tuple[Array, Array | slice]:
+        """The number of each wanted key's name, and which keys those are."""
+        words, sizes = keys.padded(self._width), keys.lengths
         hashes = self._hashes(words)
         places = self._sorted_hashes[:-1].searchsorted(hashes)
         is_wanted = self._sorted_hashes.take(places) == hashes
-        numbers = np.arange(len(starts))
-        if not is_wanted.all():
-            numbers = numbers[is_wanted]
-            places, words, sizes, owners = (part.take(numbers, 0) for part in (places, words, sizes, owners))
-        features = self._order.take(places)
-        _expect(self._words.take(features, 0) == words)
-        _expect(self._sizes.take(features) == sizes)
-        entries = np.full(len(self._keys) * count, -1)
-        entries[features * count + owners] = numbers
-        return entries.reshape(-1, count)
+        numbers: Array | slice = slice(None)
+        if np.count_nonzero(is_wanted) < keys.size:
+            numbers = is_wanted.nonzero()[0]
+            places, words, sizes = (part.take(numbers, 0) for part in (places, words, sizes))
+        names = self._order.take(places)
+        _expect(self._words.take(names, 0) == words)
+        _expect(self._sizes.take(names) == sizes)
+        return names, numbers
 
 
-def _split(values: Array, lengths: Array) -> Iterator[Column]:
+def _columns(buffer: _Buffer, dtype: DType, starts: Array, ends: Array, _: Array) -> Iterator[Column]:
+    """The arrays have a row for each feature, and a column for each example."""
+    values, lengths = _features(buffer, dtype, starts.ravel(), ends.ravel())
+    lengths = lengths.reshape(starts.shape)
     bounds = splits_of(np.maximum(lengths, 0).sum(axis=1)).tolist()
     extremes = zip(lengths.min(axis=1).tolist(), lengths.max(axis=1).tolist(), strict=True)
     for (start, end), row, (least, most) in zip(pairwise(bounds), lengths, extremes, strict=True):
         yield Column(values[start:end], least if least == most else row)
+
+
+def _list_columns(
+    buffer: _Buffer, dtype: DType, starts: Array, ends: Array, is_found: Array
+) -> Iterator[Column]:
+    step_starts, step_ends, steps = buffer.elements(starts.ravel(), ends.ravel())
+    values, lengths = _features(buffer, dtype, step_starts, step_ends)
+    steps = steps.reshape(starts.shape)
+    bounds = splits_of(steps.sum(axis=1))
+    value_bounds = splits_of(np.maximum(lengths, 0)).take(bounds).tolist()
+    for row, (first, last), (start, end) in zip(
+        np.where(is_found, steps, ABSENT), pairwise(bounds.tolist()), pairwise(value_bounds), strict=True
+    ):
+        is_single = end - start == last - first == np.count_nonzero(lengths[first:last] == 1)
+        yield Column(values[start:end], 1 if is_single else lengths[first:last], row)

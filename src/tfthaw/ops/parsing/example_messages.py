@@ -42,10 +42,10 @@ def _message_classes() -> dict[str, Any]:
 _CLASSES = _message_classes()
 
 
-def _decode(kind: str, records: Iterable[bytes], first: int, fields: Sequence[str]) -> list[list[Features]]:
+def _decode(kind: str, records: Iterable[bytes], fields: Sequence[str]) -> list[list[Features]]:
     parse = _CLASSES[kind].FromString
     maps: list[list[Features]] = [[] for _ in fields]
-    for index, record in enumerate(records, first):
+    for index, record in enumerate(records):
         try:
             message = parse(record)
             for field, found in zip(fields, maps, strict=True):
@@ -58,7 +58,7 @@ def _decode(kind: str, records: Iterable[bytes], first: int, fields: Sequence[st
     return maps
 
 
-def _column(spec: FeatureSpec, features: list[Any], first: int = 0, unit: str = "Index") -> Column:
+def _column(spec: FeatureSpec, features: list[Any], unit: str = "Index") -> Column:
     field = LIST_FIELDS[spec.dtype]
     values: list[Any] = []
     lengths = []
@@ -72,7 +72,7 @@ def _column(spec: FeatureSpec, features: list[Any], first: int = 0, unit: str = 
             lengths.append(ABSENT)
         else:
             raise ExecutionError(
-                f"Key: {spec.name}, {unit}: {first + len(lengths)}. Data types don't match: "
+                f"Key: {spec.name}, {unit}: {len(lengths)}. Data types don't match: "
                 f"the example has a {kind}, but the model reads a {field}"
             )
     is_even = lengths and lengths.count(lengths[0]) == len(lengths)
@@ -80,14 +80,13 @@ def _column(spec: FeatureSpec, features: list[Any], first: int = 0, unit: str = 
     return Column(array, lengths[0] if is_even else np.array(lengths, np.int64))
 
 
-def read_examples(records: list[bytes], specs: dict[bytes, FeatureSpec], first: int = 0) -> list[Column]:
-    """A column for each spec. `first` is the number of the first record, for messages."""
-    (examples,) = _decode("Example", records, first, ["context"])
-    return [_column(spec, [example.get(key) for example in examples], first) for key, spec in specs.items()]
+def read_examples(records: list[bytes], specs: dict[bytes, FeatureSpec]) -> list[Column]:
+    (examples,) = _decode("Example", records, ["context"])
+    return [_column(spec, [example.get(key) for example in examples]) for key, spec in specs.items()]
 
 
 def read_sequence_examples(records: list[bytes], specs: Sequence[FeatureSpec]) -> list[Column]:
-    contexts, lists = _decode("SequenceExample", records, 0, ["context", "lists"])
+    contexts, lists = _decode("SequenceExample", records, ["context", "lists"])
     columns = []
     for spec in specs:
         key = spec.key

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +16,8 @@ from tfthaw.ops.parsing.example_arrays import ArrayReader, Irregular
 from tfthaw.ops.parsing.example_messages import read_examples, read_sequence_examples
 from tfthaw.ops.strings import rows
 
-WORTH_ARRAYS = 24  # records
+WORTH_ARRAYS = 200  # features, or steps of feature lists, in all records
+_BYTES_OF_A_STEP = 12  # as a rule
 FEATURES_AT_ONCE = 2**15  # so that the reader's arrays stay in the processor's cache
 
 # A feature's parts. TensorFlow's outputs end with these names.
@@ -74,33 +76,35 @@ class ExampleParser:
             return [given.columns.get(spec.name) or absent(spec.dtype) for spec in self.features]
         records = rows.items(examples)
         if self.is_sequence:
+            fields = sum(map(len, records)) // _BYTES_OF_A_STEP
+        else:
+            fields = len(records) * len(self.features)
+        if fields >= WORTH_ARRAYS:
+            step = max(256, FEATURES_AT_ONCE * len(records) // fields)
+            batches = [records[start : start + step] for start in range(0, len(records), step)]
+            with suppress(Irregular):
+                pieces = [*map(self._array_reader.read, batches)]
+                sizes = [*map(len, batches)]
+                return [_joined(columns, sizes) for columns in zip(*pieces, strict=True)]
+        if self.is_sequence:
             return read_sequence_examples(records, self.features)
-        step = max(256, FEATURES_AT_ONCE // max(1, len(self.features)))
-        if len(records) <= step:
-            return self._read_some(records, 0)
-        starts = range(0, len(records), step)
-        pieces = [self._read_some(records[start : start + step], start) for start in starts]
-        sizes = [min(step, len(records) - start) for start in starts]
-        return [_joined(columns, sizes) for columns in zip(*pieces, strict=True)]
-
-    def _read_some(self, records: list[bytes], first: int) -> list[Column]:
-        if len(records) >= WORTH_ARRAYS:
-            try:
-                return self._array_reader.read(records)
-            except Irregular:
-                pass
-        return read_examples(records, self._by_key, first)
+        return read_examples(records, self._by_key)
 
     @cached_property
     def _array_reader(self) -> ArrayReader:
-        return ArrayReader(self._by_key)
+        return ArrayReader(self.features, self.is_sequence)
 
 
 def _joined(columns: Sequence[Column], sizes: Sequence[int]) -> Column:
-    values, lengths, _ = zip(*columns, strict=True)
+    if len(columns) == 1:
+        return columns[0]
+    values, lengths, steps = zip(*columns, strict=True)
+    all_steps = None
+    if steps[0] is not None:
+        sizes, all_steps = [np.maximum(part, 0).sum() for part in steps], np.concatenate(steps)
     if all(isinstance(length, int) for length in lengths) and len(set(lengths)) == 1:
-        return Column(np.concatenate(values), lengths[0])
-    return Column(np.concatenate(values), np.concatenate(list(map(np.broadcast_to, lengths, sizes))))
+        return Column(np.concatenate(values), lengths[0], all_steps)
+    return Column(np.concatenate(values), np.concatenate([*map(np.broadcast_to, lengths, sizes)]), all_steps)
 
 
 def _wrong_count(spec: FeatureSpec, lengths: Array, is_wrong: Array) -> ExecutionError:

@@ -226,7 +226,7 @@ def load_text_file(
             if not all(fields):
                 raise ExecutionError(f"Invalid number of columns in line {fields.index([]) + 1}")
             lines = [field for (field,) in fields]
-        return object_array(lines) if dtype is dtypes.string else parse_numbers(lines, dtype)
+        return object_array(lines) if dtype is dtypes.string else parse_numbers(object_array(lines), dtype)
 
     def fill(name: Array) -> None:
         if table.is_final:

@@ -1,7 +1,7 @@
 """Strings that hold other data: raw numbers, Base64, compressed bytes, tensors and JSON examples."""
 
 import base64
-import re
+import binascii
 import zlib
 
 import numpy as np
@@ -20,7 +20,10 @@ from tfthaw.proto import Example, TensorProto
 FREE_EXPANDED_BYTES = 2**27
 MAX_EXPANSION = 100
 
-_BASE64_ALPHABET = re.compile(rb"[\w-]*")
+_FROM_WEB_SAFE = bytes(  # "!" for what is not in its alphabet
+    byte if bytes([byte]).isalnum() else {ord("-"): ord("+"), ord("_"): ord("/")}.get(byte, ord("!"))
+    for byte in range(256)
+)
 _WINDOW_BITS = {"ZLIB": zlib.MAX_WBITS, "GZIP": zlib.MAX_WBITS + 16}
 
 
@@ -77,11 +80,12 @@ def decode_base64(strings: Array) -> Array:
             text = text.removesuffix(b"=").removesuffix(b"=")
         if len(text) % 4 == 1:
             raise ExecutionError("Base64 string length cannot be 1 modulo 4.")
-        if not _BASE64_ALPHABET.fullmatch(text):
+        standard = text.translate(_FROM_WEB_SAFE)
+        if b"!" in standard:
             raise ExecutionError(
                 "Invalid character found in base64. It takes the web-safe kind, with - and _."
             )
-        return base64.urlsafe_b64decode(text + b"==")
+        return binascii.a2b_base64(standard + b"==")
 
     return rows.shaped_like(strings, map(decode, rows.items(strings)))
 

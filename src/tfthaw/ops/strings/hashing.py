@@ -15,6 +15,7 @@ from tfthaw.ops.registry import host_op, same_shape
 from tfthaw.ops.strings import rows
 from tfthaw.ops.strings.numbers import decimal_strings
 from tfthaw.runtime import farmhash, hashes, repeats
+from tfthaw.runtime.packed import Strings, takes_packed
 
 SEPARATOR = b"_X_"
 _NO_STRONG_HASH = "TensorFlow crashes on a strong hash of dense integers, so it has no answer"
@@ -27,23 +28,26 @@ def _buckets(hashed: Array, count: int) -> Array:
     return buckets.view(np.int64)
 
 
-def _fingerprints(strings: Array) -> Array:
-    return repeats.for_each(lambda distinct: farmhash.fingerprint(rows.items(distinct)), strings)
+def _fingerprints(strings: Strings) -> Array:
+    return repeats.for_each(farmhash.fingerprint, strings)
 
 
 @host_op("StringToHashBucketFast", shapes=same_shape)
-def fast_bucket(strings: Array, *, num_buckets: int) -> Array:
+@takes_packed
+def fast_bucket(strings: Strings, *, num_buckets: int) -> Array:
     return _buckets(_fingerprints(strings), num_buckets).reshape(strings.shape)
 
 
 @host_op("StringToHashBucket", shapes=same_shape)
-def old_bucket(strings: Array, *, num_buckets: int) -> Array:
-    return _buckets(hashes.murmur(rows.items(strings)), num_buckets).reshape(strings.shape)
+@takes_packed
+def old_bucket(strings: Strings, *, num_buckets: int) -> Array:
+    return _buckets(hashes.murmur(strings), num_buckets).reshape(strings.shape)
 
 
 @host_op("StringToHashBucketStrong", shapes=same_shape)
-def strong_bucket(strings: Array, *, num_buckets: int, key: list[int]) -> Array:
-    return _buckets(hashes.siphash(rows.items(strings), _pair(key)), num_buckets).reshape(strings.shape)
+@takes_packed
+def strong_bucket(strings: Strings, *, num_buckets: int, key: list[int]) -> Array:
+    return _buckets(hashes.siphash(strings, _pair(key)), num_buckets).reshape(strings.shape)
 
 
 def _pair(key: list[int]) -> list[int]:
@@ -52,9 +56,10 @@ def _pair(key: list[int]) -> list[int]:
     return key
 
 
-def _row_bytes(matrix: Array) -> list[bytes]:
-    width = matrix.shape[1] * matrix.itemsize
-    return rows.items(np.ascontiguousarray(matrix).view(f"V{width}")) if width else [b""] * len(matrix)
+def _row_bytes(matrix: Array) -> Array:
+    if width := matrix.shape[1] * matrix.itemsize:
+        return np.ascontiguousarray(matrix).view(f"V{width}").ravel().astype(object)
+    return np.full(len(matrix), np.array(b"", object))
 
 
 @host_op("Fingerprint", shapes=lambda data, method: [(data.shape[0] if data.shape else None, 8)])
@@ -65,7 +70,7 @@ def fingerprint(data: Array, method: Array) -> Array:
         raise ExecutionError("its data must have at least one dimension")
     matrix = data.reshape(len(data), data[:1].size)
     if data.dtype == object:
-        matrix = farmhash.fingerprint(rows.items(matrix)).reshape(matrix.shape)
+        matrix = farmhash.fingerprint(matrix).reshape(matrix.shape)
         if matrix.shape[1] == 1:
             return matrix.view(np.uint8)
     return farmhash.fingerprint(_row_bytes(matrix)).view(np.uint8).reshape(-1, 8)
@@ -181,16 +186,12 @@ def sparse_cross_hashed(
         """TensorFlow hashes the low four bytes of a sparse integer. A dense one stands for itself."""
         if column.dtype == object:
             return column
-        return rows.shaped_like(column, _row_bytes(column.astype("<i4").reshape(-1, 1)))
+        return _row_bytes(column.astype("<i4").reshape(-1, 1)).reshape(column.shape)
 
     def hashed(column: Array) -> Array:
         if column.dtype != object:
             return column.astype(np.uint64)
-        return (
-            hashes.siphash(rows.items(column), key)
-            if strong_hash
-            else farmhash.fingerprint(rows.items(column))
-        )
+        return hashes.siphash(column, key) if strong_hash else farmhash.fingerprint(column)
 
     if strong_hash and any(matrix.dtype != object for matrix in dense):
         raise UnsupportedError(_NO_STRONG_HASH)

@@ -5,18 +5,19 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import dropwhile, pairwise, repeat
 from operator import not_
+from typing import Any
 
 import numpy as np
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
-from tfthaw.formats.strings import object_array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops.common.grouping import ranges, row_lengths, splits_of
 from tfthaw.ops.registry import host_op
 from tfthaw.ops.strings import rows
+from tfthaw.runtime.packed import SLACK, PackedStrings, Strings, packed, takes_packed
 
 
 def _concatenated(parts: Iterable[Value], separator: bytes) -> Value:
@@ -124,8 +125,9 @@ def segment_join(x: Array, ids: Array, num_segments: Array, *, separator: bytes)
 
 
 @host_op("StringNGrams", shapes=lambda data, splits: [(None,), splits.shape])
+@takes_packed
 def ngrams(
-    data: Array,
+    data: Strings,
     splits: Array,
     *,
     separator: bytes,
@@ -134,47 +136,54 @@ def ngrams(
     right_pad: bytes,
     pad_width: int,
     preserve_short_sequences: bool,
-) -> tuple[Array, Array]:
+) -> tuple[Strings, Array]:
+    """Each n-gram is a stretch of one text, in which all tokens and their padding are joined."""
     if min(ngram_widths, default=1) <= 0:
         raise ExecutionError("ngram_widths must contain positive values")
     lengths = row_lengths(splits, data.size) if splits.size else splits
     if not data.size or not splits.size:
         return np.full(data.shape, np.array(b"", object)), np.zeros_like(splits)
-    tokens = np.concatenate([data.ravel(), object_array([left_pad, right_pad])])
-    starts, ends = splits[:-1].astype(np.int64), splits[1:]
-
-    def windows(width: int, pad: int, counts: Array) -> Array:
-        """The n-grams of one width, from all rows."""
+    # For each width: how much padding it takes on each side, and how many n-grams each row has.
+    kinds: list[tuple[Any, int, Array]] = []
+    for width in ngram_widths:
+        pad = width - 1 if pad_width < 0 else min(pad_width, width - 1)
+        counts = np.maximum(lengths + (2 * pad - width + 1), 0)
         rows.check_size(8.0 * width * counts.sum(dtype=np.float64), "the n-grams")
-        if width == 1 or not counts.any():
-            return tokens[: counts.sum()]
-        places = ranges(starts - pad, counts) + np.arange(width)[:, None]
-        if pad:
-            places = np.where(
-                places < starts.repeat(counts), -2, np.where(places < ends.repeat(counts), places, -1)
-            )
-        return rows.shaped_like(places[0], map(separator.join, zip(*tokens[places].tolist(), strict=True)))
-
-    pads = [width - 1 if pad_width < 0 else min(pad_width, width - 1) for width in ngram_widths]
-    counts = [
-        np.maximum(lengths + 2 * pad - width + 1, 0) for width, pad in zip(ngram_widths, pads, strict=True)
-    ]
-    groups = list(map(windows, ngram_widths, pads, counts))
-    totals = sum(counts, np.zeros_like(lengths))
+        kinds.append((width, pad, counts))
+    totals = sum((counts for _, _, counts in kinds), np.zeros_like(lengths))
     if preserve_short_sequences and (is_short := (totals == 0) & (lengths > 0)).any():
         if pad_width < 0:
             raise ExecutionError("Pad width should be >= 0 when preserve_short_sequences is True")
-        rows.check_size(16.0 * pad_width * is_short.sum(), "the padding")
-        before, after = [left_pad] * pad_width, [right_pad] * pad_width
-        bounds = zip(starts[is_short], ends[is_short], strict=True)
-        groups.append(object_array([separator.join([*before, *tokens[a:b], *after]) for a, b in bounds]))
-        counts.append(is_short.astype(np.int64))
+        kinds.append((lengths[is_short] + 2 * pad_width, pad_width, is_short.astype(np.int64)))
         totals = totals + is_short
+    margin = max((pad for _, pad, counts in kinds if pad and counts.any()), default=0)
+    tokens, firsts = _padded_rows(packed(data), splits.astype(np.int64), margin, left_pad, right_pad)
+    rows.check_size(len(separator) * tokens.size, "the separators")
+    text, bounds = tokens.concatenated(separator), splits_of(tokens.lengths + len(separator))
     result_splits = splits_of(totals)
-    if len(groups) == 1:
-        return groups[0], result_splits
-    result, filled = np.empty(result_splits[-1], object), result_splits[:-1]
-    for group, count in zip(groups, counts, strict=True):
-        result[ranges(filled, count)] = group
-        filled = filled + count
-    return result, result_splits
+    (starts, ends), filled = np.empty((2, result_splits[-1]), np.int64), result_splits[:-1]
+    for width, pad, counts in kinds:
+        first, places = ranges(firsts - pad, counts), ranges(filled, counts) if len(kinds) > 1 else ...
+        starts[places], ends[places] = bounds.take(first), bounds.take(first + width)
+        filled = filled + counts
+    return PackedStrings(
+        text.tobytes() + SLACK, starts, ends - starts - len(separator), starts.shape
+    ), result_splits
+
+
+def _padded_rows(
+    tokens: PackedStrings, splits: Array, count: int, left: bytes, right: bytes
+) -> tuple[PackedStrings, Array]:
+    """The tokens with `count` pads on each side of each row, and where each row's own tokens start."""
+    if not count:
+        return tokens, splits[:-1]
+    height = len(splits) - 1
+    rows.check_size((32.0 + len(left + right)) * count * height, "the padding")
+    places = np.stack([splits[:-1], splits[1:]], 1).repeat(count)
+    pads = [[len(tokens.data), len(tokens.data) + len(left)], [len(left), len(right)]]
+    starts, lengths = (
+        np.insert(part, places, np.tile(np.repeat(pair, count), height))
+        for part, pair in zip((tokens.starts, tokens.lengths), pads, strict=True)
+    )
+    padded = PackedStrings(tokens.data + left + right + SLACK, starts, lengths, starts.shape)
+    return padded, splits[:-1] + count * (2 * np.arange(height) + 1)

@@ -3,6 +3,7 @@
 import math
 import re
 from decimal import Decimal
+from functools import partial
 
 import numpy as np
 
@@ -14,16 +15,54 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops.registry import host_op, same_shape
 from tfthaw.ops.strings.rows import check_size, items, shaped_like
+from tfthaw.runtime.packed import WORTH_PACKING, PackedStrings, Strings, in_parts, takes_packed
 
 _HEXADECIMAL = re.compile(rb"[+-]?0x[0-9a-f.]+(p[+-]?\d+)?", re.IGNORECASE)
 _NAN_WITH_PAYLOAD = re.compile(rb"[+-]?nan\(\w*\)", re.IGNORECASE)
+_MAX_DIGITS = 18  # that an int64 always holds
+_POWERS_OF_TEN = np.array([10**n for n in range(_MAX_DIGITS + 1)], np.float64)
 _FILLS = (b"", b" ", b"+", b"-", b"0", b"#")
 
 
-def parse_numbers(texts: list[bytes], dtype: DType) -> Array:
-    """Numbers as TensorFlow reads them. Python reads nearly the same, but allows underscores."""
+def parse_numbers(texts: Strings, dtype: DType) -> Array:
+    """A vector of numbers, as TensorFlow reads them."""
     if not (dtype.is_integer or dtype in (dtypes.float32, dtypes.float64)):
         raise ExecutionError(f"text cannot be read as {dtype}")
+    if texts.size < WORTH_PACKING:
+        return _one_by_one(items(texts), dtype)
+    return in_parts(partial(_plain_decimals, dtype), texts)
+
+
+def _plain_decimals(dtype: DType, texts: PackedStrings) -> Array:
+    """Digits, with a minus and a point perhaps, are read a column at a time. Python reads the others."""
+    width = min(int(texts.lengths.max()), _MAX_DIGITS + 2) or 1
+    columns = np.ascontiguousarray(texts.padded(-(-width // 8) * 8).view(np.uint8).T[:width])
+    digits, is_point, is_negative = columns - ord("0"), columns == ord("."), columns[0] == ord("-")
+    is_digit = digits < 10
+    counts, points = is_digit.sum(0, np.uint8), is_point.sum(0, np.uint8)
+    whole = np.zeros(texts.size, np.int64)
+    for factor, digit in zip(1 + 9 * is_digit.view(np.uint8), digits * is_digit, strict=True):
+        whole *= factor
+        whole += digit
+    is_plain = (counts + points + is_negative == texts.lengths) & (counts > 0) & (counts <= _MAX_DIGITS)
+    if dtype.is_integer:
+        is_plain &= (points == 0) & (whole <= min(np.iinfo(dtype.numpy).max, 2**63 - 1))
+        is_plain &= ~is_negative | (dtype.kind != "uint")
+        numbers = np.where(is_negative, -whole, whole).astype(dtype.numpy)
+    else:  # both sides of the division are exact, so it rounds as reading the text does
+        is_plain &= (points <= 1) & (whole <= 2**53)
+        before = (is_point * np.arange(1, width + 1, dtype=np.uint8)[:, None]).sum(0, np.uint8)
+        wide = whole / _POWERS_OF_TEN.take((texts.lengths - before) * points, mode="clip")
+        wide *= 1 - 2 * is_negative.view(np.int8)
+        numbers = wide.astype(dtype.numpy)
+        is_plain &= ~_may_round_twice(wide, numbers)
+    others = (~is_plain).nonzero()[0]
+    numbers[others] = _one_by_one(texts[others].tolist(), dtype)
+    return numbers
+
+
+def _one_by_one(texts: list[bytes], dtype: DType) -> Array:
+    """Python reads nearly the same as TensorFlow, but allows underscores."""
     convert, wide = (int, dtype.numpy) if dtype.is_integer else (float, dtypes.float64.numpy)
     try:
         joined = b"".join(texts)
@@ -51,11 +90,15 @@ def _parse_number(text: bytes, dtype: DType) -> float:
         raise ExecutionError(f"{text[:60]!r} is not a valid {dtype}") from None
 
 
-def _to_float32(wide: Array, texts: list[bytes]) -> Array:
+def _may_round_twice(wide: Array, narrow: Array) -> Array:
     """Rounding twice errs where the first rounding lands halfway between two float32 values."""
+    return (wide.view(np.int64) & (2**28 - 1) == 0) & (narrow != wide)  # type: ignore[no-any-return]
+
+
+def _to_float32(wide: Array, texts: list[bytes]) -> Array:
     with np.errstate(all="ignore"):
         narrow = wide.astype(np.float32)
-        for index in np.flatnonzero((wide.view(np.int64) & (2**28 - 1) == 0) & (narrow != wide)).tolist():
+        for index in np.flatnonzero(_may_round_twice(wide, narrow)).tolist():
             if math.isfinite(wide[index]) and b"x" not in texts[index].lower():
                 side = Decimal(texts[index].decode()).compare(Decimal(wide[index]))
                 narrow[index] = np.nextafter(wide[index], float(side) * math.inf) if side else wide[index]
@@ -67,8 +110,9 @@ def _export_to_number(texts: Value, *, out_type: DType) -> Value:
 
 
 @host_op("StringToNumber", shapes=same_shape, export=_export_to_number)
-def string_to_number(texts: Array, *, out_type: DType) -> Array:
-    return parse_numbers(items(texts), out_type).reshape(texts.shape)
+@takes_packed
+def string_to_number(texts: Strings, *, out_type: DType) -> Array:
+    return parse_numbers(texts, out_type).reshape(texts.shape)
 
 
 def decimal_strings(numbers: Array, template: bytes = b"%d") -> Array:

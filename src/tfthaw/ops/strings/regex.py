@@ -1,10 +1,11 @@
 """Regular expressions, on the library that TensorFlow uses for them: RE2."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from operator import methodcaller
-from typing import Any
+from typing import Any, AnyStr
 
 import numpy as np
 
@@ -14,12 +15,20 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.registry import host_op, same_shape
 from tfthaw.ops.strings import rows
+from tfthaw.runtime.packed import Strings, takes_packed
 
-# A pattern that matches one ASCII character, or a run of them. Text is mostly cleaned with such patterns.
-_ATOM = rb"(?:\\[!-/:-@\[-`{-~dswnrt]|[^\\\]\x80-\xff])"
+Match = Callable[[bytes, int, int], list[tuple[int, int]]]  # each group's span in that range, or (-1, -1)
+Parts = list[bytes | int]  # of a rewrite: text, and the numbers of groups
+
+# Text is mostly cleaned with a pattern for one character, or for a run of them, or with a plain word.
+_MEMBER = rb"\\[!-/:-@\[-`{-~dswDSWnrt]|\\[pP](?:[A-Z]|\{\^?\w+\})"
 _ONE_CLASS = re.compile(
-    rb"(\[(?!\^)(?:(?!\[:)%s)+\]|\[\[:[a-z]+:\]\]|(?![.^$|()*+?\[])%s)(\+?)" % (_ATOM, _ATOM)
+    rb"(?P<group>\()?(?:\[\^?+(?:%s|\[:\^?[a-z]+:\]|(?!\[:)[^\\\]])+\]|%s|[^\\^$|()*+?\[\x80-\xff])"
+    rb"(?P<run>\+?)(?(group)\))" % (_MEMBER, _MEMBER)
 )
+_MAY_MATCH_BEYOND_ASCII = re.compile(rb"\[:?\^|\\[DSWpP]|[\x80-\xff]|^\(?\.")
+_WORD = re.compile(rb"[^\\^$|()*+?\[{.\0]+")
+_ASCII = bytes(range(128))
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
 _CHARACTER = re.compile(  # how far RE2 steps after an empty match
     rb"[\xc2-\xdf][\x80-\xbf]|(?!\xe0[\x80-\x9f])[\xe0-\xef][\x80-\xbf]{2}"
@@ -49,20 +58,26 @@ def _export_full_match(strings: Value, given: Value | None = None, *, pattern: b
 
 @host_op("RegexFullMatch", "StaticRegexFullMatch", shapes=same_shape, export=_export_full_match)
 def full_match(strings: Array, given: Array | None = None, *, pattern: bytes = b"") -> Array:
-    regex = compiled(pattern if given is None else rows.scalar(given, "Pattern"))
-    return _once_each(lambda text: regex.fullmatch(text) is not None, strings, np.bool_)
+    match = _matcher(compiled(pattern if given is None else rows.scalar(given, "Pattern")), "ANCHOR_BOTH")
+    return _once_each(lambda text: match(text, 0, len(text))[0][0] == 0, strings, np.bool_)
+
+
+def _matcher(regex: Any, anchor: str) -> Match:
+    """What `regex.search` calls, which takes several times as long with its generator and match objects."""
+    return partial(regex._regexp.Match, getattr(regex._regexp.Anchor, anchor))
 
 
 @host_op("RegexReplace", "StaticRegexReplace", shapes=same_shape)
+@takes_packed
 def replace(
-    strings: Array, *given: Array, pattern: bytes = b"", rewrite: bytes = b"", replace_global: bool
-) -> Array:
+    strings: Strings, *given: Array, pattern: bytes = b"", rewrite: bytes = b"", replace_global: bool
+) -> Strings:
     if given:
         pattern, rewrite = rows.scalar(given[0], "Pattern"), rows.scalar(given[1], "Rewrite")
     return _replacer(pattern, rewrite, replace_global)(strings)
 
 
-def _once_each(function: Callable[[bytes], object], strings: Array, dtype: type = object) -> Array:
+def _once_each(function: Callable[[bytes], object], strings: Strings, dtype: type = object) -> Array:
     """A call into RE2 takes many times longer than a lookup, and real columns repeat themselves."""
     texts = rows.items(strings)
     results = {text: function(text) for text in set(texts)}
@@ -70,13 +85,9 @@ def _once_each(function: Callable[[bytes], object], strings: Array, dtype: type 
 
 
 @lru_cache(maxsize=256)
-def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[Array], Array]:
+def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[Strings], Strings]:
     regex = compiled(pattern)
-    if everywhere and b"\\" not in rewrite and (one_class := _ONE_CLASS.fullmatch(pattern)):
-        members = bytes(byte for byte in range(128) if regex.fullmatch(bytes([byte])))
-        change = _class_replacer(members, bool(one_class[2]), rewrite)
-        return partial(_change_all, change, can_join=0 not in members + rewrite)
-    parts: list[bytes | int] = []
+    parts: Parts = []
     is_valid = True
     for position, piece in enumerate(_ESCAPE.split(rewrite)):
         if position % 2 and piece.isdigit():
@@ -85,45 +96,93 @@ def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[Arr
             piece = int(piece)
         elif position % 2 and piece != b"\\":
             is_valid = False  # RE2 stops writing there
-        if is_valid:
+        if is_valid and piece != b"":
             parts.append(piece)
     if not is_valid and not everywhere:
         return lambda strings: strings
-    return partial(_once_each, partial(_substitute, regex, parts, everywhere))
+    general = partial(_substitute, _matcher(regex, "UNANCHORED"), parts, everywhere)
+    if everywhere and rewrite.isascii() and 0 not in rewrite:
+        if one_class := _ONE_CLASS.fullmatch(pattern):
+            return _ClassReplacer(regex, bool(one_class["run"]), parts, general)
+        if _WORD.fullmatch(pattern):
+            written = b"".join(pattern if isinstance(part, int) else part for part in parts)
+            return partial(_change_all, methodcaller("replace", pattern, written))
+    return partial(_once_each, general)
 
 
-def _change_all(change: Callable[[bytes], bytes], strings: Array, can_join: bool) -> Array:
-    """In one call, where zero bytes can keep the strings apart."""
-    texts = rows.items(strings)
-    if can_join and len(pieces := change(b"\0".join(texts)).split(b"\0")) == len(texts):
-        return rows.shaped_like(strings, pieces)
-    return rows.shaped_like(strings, map(change, texts))
+def _change_all(change: Callable[[bytes], bytes], strings: Strings) -> Strings:
+    return rows.change_joined(change, strings) or rows.shaped_like(strings, map(change, rows.items(strings)))
 
 
-def _class_replacer(members: bytes, takes_runs: bool, rewrite: bytes) -> Callable[[bytes], bytes]:
-    if not rewrite:
+class _ClassReplacer:
+    """RE2 says which characters are in the class, and Python's own quicker calls replace them."""
+
+    def __init__(self, regex: Any, takes_runs: bool, parts: Parts, general: Callable[[bytes], bytes]) -> None:
+        self._takes_runs, self._parts, self._general = takes_runs, parts, general
+        self._is_member = lru_cache(2**13)(lambda character: bool(regex.fullmatch(character.encode())))
+        self._members = "".join(filter(self._is_member, _ASCII[1:].decode()))
+        self._has_others = bool(_MAY_MATCH_BEYOND_ASCII.search(regex.pattern) or self._is_member("\0"))
+        self._in_bytes = _member_replacer(self._members.encode(), takes_runs, parts)
+
+    def __call__(self, strings: Strings) -> Strings:
+        if not self._has_others:
+            return _change_all(self._in_bytes, strings)
+        with suppress(UnicodeDecodeError):
+            if changed := rows.change_joined(self._change_joined, strings):
+                return changed
+        return _once_each(
+            lambda text: (self._in_bytes if text.isascii() and 0 not in text else self._general)(text),
+            strings,
+        )
+
+    def _change_joined(self, data: bytes) -> bytes:
+        if data.isascii():
+            return self._in_bytes(data)
+        text = data.decode()
+        others = "".join(filter(self._is_member, sorted({*data.translate(None, _ASCII).decode()})))
+        if not others:
+            return self._in_bytes(data)
+        parts = [part if isinstance(part, int) else part.decode() for part in self._parts]
+        pattern = re.compile(f"([{re.escape(self._members + others)}]{'+' * self._takes_runs})")
+        return _rewritten(pattern, parts, text).encode()
+
+
+def _member_replacer(members: bytes, takes_runs: bool, parts: Parts) -> Callable[[bytes], bytes]:
+    if not parts or not members:
         return methodcaller("translate", None, members)
-    if len(rewrite) == 1 and not takes_runs:
-        return methodcaller("translate", bytes.maketrans(members, rewrite * len(members)))
-    return partial(re.compile(b"[%s]%s" % (re.escape(members), b"+" * takes_runs)).sub, rewrite)
+    if len(parts) == 1 and isinstance(parts[0], bytes) and len(parts[0]) == 1 and not takes_runs:
+        return methodcaller("translate", bytes.maketrans(members, parts[0] * len(members)))
+    return partial(_rewritten, re.compile(b"([%s]%s)" % (re.escape(members), b"+" * takes_runs)), parts)
 
 
-def _substitute(regex: Any, parts: list[bytes | int], everywhere: bool, text: bytes) -> bytes:
+def _rewritten(pattern: re.Pattern[AnyStr], parts: Sequence[AnyStr | int], text: AnyStr) -> AnyStr:
+    """The pattern is one group, which every number among the parts stands for."""
+    found, step = pattern.split(text), 1 + len(parts)
+    pieces: list[Any] = [text[:0], *parts] * (len(found) // 2) + [text[:0]]
+    pieces[::step] = found[::2]
+    for position, part in enumerate(parts, 1):
+        if isinstance(part, int):
+            pieces[position::step] = found[1::2]
+    return text[:0].join(pieces)
+
+
+def _substitute(search: Match, parts: Parts, everywhere: bool, text: bytes) -> bytes:
     """RE2's Replace and GlobalReplace. Its Python package has only `sub`, with other empty matches."""
     pieces = []
-    position, last_end = 0, -1
-    while match := regex.search(text, position):
-        start, end = match.span()
+    position, last_end, size = 0, -1, len(text)
+    while (spans := search(text, position, size))[0][0] >= 0:
+        start, end = spans[0]
         if start == end == last_end:
-            if end == len(text):
+            if end == size:
                 break
             skipped = _CHARACTER.match(text, position)[0]  # type: ignore[index]
             pieces.append(skipped)
             position += len(skipped)
             continue
         pieces.append(text[position:start])
-        pieces += [match.group(part) or b"" if isinstance(part, int) else part for part in parts]
+        for part in parts:
+            pieces.append(text[slice(*spans[part])] if isinstance(part, int) else part)
         position = last_end = end
         if not everywhere:
             break
-    return b"".join([*pieces, text[position:]])
+    return b"".join([*pieces, text[position:]]) if pieces else text

@@ -1,7 +1,8 @@
 """What the string ops share: working element by element, and on rows of unequal length."""
 
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Callable, Iterable, Sequence, Sized
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 
@@ -9,20 +10,36 @@ from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError, LimitError
 from tfthaw.onnx.ir import PartialShape, Value, new_dim
 from tfthaw.ops.common.grouping import ranges, row_of_each
+from tfthaw.runtime.packed import PackedStrings, Strings, packed
+
+T = TypeVar("T")
 
 # Of one result whose size an attribute or a number decides, rather than the size of the input.
 MAX_MADE_BYTES = 2**31
 _KEPT_INDICES = 2**13  # as many as a batch of a table has rows
+_WORTH_JOINING = 64  # strings
 
 
-def items(strings: Array) -> list[bytes]:
+def items(strings: Strings) -> list[bytes]:
     flat: list[bytes] = strings.ravel().tolist()
     return flat
 
 
-def shaped_like(array: Array, results: Iterable[object], dtype: object = object) -> Array:
+def shaped_like(array: Strings, results: Iterable[object], dtype: object = object) -> Array:
     """An array with one result for each element of `array`."""
     return np.fromiter(results, dtype, array.size).reshape(array.shape)  # type: ignore[call-overload,no-any-return]
+
+
+def change_joined(change: Callable[[bytes], bytes], strings: Strings) -> PackedStrings | None:
+    """All strings changed in one call, with zero bytes between them that `change` must leave alone.
+
+    None where they are too few for that to pay, or hold zero bytes themselves.
+    """
+    if strings.size < _WORTH_JOINING:
+        return None
+    if not (whole := packed(strings)).is_joined and whole is strings:
+        whole = PackedStrings.of(whole.tolist())
+    return PackedStrings.from_joined(change(whole.data), strings.shape) if whole.is_joined else None
 
 
 def sizes_of(strings: Sequence[Sized]) -> Array:
@@ -81,7 +98,7 @@ def _layout(lengths: Array) -> tuple[Array, Array]:
     return indices, np.array([len(lengths), widest])
 
 
-def as_sparse(values: Array, lengths: Array) -> tuple[Array, Array, Array]:
+def as_sparse(values: T, lengths: Array) -> tuple[Array, T, Array]:
     indices, shape = sparse_layout(lengths)
     return indices, values, shape
 

@@ -2,36 +2,33 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError, UnsupportedError
-from tfthaw.formats.strings import object_array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
-from tfthaw.ops.common.grouping import splits_of
+from tfthaw.ops.common.grouping import ranges
 from tfthaw.ops.common.indices import arange
 from tfthaw.ops.registry import host_op, same_shape
 from tfthaw.ops.strings import rows
+from tfthaw.runtime.packed import WORTH_PACKING, PackedStrings, Strings, packed, takes_packed
 
-_WORTH_JOINING = 100  # strings
+_WORTH_ARRAYS = 2**11  # bytes of text
 _WHITESPACE = b" \t\n\v\f\r"
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _CHARACTER = re.compile(rb".[\x80-\xbf]*", re.DOTALL)  # as TensorFlow steps through UTF-8, valid or not
 
 
-@cache
-def _single_bytes() -> Array:
-    return object_array([bytes([byte]) for byte in range(256)])
-
-
-def _vector_items(strings: Array) -> list[bytes]:
+def _few_texts(strings: Strings) -> list[bytes] | None:
+    """The strings of a vector, if Python would split them sooner than NumPy."""
     if strings.ndim != 1:
         raise ExecutionError(f"input must be a vector, got shape: {list(strings.shape)}")
-    return rows.items(strings)
+    if strings.size > _WORTH_ARRAYS // 32:
+        return None
+    return texts if sum(map(len, texts := rows.items(strings))) < _WORTH_ARRAYS else None
 
 
 def _export_pieces(
@@ -62,33 +59,29 @@ def _export_split(strings: Value, delimiters: Value, *, skip_empty: bool) -> lis
 
 
 @host_op("StringSplit", shapes=rows.sparse_shapes, export=_export_split)
-def split_at_bytes(strings: Array, delimiters: Array, *, skip_empty: bool) -> Sequence[Array]:
-    texts, marks = _vector_items(strings), rows.scalar(delimiters, "delimiter")
+@takes_packed
+def split_at_bytes(strings: Strings, delimiters: Array, *, skip_empty: bool) -> Sequence[Strings]:
+    texts, marks = _few_texts(strings), rows.scalar(delimiters, "delimiter")
     if not marks:
-        return rows.as_sparse(
-            _single_bytes().take(np.frombuffer(b"".join(texts), np.uint8)), rows.sizes_of(texts)
-        )
-    if len(marks) > 1 or len(texts) >= _WORTH_JOINING:
-        return _split_all(texts, marks, skip_empty=skip_empty, skip_blank=True)
+        whole = packed(strings)
+        starts = ranges(whole.starts, whole.lengths)
+        return rows.as_sparse(whole.spans(starts, np.ones_like(starts)), whole.lengths)
+    if len(marks) > 1 or texts is None:
+        return _split_all(strings, marks, skip_empty=skip_empty, skip_blank=True)
     if skip_empty:
         return rows.as_sparse(*rows.flattened([*filter(None, text.split(marks))] for text in texts))
     return rows.as_sparse(*rows.flattened(text.split(marks) if text else [] for text in texts))
 
 
-def _split_all(texts: list[bytes], marks: bytes, *, skip_empty: bool, skip_blank: bool) -> Sequence[Array]:
-    """Split all strings in one call, at any of the bytes `marks`. With `skip_blank`, b"" has no piece."""
-    mark, sizes = marks[:1], rows.sizes_of(texts)
-    joined = mark.join([*texts, b""])
-    if len(marks) > 1:
-        joined = joined.translate(bytes.maketrans(marks, mark * len(marks)))
-    ends = np.flatnonzero(np.frombuffer(joined, np.uint8) == ord(mark))
-    values = np.fromiter(joined.split(mark), object, len(ends))
-    splits = ends.searchsorted(splits_of(sizes + 1))
+def _split_all(strings: Strings, marks: bytes, *, skip_empty: bool, skip_blank: bool) -> Sequence[Strings]:
+    """Split at any of the bytes `marks`. With `skip_blank`, b"" has no piece."""
+    whole = packed(strings)
+    pieces, splits = whole.split_at(marks)
     if skip_empty or skip_blank:
-        is_kept = np.diff(ends, prepend=-1) > 1 if skip_empty else (sizes > 0).repeat(np.diff(splits))
-        if not is_kept.all():
-            values, splits = values[is_kept], splits_of(is_kept)[splits]
-    return rows.as_sparse(values, np.diff(splits))
+        is_dropped = pieces.lengths == 0 if skip_empty else (whole.lengths == 0).repeat(np.diff(splits))
+        if (dropped := is_dropped.nonzero()[0]).size:
+            pieces, splits = pieces[~is_dropped], splits - dropped.searchsorted(splits)
+    return rows.as_sparse(pieces, splits[1:] - splits[:-1])
 
 
 def _export_split_v2(strings: Value, separator: Value, *, maxsplit: int) -> list[Value]:
@@ -99,13 +92,14 @@ def _export_split_v2(strings: Value, separator: Value, *, maxsplit: int) -> list
 
 
 @host_op("StringSplitV2", shapes=rows.sparse_shapes, export=_export_split_v2)
-def split(strings: Array, separator: Array, *, maxsplit: int) -> Sequence[Array]:
-    texts, mark = _vector_items(strings), rows.scalar(separator, "sep") or None
+@takes_packed
+def split(strings: Strings, separator: Array, *, maxsplit: int) -> Sequence[Strings]:
+    texts, mark = _few_texts(strings), rows.scalar(separator, "sep") or None
     if maxsplit == 0:
-        return rows.as_sparse(strings, np.ones(len(texts), np.int64))
-    if maxsplit < 0 and len(texts) >= _WORTH_JOINING and (mark is None or len(mark) == 1):
-        return _split_all(texts, mark or _WHITESPACE, skip_empty=mark is None, skip_blank=False)
-    pieces = (text.split(mark, maxsplit) for text in texts)
+        return rows.as_sparse(strings, np.ones(strings.size, np.int64))
+    if maxsplit < 0 and texts is None and (mark is None or len(mark) == 1):
+        return _split_all(strings, mark or _WHITESPACE, skip_empty=mark is None, skip_blank=False)
+    pieces = (text.split(mark, maxsplit) for text in texts or rows.items(strings))
     if mark is None and maxsplit > 0:  # TensorFlow adds what is left after the last split, even nothing
         pieces = ([*row, b""] if len(row) == maxsplit else row for row in pieces)
     return rows.as_sparse(*rows.flattened(pieces))
@@ -118,7 +112,8 @@ def _substring_shapes(strings: Value, positions: Value, lengths: Value) -> list[
 
 
 @host_op("Substr", shapes=_substring_shapes)
-def substring(strings: Array, positions: Array, lengths: Array, *, unit: str) -> Array:
+@takes_packed
+def substring(strings: Strings, positions: Array, lengths: Array, *, unit: str) -> Strings:
     if positions.shape != lengths.shape:
         raise ExecutionError(
             f"pos and len differ in shape: {list(positions.shape)} and {list(lengths.shape)}"
@@ -133,16 +128,32 @@ def substring(strings: Array, positions: Array, lengths: Array, *, unit: str) ->
         end = start + length if length >= 0 else size if unit == "BYTE" else start
         return text[start:end] if characters is None else b"".join(characters[start:end])
 
-    arrays = np.broadcast_arrays(strings, positions, lengths)
+    if strings.size >= WORTH_PACKING and positions.shape in ((), strings.shape):
+        whole, starts, wanted = packed(strings), positions.ravel(), lengths.ravel()
+        starts = np.where(starts < 0, starts + whole.lengths, starts)
+        left = whole.lengths - starts
+        is_by_byte = unit == "BYTE" or (wanted.min() >= 0 and whole.data.isascii())
+        if is_by_byte and min(starts.min(), left.min()) >= 0:
+            kept = np.where(wanted < 0, left, np.minimum(wanted, left))
+            return whole.spans(whole.starts + starts, kept).reshape(strings.shape)
+    arrays = np.broadcast_arrays(np.asarray(strings), positions, lengths)
     return rows.shaped_like(arrays[0], map(cut, *(array.ravel().tolist() for array in arrays)))
 
 
 @host_op("StringLength", shapes=same_shape)
-def length(strings: Array, *, unit: str) -> Array:
-    texts = rows.items(strings)
+@takes_packed
+def length(strings: Strings, *, unit: str) -> Array:
     if unit != "BYTE":
-        texts = [text.translate(None, _CONTINUATION_BYTES) for text in texts]
-    return rows.shaped_like(strings, map(len, texts), np.int32)
+        strings = rows.change_joined(_first_bytes, strings) or rows.shaped_like(
+            strings, map(_first_bytes, rows.items(strings))
+        )
+    if isinstance(strings, PackedStrings):
+        return strings.lengths.reshape(strings.shape)
+    return rows.shaped_like(strings, map(len, rows.items(strings)), np.int32)
+
+
+def _first_bytes(text: bytes) -> bytes:
+    return text.translate(None, _CONTINUATION_BYTES)
 
 
 @host_op("StringStrip", shapes=same_shape)

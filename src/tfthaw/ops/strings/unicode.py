@@ -17,6 +17,7 @@ from tfthaw.ops.common.grouping import row_lengths, splits_of
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import host_op, same_shape
 from tfthaw.ops.strings import rows
+from tfthaw.runtime.packed import SLACK, WORTH_PACKING, PackedStrings, Strings, takes_packed
 
 SCRIPTS_FILE = Path(__file__).with_name("unicode_scripts.npy")  # from tools/generate_unicode_scripts.py
 LAST_CODE_POINT = 0x10FFFF
@@ -36,6 +37,7 @@ codecs.register_error(_MARK_BAD, lambda error: (chr(_BAD + error.end - error.sta
 _NEW_CAPITALS = "\u1c89\ua7cb\ua7cc\ua7da\ua7dc" + "".join(map(chr, range(0x10D50, 0x10D66)))
 _NEW_SMALLS = "\u1c8a\u0264\ua7cd\ua7db\u019b" + "".join(map(chr, range(0x10D70, 0x10D86)))
 _NEW_LETTER = re.compile(f"[{_NEW_CAPITALS}{_NEW_SMALLS}]")
+_NOT_IN_NEW_LETTERS = bytes({*range(256)} - {*(_NEW_CAPITALS + _NEW_SMALLS).encode()})
 
 
 def codec_for(encoding: str) -> str:
@@ -51,10 +53,10 @@ def is_surrogate(codes: Array) -> Array:
 
 def byte_counts(codes: Array, codec: str) -> Array:
     if codec == "utf-8":
-        counts: Array | int = 1 + np.searchsorted([0x7F, 0x7FF, 0xFFFF], codes)
+        counts: Array | int = 1 + (codes > 0x7F).view(np.int8) + (codes > 0x7FF) + (codes > 0xFFFF)
     else:
         counts = np.where(codes > 0xFFFF, 4, 2) if "16" in codec else 4 if "32" in codec else 1
-    return np.where(is_surrogate(codes), codes - _BAD, counts)
+    return np.where(is_surrogate(codes), codes - _BAD, counts).astype(np.int64)
 
 
 def code_points(strings: list[bytes], codec: str) -> tuple[Array, Array]:
@@ -89,8 +91,12 @@ def _decode(
     return [splits, np.where(is_bad, np.int32(replacement), codes), *offsets]
 
 
-def _encode(codes: Array, splits: Array, encoding: str) -> Array:
+def _encode(codes: Array, splits: Array, encoding: str) -> Strings:
     text = codes.astype("<i4").tobytes().decode("utf-32-le", "replace")
+    if len(splits) > WORTH_PACKING:
+        codes = np.frombuffer(text.encode("utf-32-le"), "<i4")  # with the replacements
+        bounds = splits_of(byte_counts(codes, encoding)).take(splits)
+        return PackedStrings(text.encode(encoding) + SLACK, bounds[:-1], np.diff(bounds), (len(splits) - 1,))
     return object_array([text[start:end].encode(encoding) for start, end in pairwise(splits.tolist())])
 
 
@@ -114,7 +120,9 @@ def decode(
 
 
 @host_op("UnicodeEncode", shapes=lambda codes, splits: [(None,)])
-def encode(codes: Array, splits: Array, *, errors: str, output_encoding: str, replacement_char: int) -> Array:
+def encode(
+    codes: Array, splits: Array, *, errors: str, output_encoding: str, replacement_char: int
+) -> Strings:
     row_lengths(splits, codes.size)
     is_bad = is_surrogate(codes) | (codes < 0) | (codes > LAST_CODE_POINT)
     if errors == "ignore":
@@ -138,7 +146,7 @@ def transcode(
     errors: str,
     replacement_char: int,
     replace_control_characters: bool,
-) -> Array:
+) -> Strings:
     splits, codes = _decode(
         strings, codec_for(input_encoding), errors, replacement_char, replace_control_characters
     )
@@ -157,30 +165,37 @@ def script(codes: Array) -> Array:
     return scripts[np.searchsorted(starts, codes, side="right") - 1]  # type: ignore[no-any-return]
 
 
-def _change_case(strings: Array, encoding: str, name: str, new_letters: dict[int, int]) -> Array:
+def _change_case(strings: Strings, encoding: str, name: str, new_letters: dict[int, int]) -> Strings:
     if encoding not in ("", "utf-8"):
         raise ExecutionError(f"only utf-8 or '' (no encoding) is supported, received {encoding!r}")
     in_ascii: Callable[[bytes], bytes] = getattr(bytes, name)
     in_unicode: Callable[[str], str] = getattr(str, name)
 
     def change(data: bytes) -> bytes:
-        data = data.partition(b"\0")[0]  # TensorFlow hands ICU a C string
-        if data.isascii():
+        if not encoding or data.isascii():
             return in_ascii(data)
         text = in_unicode(data.decode(errors="replace"))
-        return (text.translate(new_letters) if _NEW_LETTER.search(text) else text).encode()
+        has_new = _NEW_LETTER.search(data.translate(None, _NOT_IN_NEW_LETTERS).decode(errors="ignore"))
+        return (text.translate(new_letters) if has_new else text).encode()
 
-    return rows.shaped_like(strings, map(change if encoding else in_ascii, rows.items(strings)))
+    if changed := rows.change_joined(change, strings):
+        return changed
+    texts = rows.items(strings)
+    if encoding:  # TensorFlow hands ICU a C string
+        return rows.shaped_like(strings, (change(text.partition(b"\0")[0]) for text in texts))
+    return rows.shaped_like(strings, map(in_ascii, texts))
 
 
 _TO_SMALL, _TO_CAPITAL = str.maketrans(_NEW_CAPITALS, _NEW_SMALLS), str.maketrans(_NEW_SMALLS, _NEW_CAPITALS)
 
 
 @host_op("StringLower", shapes=same_shape)
-def lower(strings: Array, *, encoding: str) -> Array:
+@takes_packed
+def lower(strings: Strings, *, encoding: str) -> Strings:
     return _change_case(strings, encoding, "lower", _TO_SMALL)
 
 
 @host_op("StringUpper", shapes=same_shape)
-def upper(strings: Array, *, encoding: str) -> Array:
+@takes_packed
+def upper(strings: Strings, *, encoding: str) -> Strings:
     return _change_case(strings, encoding, "upper", _TO_CAPITAL)
