@@ -14,8 +14,8 @@ import pytest
 import tfthaw
 from fuzz.forests import INPUTS, NODES, forest_graph, recorded_files, write_forest
 from tfthaw.formats.wire import pack_varint
-from tfthaw.onnx.legalize import tree_masks
-from tfthaw.ops.trees import ydf_files
+from tfthaw.onnx.legalize.trees import ensemble, levels, masks
+from tfthaw.ops.trees import message_arrays, sums, ydf_files
 from tfthaw.ops.trees.forest import MAX_DEPTH
 
 CASES = recorded_files()
@@ -65,7 +65,7 @@ def test_export(tmp_path, case):
     model_of(tmp_path, case).export_onnx(path := tmp_path / "model.onnx")
     assert_close(run_file(path, feeds)["predictions"], want["predictions"])
     ops = {node.op_type for node in onnx.load(path).graph.node}
-    assert ("TreeEnsemble" in ops) == (case in ("boosted classes", "random shares"))
+    assert ("TreeEnsemble" in ops) == (case != "random leaves only")
 
 
 @pytest.mark.parametrize(
@@ -73,13 +73,46 @@ def test_export(tmp_path, case):
     ["boosted classes", "boosted discretized", "boosted local", "random is missing", "random some leaves"],
 )
 def test_small_trees_run_with_bit_masks(tmp_path, monkeypatch, capfd, case):
-    monkeypatch.setattr(tree_masks, "MIN_TREES_PER_COLUMN", 0.1)
+    monkeypatch.setattr(masks, "MIN_TREES_PER_COLUMN", 0.1)
     monkeypatch.setenv("TFTHAW_PASSES", "check,dump")
     feeds, want = recorded(case)
     predict = model_of(tmp_path, case).compile()
     assert_close(predict(feeds)["predictions"], want["predictions"])
     assert "BitwiseAnd" in capfd.readouterr().err
     assert_close(predict(without_rows(feeds))["predictions"], want["predictions"][:0])
+
+
+@pytest.fixture
+def by_levels(monkeypatch):
+    """Any forest runs a level at a time, in blocks of a few rows."""
+    monkeypatch.setenv("TFTHAW_PASSES", "check,dump")
+    monkeypatch.setattr(masks, "MAX_COLUMNS", 0)
+    monkeypatch.setattr(ensemble, "BLOCK_CELLS", 500)
+    for name in ("MIN_SPLITS", "MIN_TREES"):
+        monkeypatch.setattr(levels, name, 0)
+    for name in ("MAX_COLUMNS_PER_TREE", "MAX_LEVELS_PER_PATH", "MAX_SLOTS_PER_SPLIT"):
+        monkeypatch.setattr(levels, name, 10_000)
+
+
+@pytest.mark.parametrize("case", sorted(CASES.keys() - {"random leaves only"}))
+def test_large_forests_run_a_level_at_a_time(tmp_path, by_levels, capfd, case):
+    feeds, want = recorded(case)
+    predict = model_of(tmp_path, case).compile()
+    assert "TreeEnsemble" not in capfd.readouterr().err.rpartition("# after")[2]
+    assert_close(predict(feeds)["predictions"], want["predictions"])
+    assert_close(predict(without_rows(feeds))["predictions"], want["predictions"][:0])
+    assert_close(model_of(tmp_path, case, leaves=True).compile()(feeds)["leaves"], want["leaves"])
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if "oblique" in case or "sets" in case])
+def test_many_sums_are_computed_only_on_the_paths(tmp_path, monkeypatch, case):
+    monkeypatch.setattr(sums, "MAX_COLUMNS_PER_TREE", 0)
+    monkeypatch.setattr(message_arrays, "MESSAGES_AT_ONCE", 50)
+    feeds, want = recorded(case)
+    (model := model_of(tmp_path, case)).export_onnx(path := tmp_path / "model.onnx")
+    for got in (model.compile()(feeds), run_file(path, feeds)):
+        assert_close(got["predictions"], want["predictions"])
+    assert_close(model_of(tmp_path, case, leaves=True).compile()(feeds)["leaves"], want["leaves"])
 
 
 def test_the_ops_that_name_their_model(tmp_path):
@@ -163,7 +196,10 @@ def test_bad_files_are_refused_by_compile(tmp_path, changed, error, reason):
 
 
 @pytest.mark.parametrize("leaves", [2, 31, 32, 33])
-def test_bit_masks_agree_with_the_kernel_on_random_trees(tmp_path, leaves):
+@pytest.mark.parametrize("has_masks", [True, False])
+def test_faster_forms_agree_with_the_kernel_on_random_trees(tmp_path, request, has_masks, leaves):
+    if not has_masks:
+        request.getfixturevalue("by_levels")
     dice = np.random.default_rng(leaves)
     (number, *_) = (c for c, bank in BANKS.items() if bank == ydf_files.Bank.NUMBER)
 
@@ -181,6 +217,9 @@ def test_bit_masks_agree_with_the_kernel_on_random_trees(tmp_path, leaves):
     files = trees(13, *(node for _ in range(13) for node in grown(leaves)))
     files["header.pb"] = CASES["random votes"]["header.pb"] + field(2, int(ydf_files.Task.REGRESSION))
     model, (feeds, _) = model_of(tmp_path, "random votes", files, width=1), recorded("random votes")
+    feeds["numbers"][:, 0] = dice.choice(
+        [*np.arange(-5, 5) / 2, -0.0, np.inf, -np.inf, np.nan], len(feeds["numbers"])
+    )
     got = model.compile()(feeds)["predictions"]
     model.export_onnx(tmp_path / "model.onnx")
     assert_close(got, run_file(tmp_path / "model.onnx", feeds)["predictions"])

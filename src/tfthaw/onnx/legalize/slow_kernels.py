@@ -12,7 +12,8 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.functions import absolute, exp, log
 from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import Node, Value
-from tfthaw.onnx.legalize.tree_masks import with_masks
+from tfthaw.onnx.legalize.trees.levels import by_levels
+from tfthaw.onnx.legalize.trees.masks import with_masks
 from tfthaw.onnx.matching import constant_ints, expect, made_by
 from tfthaw.onnx.passes import each_node
 from tfthaw.onnx.pipeline import Pass
@@ -71,5 +72,6 @@ _FORMS: Forms = {
 PASSES = (
     Pass("slow_kernels", each_node(partial(_rule, {"Tanh": _tanh_of_softplus})), ["Softplus"]),
     Pass("slow_kernels", each_node(partial(_rule, _FORMS)), [*_FORMS]),
-    Pass("tree_masks", each_node(with_masks), ["TreeEnsemble"]),
+    Pass("slow_kernels", each_node(with_masks), ["TreeEnsemble"]),
+    Pass("slow_kernels", each_node(by_levels), ["TreeEnsemble"]),
 )

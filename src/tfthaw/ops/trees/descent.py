@@ -1,6 +1,6 @@
-"""Runs trees with tests on sums, which TreeEnsemble lacks. All rows and trees descend a level at a time.
+"""Runs trees with more tests on sums than `sums` computes beforehand. TreeEnsemble has no such test.
 
-Only the sums on a row's paths are computed; a large forest holds a hundred times as many.
+All rows and trees descend a level at a time, and only the sums on a row's paths are computed.
 """
 
 import numpy as np

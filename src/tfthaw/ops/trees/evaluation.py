@@ -10,11 +10,13 @@ from tfthaw.ops.common.grouping import row_of_each, splits_of
 from tfthaw.ops.common.indices import concat, pick
 from tfthaw.ops.trees.descent import descend
 from tfthaw.ops.trees.forest import Forest, Scores, Test
+from tfthaw.ops.trees.sums import with_sums_as_columns
 
 
 def total_scores(forest: Forest, scores: Scores, table: Value) -> Value:
     """[rows, width] in float32: the sums over the leaves that each row reaches."""
     width, values, targets = scores
+    forest, table = with_sums_as_columns(forest, table)
     if targets is None and width == 1:
         values, targets = values.ravel(), np.zeros(len(values), np.int64)
     if targets is not None and _fits_ensemble(forest):
@@ -30,7 +32,7 @@ def total_scores(forest: Forest, scores: Scores, table: Value) -> Value:
 
 def leaf_numbers(forest: Forest, table: Value) -> Value:
     """[rows, trees] in int64: the leaf that each row reaches, numbered within its tree."""
-    return _leaves(forest, table) - ox.constant(_first_leaves(forest))
+    return _leaves(*with_sums_as_columns(forest, table)) - ox.constant(_first_leaves(forest))
 
 
 def _first_leaves(forest: Forest) -> Array:
@@ -55,7 +57,7 @@ def _ensemble(forest: Forest, table: Value, width: int, values: Array, targets: 
     is_among = (splits.tests == Test.AMONG) & (splits.item_counts > 0)
     is_never = (splits.tests == Test.AMONG) & ~is_among  # ONNX Runtime crashes on an empty set
     members = np.insert(splits.items.astype(real), splits.item_counts.cumsum()[is_among], np.nan)
-    columns, levels = splits.columns, forest.trees.levels()
+    columns = splits.columns
     # ONNX Runtime merges a membership test with the next on the same column if their subtrees look alike,
     # and overlooks targets and missing values when it compares them. So the two read different copies.
     parents = np.flatnonzero(is_among & (children[:, 0] >= 0))
@@ -63,8 +65,11 @@ def _ensemble(forest: Forest, table: Value, width: int, values: Array, targets: 
     is_next = is_among[followers] & (columns[followers] == columns[parents])
     pairs = np.concatenate([parents[is_next], followers[is_next]])
     if pairs.size:
-        moved = np.isin(np.arange(len(columns)), pairs) & (levels % 2 == 1)
-        columns, table = columns + ox.static_size(table, 1) * moved, concat([table, table], 1)
+        moved = pairs[forest.trees.levels()[pairs] % 2 == 1]
+        copied, places = np.unique(columns[moved], return_inverse=True)
+        columns = columns.copy()
+        columns[moved] = ox.static_size(table, 1) + places
+        table = concat([table, pick(table, ox.constant(copied), 1)], 1)
     # It also misreads a tree that is one leaf. Such a tree gets a split, with a copy of the leaf.
     lone = ~roots[roots < 0]
     added = np.arange(len(lone))

@@ -15,6 +15,7 @@ from tfthaw.ops.trees.schemas import expect
 MAX_FIELDS = 64  # in one message
 PADDING = bytes(3 * MAX_VARINT_SIZE)  # after the data, since reads may run a little past the end
 
+MESSAGES_AT_ONCE = 2**13  # so that their bytes stay in the cache from one field to the next
 _SIZED = 2  # the wire type of a field that starts with its length
 _FIXED_SIZES = np.array([0, 8, 0, -1, -1, 4, -1, -1])  # by wire type; negative for those that no file uses
 
@@ -45,38 +46,49 @@ class Spans(NamedTuple):
     def is_present(self) -> Array:
         return self.starts > 0
 
-    def at(self, chosen: Array) -> Self:
+    def at(self, chosen: Array | slice) -> Self:
+        if isinstance(chosen, np.ndarray):
+            chosen = np.flatnonzero(chosen)  # NumPy is slow to apply an irregular mask
         return self._replace(starts=self.starts[chosen], ends=self.ends[chosen])
 
     def fields(self, *numbers: int) -> list[Self]:
         """The contents of these fields. A repeated one must be packed, as YDF's are."""
         slots = np.full(max(numbers) + 2, len(numbers))  # the last slot takes the other fields
         slots[list(numbers)] = np.arange(len(numbers))
-        starts, ends = np.zeros((2, len(numbers) + 1, len(self.starts)), np.int64)
+        bounds = np.empty((2, len(numbers), len(self.starts)), np.int64)
+        for first in range(0, len(self.starts), MESSAGES_AT_ONCE):
+            part = slice(first, first + MESSAGES_AT_ONCE)
+            bounds[..., part] = self.at(part)._bounds(slots, len(numbers))
+        return [self._replace(starts=starts, ends=ends) for starts, ends in zip(*bounds, strict=True)]
+
+    def _bounds(self, slots: Array, count: int) -> Array:
+        """[2, count, messages]: where the field in each slot starts and ends."""
+        starts, ends = bounds = np.zeros((2, count + 1, len(self.starts)), np.int64)
         owners, positions, limits = np.arange(len(self.starts)), self.starts, self.ends
         for _ in range(MAX_FIELDS + 1):
             if not (goes_on := positions < limits).all():
                 expect(positions <= limits, "a field runs past the end of its node")
-                owners, positions, limits = owners[goes_on], positions[goes_on], limits[goes_on]
+                kept = np.flatnonzero(goes_on)
+                owners, positions, limits = owners[kept], positions[kept], limits[kept]
             if not owners.size:
                 break
             tags, begins = _varints(self.data, positions)
             kinds = tags & 7
             sizes = _FIXED_SIZES.take(kinds)
-            if (open_ended := np.flatnonzero(sizes == 0)).size:
-                values, after = _varints(self.data, begins[open_ended])
-                is_sized = kinds[open_ended] == _SIZED
-                sizes[open_ended] = np.where(is_sized, values, after - begins[open_ended])
-                begins[open_ended[is_sized]] = after[is_sized]
+            if not sizes.all():
+                open_ended = np.flatnonzero(sizes == 0) if sizes.any() else slice(None)
+                heads, is_sized = begins[open_ended], kinds[open_ended] == _SIZED
+                values, after = _varints(self.data, heads)
+                sizes[open_ended] = np.where(is_sized, values, after - heads)
+                begins[open_ended] = np.where(is_sized, after, heads)
             expect(sizes.view(np.uint64) <= len(self.data), "a node cannot be decoded")
             places = slots.take(tags >> 3, mode="clip") * len(self.starts) + owners
-            is_again = (starts.take(places) > 0) & (places < len(numbers) * len(self.starts))
+            is_again = (starts.take(places) > 0) & (places < count * len(self.starts))
             expect(~is_again, "a node has a field twice")
             positions = begins + sizes
-            starts.put(places, begins)
-            ends.put(places, positions)
+            starts.ravel()[places], ends.ravel()[places] = begins, positions
         expect(not owners.size, f"a node has more than {MAX_FIELDS} fields")
-        return [self._replace(starts=starts[slot], ends=ends[slot]) for slot in range(len(numbers))]
+        return bounds[:, :count]
 
     def integers(self) -> Array:
         return np.where(self.is_present, _varints(self.data, self.starts)[0], 0)

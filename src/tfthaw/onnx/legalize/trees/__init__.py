@@ -1,0 +1,1 @@
+"""Faster forms of TreeEnsemble, for running. A file keeps the plain op."""
