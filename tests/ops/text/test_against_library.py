@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 from support.oracle import assert_same
-from support.text_cases import CASES, Comparison
+from support.text_cases import CASES, Comparison, odd_text
 
 pytestmark = pytest.mark.slow
 
@@ -55,3 +55,10 @@ def test_every_assigned_plane(name, around):
     ]
     texts = np.array([around.format(chr(code)).encode() for code in codes], object)
     compare(name, lambda _: [[texts]])
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("fast_sentencepiece")])
+def test_long_texts_whose_totals_round_coarsely(name):
+    dice = random.Random(2)
+    texts = [b" ".join(odd_text(dice) for _ in range(count)) for count in (10, 100, 300, 1000, 3000)]
+    compare(name, lambda _: [[np.array(texts, object)]])

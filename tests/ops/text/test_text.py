@@ -5,10 +5,11 @@ import random
 import struct
 import tarfile
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 import pytest
-from support.text_cases import CASES, RECORDED, from_json
+from support.text_cases import CASES, INVALID, RECORDED, from_json
 
 import tfthaw
 from fuzz import tokenizers
@@ -16,6 +17,8 @@ from tfthaw.formats.strings import object_array
 from tfthaw.ops.registry import all_ops
 from tfthaw.ops.text import batches, fast_wordpiece, regex_split, sentencepiece
 from tfthaw.ops.text.flatbuffer import Record
+from tfthaw.ops.text.lattice import Lattice
+from tfthaw.ops.text.library_search import LibrarySearch
 from tfthaw.ops.text.trie import Trie
 from tfthaw.proto import MetaGraphDef
 
@@ -105,6 +108,45 @@ def test_sampling_gives_many_ways_to_spell_one_text():
     rows = [tuple(row) for row in batches.rows_of(ids, splits)]
     assert len(Counter(rows[::2])) > 1 == len(Counter(rows[1::2]))
     assert tokenizer.detokenize(ids, splits, no, no, no).tolist() == texts.tolist()
+
+
+def lattice_of(pieces, scores):
+    """With the unknown score that TensorFlow Text gives a model."""
+    prefixes = sorted({piece[:size] for piece in pieces for size in range(len(piece) + 1)})
+    bases = {prefix: 256 * (number + 1) for number, prefix in enumerate(prefixes)}
+    units = np.full(256 * (len(prefixes) + 1), 2**31, np.uint32)
+    for prefix, base in bases.items():
+        place = bases[prefix[:-1]] ^ prefix[-1] if prefix else 0
+        units[place] = (place ^ base) << 10 | (prefix in pieces) << 8 | (prefix[-1] if prefix else 0)
+        if prefix in pieces:
+            units[base] |= pieces.index(prefix)
+    return Lattice(Trie(units), np.float32(scores), np.float32(scores).min() - np.float32(10))
+
+
+@pytest.mark.parametrize("scale", [0, 1, 10, 1000])
+def test_the_library_finds_the_lattices_paths(scale):
+    """Runs of one letter tie but for rounding, and the largest scale passes the library's limit."""
+    dice = random.Random(scale)
+    pieces = [
+        piece.encode() for piece in ["a", "b", "aa", "ab", "ba", "aaa", "é", "éé", "\ufffd", "日本", "<a"]
+    ]
+    lattice = lattice_of(pieces, [-scale * dice.uniform(1, 2) for _ in pieces])
+    parts = [*pieces, b"z", b" ", b"\0", b"\1", b"<unk>", "日".encode(), "😀".encode(), *INVALID]
+    texts = [
+        b"".join(dice.choices(dice.sample(parts, 3) + pieces[:3], k=dice.choice([0, 1, 5, 40, 200])))
+        for _ in range(300)
+    ]
+
+    def paths(search):
+        rows = batches.rows_of(*search(texts))
+        return [[b for a, b in pairwise([None, *row]) if not a == b == lattice.unknown] for row in rows]
+
+    assert paths(LibrarySearch.of(lattice).search) == paths(lattice.search)
+
+
+@pytest.mark.parametrize(("piece", "score"), [(b"\xff", -1), (b"a\0", -1), (b"b" * 121, -1), (b"b", 1)])
+def test_an_unusual_model_is_kept_from_the_library(piece, score):
+    assert LibrarySearch.of(lattice_of([b"a", piece], [-1, score])) is None
 
 
 def test_a_cycle_of_failure_links_ends():

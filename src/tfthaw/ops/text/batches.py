@@ -75,6 +75,11 @@ def ragged(lists: Sequence[Sequence[Any]], dtype: Any = np.int64) -> tuple[Array
     return np.fromiter(chain.from_iterable(lists), dtype, splits[-1]), splits
 
 
+def joined(texts: list[bytes]) -> tuple[bytes, Array]:
+    """All bytes, and row splits."""
+    return b"".join(texts), splits_of(rows.sizes_of(texts))
+
+
 def ragged_records(lists: Iterable[Iterable[tuple[Any, ...]]], *dtypes: Any) -> tuple[list[Array], Array]:
     """For rows of records: a vector for each field, and row splits."""
     records: list[tuple[Any, ...]] = []

@@ -11,11 +11,9 @@ from tfthaw.dtypes import Array
 from tfthaw.formats.strings import object_array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Effect, Value
-from tfthaw.ops.common.grouping import splits_of
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import op
-from tfthaw.ops.strings import rows
-from tfthaw.ops.text.batches import ragged_records, rows_of, step
+from tfthaw.ops.text.batches import joined, ragged_records, rows_of, step
 from tfthaw.ops.text.flatbuffer import Record, pieces_for
 from tfthaw.ops.text.splitting import split_at_whitespace
 from tfthaw.ops.text.trie import Trie
@@ -36,9 +34,9 @@ class Tokenizer:
         if self._splits_endings:
             words = object_array([_ENDING.sub(rb" \1", word) for word in words])
         texts = list(map(b" ".join, rows_of(words, splits)))
-        data, splits = b"".join(texts), splits_of(rows.sizes_of(texts))
+        data, splits = joined(texts)
         phrases = defaultdict(list)
-        for start, end, number in np.transpose(self._phrases.matches(data, splits)).tolist():
+        for start, end, number in self._phrases.ordered_matches(data, splits).T.tolist():
             phrases[start].append((end, number))
         found = (self._split(data, phrases, start, end) for start, end in pairwise(splits.tolist()))
         columns, splits = ragged_records(found, object, np.int64)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tfthaw import dtypes
+from tfthaw.cores import usable_cores
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError, FormatError
 from tfthaw.formats.strings import object_array
@@ -20,15 +21,17 @@ from tfthaw.ops.registry import op
 from tfthaw.ops.state.lookup import NAMING
 from tfthaw.ops.strings import rows
 from tfthaw.ops.text.batches import ragged, ragged_records, rows_of, step
+from tfthaw.runtime.parallel import thread_limit
 
 _NOT_SAMPLED = (0, 1)  # values of `nbest_size`
+_WORTH_A_THREAD, _TEXTS_PER_THREAD = 32, 128
 
 
 class Tokenizer:
     def __init__(self, model: bytes) -> None:
         import sentencepiece
 
-        self._model = model
+        self._model, self._cores = model, usable_cores()
         self.processor: Any = sentencepiece.SentencePieceProcessor(num_threads=1)
         try:
             self.processor.LoadFromSerializedProto(model)
@@ -37,6 +40,13 @@ class Tokenizer:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tokenizer, (self._model,)
+
+    def encode(self, texts: list[bytes], **options: Any) -> list[Any]:
+        """For a list, the library always starts a thread, and waits for it."""
+        if len(texts) < _WORTH_A_THREAD:
+            return [self.processor.Encode(text, **options) for text in texts]
+        threads = min(thread_limit.get() or self._cores, len(texts) // _TEXTS_PER_THREAD or 1)
+        return list(self.processor.Encode(texts, num_threads=threads, **options))
 
     def marks(self, add_bos: Array, add_eos: Array) -> tuple[list[int], list[int]]:
         """The ids that go before and after each text."""
@@ -114,7 +124,7 @@ class Encoder:
         ]
 
     def _encode(self, texts: list[bytes], **options: Any) -> list[list[Any]]:
-        encode: Callable[..., list[Any]] = partial(self.tokenizer.processor.Encode, texts, **options)
+        encode: Callable[..., list[Any]] = partial(self.tokenizer.encode, texts, **options)
         if not self.gives_offsets:
             return encode(return_type=bytes if self.gives_pieces else int)
         field = "pieces" if self.gives_pieces else "ids"

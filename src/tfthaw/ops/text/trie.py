@@ -1,9 +1,12 @@
 """The double-array tries of darts-clone, over bytes."""
 
+from functools import cached_property
+
 import numpy as np
 
 from tfthaw.dtypes import Array
 from tfthaw.errors import LimitError
+from tfthaw.ops.common.grouping import ranges, splits_of
 from tfthaw.ops.text.flatbuffer import Record
 
 MAX_KEY_BYTES = 4096
@@ -43,26 +46,59 @@ class Trie:
             node = self.children(node, label)
         return int(self.values[node[0]])
 
+    def items(self, longest: int) -> list[tuple[Array, Array]] | None:
+        """By length, a matrix with a key in each row, and their values. None if one is longer, or shared."""
+        units = np.flatnonzero(self._labels[: self.dead_end] < 256)
+        parents = units ^ self._labels[units]  # their bases
+        units, counts = units[parents.argsort()], np.bincount(parents, minlength=len(self._bases))
+        firsts, groups, room = splits_of(counts), list[tuple[Array, Array]](), self.dead_end
+        nodes, keys = np.zeros(1, np.intp), np.empty((1, 0), np.uint8)
+        for _ in range(longest + 1):
+            bases = self._bases[nodes]
+            if not (total := counts[bases].sum()):
+                return groups
+            if (room := room - total) < 0:
+                break
+            nodes = units[ranges(firsts[bases], counts[bases])]
+            keys = np.column_stack([keys.repeat(counts[bases], 0), self._labels[nodes].astype(np.uint8)])
+            if len(ended := np.flatnonzero(self.values[nodes] >= 0)):
+                groups.append((keys[ended], self.values[nodes[ended]]))
+        return None
+
+    @cached_property
+    def _is_opening(self) -> Array:
+        """For two bytes, as a little-endian number: whether a key can start where they do."""
+        labels = np.arange(256, dtype=np.uint8)
+        firsts = self.children(np.zeros(256, np.intp), labels)
+        return np.ravel(
+            (self.values[firsts] >= 0) | (self.children(firsts, labels[:, None]) != self.dead_end)
+        )
+
     def matches(self, data: bytes, splits: Array) -> tuple[Array, Array, Array]:
-        """The start, end and value of each key within a row of `data`, in the order of starts, then ends."""
-        values, text = self.values, np.frombuffer(data, np.uint8)
-        is_open = np.ones(len(text) + 1, bool)  # whether a key can go on there
+        """The start, end and value of each key within a row of `data`, shorter keys first."""
+        text = np.frombuffer(data + b"\0", np.uint8)
+        is_open = np.ones(len(text), bool)  # whether a key can go on there
         is_open[splits] = False
-        starts, nodes = np.arange(len(text)), np.zeros(len(text), np.intp)
-        found = [(starts[:0], starts[:0], values[:0])]
-        length, steps_left = 0, MAX_STEPS_PER_BYTE * len(text) + MAX_KEY_BYTES**2
-        while len(starts):
-            steps_left -= len(starts)
+        ends = np.flatnonzero(self._is_opening.take(np.ndarray(len(data), "<u2", text, strides=1)))
+        nodes, found = np.zeros_like(ends), [(ends[:0], ends[:0], self.values[:0])]
+        length, steps_left = 0, MAX_STEPS_PER_BYTE * len(data) + MAX_KEY_BYTES**2
+        while len(ends):
+            steps_left -= len(ends)
             if length > MAX_KEY_BYTES or steps_left < 0:
                 raise LimitError(
                     f"the model's pieces are longer than {MAX_KEY_BYTES:,} bytes, or overlap by more than "
                     f"{MAX_STEPS_PER_BYTE} on average"
                 )
-            nodes, length = self.children(nodes, text[starts + length]), length + 1
-            is_key = values[nodes] >= 0
-            found.append((starts[is_key], starts[is_key] + length, values[nodes[is_key]]))
-            goes_on = is_open[starts + length] & (nodes != self.dead_end)
-            starts, nodes = starts[goes_on], nodes[goes_on]
-        starts, ends, ids = map(np.concatenate, zip(*found, strict=True))
-        order = np.argsort(starts, kind="stable")
-        return starts[order], ends[order], ids[order]
+            labels, ends, length = text.take(ends), ends + 1, length + 1
+            nodes = self._bases.take(nodes) ^ labels
+            exists, values = self._labels.take(nodes) == labels, self.values.take(nodes)
+            keys, going = (exists & (values >= 0)).nonzero()[0], (exists & is_open.take(ends)).nonzero()[0]
+            found.append(((key_ends := ends.take(keys)) - length, key_ends, values.take(keys)))
+            ends, nodes = ends.take(going), nodes.take(going)
+        starts, ends, values = map(np.concatenate, zip(*found, strict=True))
+        return starts, ends, values
+
+    def ordered_matches(self, data: bytes, splits: Array) -> Array:
+        """[3, keys]: the same in the order of starts, then ends."""
+        found = np.array(self.matches(data, splits))
+        return found[:, found[0].argsort(kind="stable")]
