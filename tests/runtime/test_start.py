@@ -1,7 +1,10 @@
 """What keeps the way to a first prediction short: few imports, few collections, and weights read ahead."""
 
 import gc
+import json
 import shutil
+import subprocess
+import sys
 import threading
 from functools import partialmethod
 
@@ -13,6 +16,12 @@ from tfthaw.compile import compiler
 from tfthaw.formats import spill
 from tfthaw.formats.checkpoint import Checkpoint
 from tfthaw.garbage import OBJECTS_BETWEEN_COLLECTIONS, collected_less_often
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx import exact
+from tfthaw.onnx.builder import building
+from tfthaw.onnx.folding import fold_constants
+from tfthaw.onnx.ir import Block
+from tfthaw.runtime.plan import evaluate
 
 PATIENCE = 60
 WEIGHTS = np.random.default_rng(0).normal(size=(2, 128, 128)).astype(np.float32)
@@ -48,8 +57,8 @@ def test_compiling_leaves_the_collector_as_it_was(folder, monkeypatch, request, 
     assert gc.get_threshold()[0] == 123
 
 
-@pytest.fixture
-def readers(monkeypatch):
+@pytest.fixture(params=[0, spill.MIN_TOTAL_BYTES], ids=["spilled", "in memory"])
+def readers(monkeypatch, request):
     """The threads that read each tensor. The compiler waits until one was tried ahead."""
     found, was_tried, create = {}, threading.Event(), compiler.Compiler.__init__
 
@@ -67,20 +76,19 @@ def readers(monkeypatch):
                 thread.join(PATIENCE)
         create(*arguments)
 
-    monkeypatch.setattr(spill, "MIN_TOTAL_BYTES", 0)
+    monkeypatch.setattr(spill, "MIN_TOTAL_BYTES", request.param)
     for name in ("view", "borrow"):
         monkeypatch.setattr(Checkpoint, name, partialmethod(noting, read=getattr(Checkpoint, name)))
     monkeypatch.setattr(compiler.Compiler, "__init__", waiting)
     return found
 
 
-def test_trainable_weights_are_read_ahead_once_and_owned(request, folder):
-    expected = dense().compile()(X)["y"]
-    readers = request.getfixturevalue("readers")
+def test_trainable_weights_are_read_ahead_once_and_owned(folder, readers):
     function = tfthaw.load(folder).compile()
     shutil.rmtree(folder)
     assert list(readers.values()) == [["tfthaw-weights"]]
-    np.testing.assert_array_equal(function(X)["y"], expected)
+    scores = np.exp(np.maximum(X @ WEIGHTS[0] + 1, 0))
+    np.testing.assert_allclose(function(X)["y"], scores / scores.sum(), rtol=1e-3)
 
 
 @pytest.mark.parametrize("damaged", range(2))
@@ -99,3 +107,58 @@ def test_a_function_does_not_follow_the_array_behind_a_read_only_view():
     expected = function(X * 0.01)["y"]
     weights[:] = 0
     np.testing.assert_array_equal(function(X * 0.01)["y"], expected)
+
+
+FIRST_PREDICTION = """
+import json, sys
+import numpy as np
+import google.protobuf.message_factory, onnxruntime
+
+before = set(sys.modules)
+import tfthaw
+
+tfthaw.load(sys.argv[1]).compile()(np.ones((1, 128), np.float32))
+print(json.dumps(sorted(set(sys.modules) - before)))
+"""
+# Each of these costs a first prediction a millisecond or more. Import it in the function that needs it.
+HEAVY = """
+    onnx ml_dtypes h5py PIL re2 cramjam cloudpickle pyarrow rich typer sentencepiece simplejpeg
+    argparse asyncio concurrent csv decimal difflib email fractions hashlib importlib.metadata logging
+    multiprocessing random shutil socket statistics subprocess tarfile tempfile uuid zipfile numpy.random
+    tfthaw.builder tfthaw.cli tfthaw.edit tfthaw.inspect tfthaw.keras tfthaw.serve tfthaw.tables
+    tfthaw.compile.export tfthaw.compile.int8.search tfthaw.graph.saved_functions
+    tfthaw.onnx.optimize.loop_fusion tfthaw.ops.array.scatter tfthaw.ops.parsing.columns tfthaw.ops.strings
+    tfthaw.ops.trees
+"""
+MOST_OWN_MODULES = 170  # each takes a quarter of a millisecond, and a dataclass in it a whole one
+
+
+def test_a_first_prediction_imports_nothing_heavy(folder):
+    command = [sys.executable, "-c", FIRST_PREDICTION, folder]
+    loaded = json.loads(subprocess.run(command, capture_output=True, check=True, timeout=PATIENCE).stdout)
+    assert set(HEAVY.split()).intersection(loaded) == set()
+    assert 100 < sum(name.startswith("tfthaw") for name in loaded) <= MOST_OWN_MODULES
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_weights_that_numpy_folds_equal_those_of_a_session_to_the_bit(seed, monkeypatch):
+    def folded():
+        random = np.random.default_rng(seed)
+        shape = (int(random.integers(129, 400)), 3, int(random.integers(20, 70)))
+        arrays = [random.normal(size=size).astype(np.float32) for size in (shape, shape[-1])]
+        for array in arrays:
+            array.flat[:6] = 0, -0.0, np.inf, np.nan, 1e-42, 3e38
+        with building(Block([]), evaluate) as block:
+            x, scale = map(ox.constant, arrays)
+            scaled = x * ox.emit("Reciprocal", ox.emit("Sqrt", scale + 2)) - (-scale) / 3
+            rows = ox.reshape(ox.transpose(scaled, [1, 0, 2]), [-1, shape[-1]])
+            block.outputs = [ox.unsqueeze(ox.transpose(rows, [1, 0]), 0), scaled, ox.emit("Exp", rows) * 2]
+            fold_constants(block)
+        return [np.where(np.isnan(v.array), np.nan, v.array).view(np.uint32) for v in block.outputs]
+
+    ours = folded()
+    monkeypatch.setattr(exact, "ARITHMETIC", {})
+    monkeypatch.setattr(exact, "has_exact_form", lambda node: False)
+    monkeypatch.setattr(exact, "computed", None)
+    for got, expected in zip(ours, folded(), strict=True):
+        np.testing.assert_array_equal(got, expected)

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from tfthaw.compile.custom_ops import CustomOp, custom_signature, registered
 from tfthaw.compile.entry import Emit, Entry, Request, graph_emitter, graph_entry
-from tfthaw.compile.function_entry import function_entry
 from tfthaw.compile.lowering import Lowering, Observer, Scope
 from tfthaw.compile.ownership import take_ownership
 from tfthaw.compile.refusals import obstacles, raise_obstacles, to_keep
@@ -19,7 +19,6 @@ from tfthaw.errors import FormatError, NotFoundError, TfthawError
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.calls import FREE_INLINED_NODES, check_growth
 from tfthaw.graph.importer import Importer
-from tfthaw.graph.saved_functions import SavedFunction, saved_functions
 from tfthaw.graph.signatures import Signature
 from tfthaw.graph.variables import Variable
 from tfthaw.locks import new_lock
@@ -29,6 +28,9 @@ from tfthaw.onnx.passes import remove_unused
 from tfthaw.runtime.plan import evaluate, prepare
 from tfthaw.runtime.resources import Resources, Restorable, StoredTable
 from tfthaw.runtime.sessions import Settings
+
+if TYPE_CHECKING:
+    from tfthaw.graph.saved_functions import SavedFunction
 
 Parameters = Sequence[tuple[DType, PartialShape]]
 
@@ -70,7 +72,9 @@ class Compiler:
         self.init_errors: list[TfthawError] = []
 
     @cached_property
-    def functions(self) -> dict[str, SavedFunction]:
+    def functions(self) -> dict[str, "SavedFunction"]:
+        from tfthaw.graph.saved_functions import saved_functions
+
         return saved_functions(self.model.meta_graph)
 
     def entry(self, request: Request) -> Entry:
@@ -82,6 +86,8 @@ class Compiler:
                 and name in self.functions
                 and request == Request(name)
             ):
+                from tfthaw.compile.function_entry import function_entry
+
                 return function_entry(self.model, self.importer, self.functions[name])
             return graph_entry(self.model, self.importer, request)
 

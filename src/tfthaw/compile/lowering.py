@@ -249,7 +249,7 @@ class Scope:
             ):
                 return self._emit(op, context, ranked)
             return self._defer(op, context, inputs, error)
-        if node.signature is not None and any(argument.is_ref for argument in node.signature.outputs):
+        if node.signature is not None and node.signature.gives_refs:
             return [_as_reference(value) for value in outputs]
         return outputs
 
@@ -278,6 +278,8 @@ class Scope:
         values = [self._value(port) for port in node.inputs]
         if node.signature is None or node.signature.takes_any_inputs or node.op.startswith("tfthaw."):
             return values if node.op in (FORWARD, LOOP) else [self._tensor(value) for value in values]
+        if self._are_as_declared(node, node.signature.inputs, values):
+            return values
         try:
             counts = [argument.count(node.attrs) for argument in node.signature.inputs]
             if any(_is_untyped(value) for value in values):
@@ -298,6 +300,16 @@ class Scope:
             grouped.append(group if argument.is_list else group[0])
             start += count
         return grouped
+
+    def _are_as_declared(self, node: Node, arguments: Sequence[Argument], values: list[Value]) -> bool:
+        """Whether each argument is one plain tensor of its dtype, as it is for most nodes."""
+        if len(values) != len(arguments) or self.locals.assigned:
+            return False
+        for argument, value in zip(arguments, values, strict=True):
+            declared = argument.dtype or node.attrs.get(argument.type_attr)
+            if value.dtype is not declared or argument.is_list or argument.is_ref or type(value) is Reference:
+                return False
+        return True
 
     def _thawed(self, value: Value) -> Value:
         """A handle in place of a constant, which freezing leaves where an op wants the variable itself."""
@@ -337,12 +349,10 @@ def _missing_attr(node: Node, op: Op) -> str | None:
     """An attribute that the op's function cannot do without."""
     if node.signature is None or node.op.startswith("tfthaw.") or isinstance(op, CustomOp):
         return None
+    if node.attrs.keys() >= node.signature.attr_names:
+        return None
     missing = node.signature.attr_names.difference(node.attrs, op.function.__kwdefaults__ or ())
-    return (
-        min(missing - node.signature.structural_attrs.difference(op.keywords), default=None)
-        if missing
-        else None
-    )
+    return min(missing - node.signature.structural_attrs.difference(op.keywords), default=None)
 
 
 def _is_untyped(value: Value) -> bool:
@@ -372,6 +382,10 @@ def _unhandled_attr(node: Node, op: Op) -> str | None:
         if isinstance(node.attrs.get(name), AttrPlaceholder):  # of a function's own attribute
             return name
     for name in node.attrs.keys() - signature.structural_attrs - op.attrs:
-        if name not in signature.defaults or not np.array_equal(node.attrs[name], signature.defaults[name]):
+        if name not in signature.defaults or not _are_equal(node.attrs[name], signature.defaults[name]):
             return name
     return None
+
+
+def _are_equal(first: Any, second: Any) -> bool:
+    return first is second or np.array_equal(first, second)

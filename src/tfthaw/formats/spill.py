@@ -38,7 +38,8 @@ class Spill:
             with suppress(TfthawError):  # whoever reads it is told why
                 if (size := checkpoint.info(key).nbytes) in SPILLED_SIZES:
                     self._places[key], end = (end, size), end + size + -size % PAGESIZE
-        if self._places and end >= MIN_TOTAL_BYTES and hasattr(os, "pwrite"):
+        self._is_needless = end < MIN_TOTAL_BYTES
+        if self._places and not self._is_needless and hasattr(os, "pwrite"):
             with suppress(OSError):
                 self._open(end)
 
@@ -50,6 +51,10 @@ class Spill:
             self._descriptor = os.dup(file.fileno())
         weakref.finalize(self, _release, self._descriptor).atexit = False
         self._mapping = storage.map_file(self._descriptor)
+
+    def is_needless_for(self, key: str) -> bool:
+        """Whether the tensor would have a place, if the checkpoint had more of its size."""
+        return self._is_needless and key in self._places
 
     def has_room(self, key: str) -> bool:
         return self._mapping is not None and key in self._places and self._places[key][1] <= self._room

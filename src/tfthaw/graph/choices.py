@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 
 from tfthaw.errors import InputError, NotFoundError
 from tfthaw.graph.bound_model import BoundModel
-from tfthaw.graph.endpoints import likely_endpoints
-from tfthaw.graph.saved_functions import saved_functions
 from tfthaw.graph.signatures import DEFAULT_SIGNATURE
 from tfthaw.wording import listed
 
@@ -52,11 +50,15 @@ def only_output(model: BoundModel) -> str:
 
 
 def likely_outputs(model: BoundModel) -> list[str]:
+    from tfthaw.graph.endpoints import likely_endpoints
+
     is_tf2 = model.meta_graph.HasField("object_graph_def")  # its top level only saves and restores
     return [] if is_tf2 else [output["tensor"] for output in likely_endpoints(model)[1]]
 
 
 def _no_signature(model: BoundModel, wanted: str | None) -> NotFoundError:
+    from tfthaw.graph.saved_functions import saved_functions
+
     sentences = [f"{model.path} has no signature{'' if wanted is None else f' {wanted!r}'}"]
     if model.signatures:
         sentences.append(f"It has: {', '.join(model.signatures)}")

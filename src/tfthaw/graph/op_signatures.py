@@ -128,6 +128,10 @@ class OpSignature:
         arguments = self.inputs + self.outputs
         return {name for a in arguments for name in (a.type_attr, a.number_attr, a.type_list_attr) if name}
 
+    @cached_property
+    def gives_refs(self) -> bool:
+        return any(argument.is_ref for argument in self.outputs)
+
     def input_dtypes(self, attrs: Mapping[str, Any]) -> list[DType]:
         return [dtype for argument in self.inputs for dtype in argument.dtypes(attrs)]
 
@@ -139,15 +143,18 @@ def output_index(
     tensor: str, signature: OpSignature | None = None, attrs: Mapping[str, Any] = {}
 ) -> int | None:
     """The position among its node's outputs of `node`, `node:1`, or a function's `node:argument:1`."""
-    *path, index = tensor.split(":")[1:] or ["0"]
-    if not index.isdecimal() or len(index) > 9:
+    parts = tensor.split(":")
+    index = parts[-1] if len(parts) > 1 else "0"
+    if not index.isdecimal() or len(index) > 9 or len(parts) > 3:
         return None
+    if len(parts) < 3:
+        return int(index)
     start = 0
-    for argument in signature.outputs if path and signature else ():
-        if [argument.name] == path:
+    for argument in signature.outputs if signature else ():
+        if argument.name == parts[1]:
             return start + int(index)
         start += argument.count(attrs)
-    return None if path else int(index)
+    return None
 
 
 def _argument(arg: OpDef.ArgDef) -> Argument:

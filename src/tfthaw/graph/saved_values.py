@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import filterfalse, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -72,34 +74,32 @@ class SavedValues:
 
     @contextmanager
     def reading_ahead(self, keys: Sequence[str]) -> Iterator[None]:
-        """Only local tensors that go to the spill file are read, so a wrong guess costs no memory."""
-        source, has_ended = self._source, threading.Event()
-        if self._spill or not keys or not isinstance(source, Checkpoint) or not is_local(source.prefix):
-            yield
-            return
-        spill = self._spill_for(source)
-
-        def read() -> None:
-            with suppress(TfthawError, MemoryError):  # whoever needs the tensor reads it again
-                buffer = np.empty(
-                    SPILLED_SIZES.stop, np.uint8
-                )  # smaller ones would stay in this thread's heap
-                for key in filter(spill.has_room, keys):
-                    if has_ended.is_set() or key in self._kept:
-                        continue
-                    if (array := spill.write(key, source.borrow(key, buffer))) is not None:
-                        self._kept.setdefault(key, array)
-
-        thread = threading.Thread(target=read, name="tfthaw-weights")
-        if any(map(spill.has_room, keys)):
-            with suppress(RuntimeError):  # the process may have no more threads
-                thread.start()
+        """Only local tensors that go to the spill file, or are too few for one: a wrong guess is cheap."""
+        source, has_ended, thread = self._source, threading.Event(), None
+        if keys and not self._spill and isinstance(source, Checkpoint) and is_local(source.prefix):
+            spill = self._spill_for(source)
+            if wanted := [key for key in keys if spill.has_room(key) or spill.is_needless_for(key)]:
+                work = partial(
+                    self._read_ahead, source, spill, takewhile(lambda _: not has_ended.is_set(), wanted)
+                )
+                with suppress(RuntimeError):  # the process may have no more threads
+                    (thread := threading.Thread(target=work, name="tfthaw-weights")).start()
         try:
             yield
         finally:
             has_ended.set()
-            if thread.is_alive():
+            if thread and thread.is_alive():
                 thread.join()
+
+    def _read_ahead(self, source: Checkpoint, spill: Spill, keys: Iterable[str]) -> None:
+        with suppress(TfthawError, MemoryError):  # whoever needs the tensor reads it again
+            buffer = np.empty(SPILLED_SIZES.stop, np.uint8)  # smaller ones would stay in this thread's heap
+            for key in filterfalse(self._kept.__contains__, keys):
+                is_held = spill.is_needless_for(key)
+                array = source.view(key) if is_held else spill.write(key, source.borrow(key, buffer))
+                if array is None:
+                    return
+                self._kept.setdefault(key, array)
 
     def check_the_rest(self) -> None:
         """Damage to tensors that a job leaves alone stops it too. A remote one is not fetched for that."""

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx.builder import current
+from tfthaw.onnx.exact import evaluate_exactly
 from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import Block, Node, Value, is_precomputed, walk
 from tfthaw.onnx.passes import remove_unused
@@ -40,6 +41,7 @@ def fold(block: Block, nodes: list[Node]) -> None:
             needed.update(value for value in node.inputs if value is not None)
             needed.update(value for body in node.bodies for value in body.outputs)
     values = [value for node in nodes for value in node.outputs if value in needed]
+    evaluate_exactly(values)
     try:
         evaluate(values)
     except ExecutionError:

@@ -7,6 +7,8 @@ its invariants there, and `-NAME` leaves a pass out.
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from importlib import import_module
 from textwrap import indent
 from typing import Any, NamedTuple
 
@@ -20,17 +22,25 @@ class Pass(NamedTuple):
     needs: Sequence[str] = ()  # op types; a block with none of them is skipped
 
 
+def on_use(name: str) -> Callable[..., Any]:
+    """A function of tfthaw's, by its dotted name. A model that never calls it is spared the import."""
+    module, _, function = f"tfthaw.{name}".rpartition(".")
+    imported = cache(import_module)
+    return lambda *arguments, **keywords: getattr(imported(module), function)(*arguments, **keywords)
+
+
 def switches() -> list[str]:
     return os.environ.get("TFTHAW_PASSES", "").replace(",", " ").split()
 
 
 def run_passes(block: Block, *passes: Pass) -> None:
-    words = switches()
+    words, op_types = switches(), {node.op_type for node in walk(block.nodes)}
     for name, apply, needs in passes:
-        if f"-{name}" in words or (needs and not any(node.op_type in needs for node in walk(block.nodes))):
+        if f"-{name}" in words or (needs and op_types.isdisjoint(needs)):
             continue
         apply(block)
         remove_unused(block)
+        op_types = {node.op_type for node in walk(block.nodes)}
         if "dump" in words and block.inputs:
             print(f"# after {name}\n{as_text(block, {})}", file=sys.stderr)
         if "check" in words and (fault := next(faults(block, set()), None)):

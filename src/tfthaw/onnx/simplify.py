@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tfthaw import dtypes
+from tfthaw.onnx import exact
 from tfthaw.onnx.infer.shape_values import MAX_LENGTH, contents, integers, quotient
 from tfthaw.onnx.ir import Node, Value
 
@@ -21,17 +22,7 @@ _TESTS: dict[str, np.ufunc] = {
     "Not": np.logical_not,
 }
 
-# IEEE 754 fixes these to the last bit. Batch norms apply them to short vectors, many times over.
-_EXACT: dict[str, np.ufunc] = {
-    "Add": np.add,
-    "Sub": np.subtract,
-    "Mul": np.multiply,
-    "Div": np.divide,
-    "Neg": np.negative,
-    "Sqrt": np.sqrt,
-    "Reciprocal": np.reciprocal,
-}
-MAX_EAGER_ELEMENTS = 4096
+MAX_EAGER_ELEMENTS = 4096  # as in a batch norm; arithmetic on larger constants waits until it is needed
 
 
 def _is_few_known_integers(value: Value) -> bool:
@@ -51,15 +42,10 @@ def simplified(node: Node) -> Value | None:
             return _constant(np.empty(shape, output.dtype.numpy), output)
         if (known := integers(output.contents)) is not None:
             return _constant(np.array(known, output.dtype.numpy).reshape(shape), output)
-        if (
-            node.op_type in _EXACT
-            and output.dtype is dtypes.float32
-            and math.prod(shape) <= MAX_EAGER_ELEMENTS
-        ):
-            arrays = [value.array for value in node.operands()]
-            if all(array is not None for array in arrays):
-                with np.errstate(all="ignore"):
-                    return _constant(np.asarray(_EXACT[node.op_type](*arrays)), output)
+        if node.op_type in exact.ARITHMETIC and math.prod(shape) <= MAX_EAGER_ELEMENTS:
+            arrays = [v.array for v in node.inputs if v is not None and v.array is not None]
+            if len(arrays) == len(node.inputs) and output.dtype is dtypes.float32:
+                return _constant(exact.computed(node, arrays), output)
     if node.op_type in _TESTS and all(map(_is_few_known_integers, node.operands())):
         return _constant(np.asarray(_TESTS[node.op_type](*(v.array for v in node.operands()))), output)
     rule = _RULES.get(node.op_type)

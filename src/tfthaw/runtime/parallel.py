@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import ContextVar, copy_context
 from functools import cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from tfthaw.cores import usable_cores
 from tfthaw.dtypes import Array
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -21,8 +23,10 @@ thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None) 
 
 
 @cache
-def _helpers(process: int) -> tuple[ThreadPoolExecutor, int]:
+def _helpers(process: int) -> tuple["ThreadPoolExecutor", int]:
     """One pool for all models, with the number of cores. It is by process, as no thread survives a fork."""
+    from concurrent.futures import ThreadPoolExecutor
+
     cores = usable_cores()
     return ThreadPoolExecutor(max(cores - 1, 1), "tfthaw-host"), cores
 
@@ -49,7 +53,8 @@ def in_parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     count = min(thread_limit.get() or cores, cores, len(items))
     helpers = [pool.submit(copy_context().run, take_turns) for _ in range(count - 1)]
     take_turns()
-    wait([helper for helper in helpers if not helper.cancel()])
+    for helper in [helper for helper in helpers if not helper.cancel()]:
+        helper.result()
     if errors:
         raise errors[min(errors)]
     return results

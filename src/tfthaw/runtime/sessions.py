@@ -1,9 +1,11 @@
 """Creates ONNX Runtime sessions, and keeps their runs open to Ctrl-C."""
 
+import itertools
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
@@ -112,7 +114,7 @@ def direct_run(session: Session) -> Callable[[Sequence[str], Mapping[str, Array]
     return session._sess.run  # type: ignore[no-any-return]
 
 
-_worker: dict[int, "ThreadPoolExecutor"] = {}  # by process, since threads do not survive a fork
+_runs = itertools.count()
 
 
 def run_interruptibly(session: Session, names: Sequence[str], feeds: Mapping[str, Array]) -> Any:
@@ -120,12 +122,37 @@ def run_interruptibly(session: Session, names: Sequence[str], feeds: Mapping[str
     if threading.current_thread() is not threading.main_thread():
         stopper = current_stopper.get()
         return session.run(names, feeds, stopper and stopper.run_options)
-    if os.getpid() not in _worker:
-        from concurrent.futures import ThreadPoolExecutor
-
-        _worker[os.getpid()] = ThreadPoolExecutor(1, "tfthaw-loop")
     options = ort.RunOptions()
+    run = partial(session.run, names, feeds, options)
     try:
-        return _worker[os.getpid()].submit(session.run, names, feeds, options).result()
+        return _worker(os.getpid()).submit(run).result() if next(_runs) else _on_new_thread(run)
     finally:
         options.terminate = True
+
+
+@cache
+def _worker(process: int) -> "ThreadPoolExecutor":
+    """By process, since threads do not survive a fork."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(1, "tfthaw-loop")
+
+
+def _on_new_thread(run: Callable[[], Any]) -> Any:
+    """Many programs need one run only, which may take less time than importing the executor."""
+    outcome: list[Any] = []
+
+    def work() -> None:
+        try:
+            outcome.append(run())
+        except Exception as error:
+            outcome.append(error)
+        finally:
+            has_ended.set()
+
+    has_ended = threading.Event()  # an interrupted `join` would mark the thread as ended
+    threading.Thread(target=work, name="tfthaw-loop").start()
+    has_ended.wait()
+    if isinstance(outcome[0], Exception):
+        raise outcome.pop()
+    return outcome.pop()

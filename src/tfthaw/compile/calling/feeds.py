@@ -12,7 +12,7 @@ from tfthaw.formats.shapes import Shape
 from tfthaw.formats.tensors import as_tensor
 from tfthaw.graph.signatures import TensorSpec
 from tfthaw.graph.variables import fits
-from tfthaw.ops.parsing.columns import StandIn
+from tfthaw.ops.parsing import StandIn
 from tfthaw.wording import quoted
 
 

@@ -170,7 +170,8 @@ class Shards:
             if 0 < size <= _SMALL_SIZE and (data := self._near(shard, offset, size)):
                 raw_bytes(array)[:], crc = data, crc32c(data)
             else:
-                crc = _fill(path, offset, raw_bytes(array))
+                is_reused = into is not None and into.nbytes > size  # so it has no page faults to share
+                crc = _fill(path, offset, raw_bytes(array), is_alone=is_reused)
             if self._big_endian:
                 array.reshape(-1).view(f"u{dtype.itemsize // (1 + dtype.is_complex)}").byteswap(inplace=True)
         elif dtype is dtypes.string:
@@ -237,10 +238,10 @@ def _allocate(shape: tuple[int, ...], dtype: DType, size: int) -> Array:
     return np.ndarray(shape, dtype.numpy, memory, -memory.ctypes.data % _HUGE_PAGE_SIZE)
 
 
-def _fill(path: Path, offset: int, buffer: memoryview) -> int:
+def _fill(path: Path, offset: int, buffer: memoryview, is_alone: bool) -> int:
     """Read into the buffer and return its CRC. Copying is the slow part, so threads share it."""
     size = len(buffer)
-    if size < 2 * _BYTES_PER_THREAD:
+    if is_alone or size < 2 * _BYTES_PER_THREAD:
         storage.read_into(path, offset, buffer)
         return crc32c(buffer)
     from concurrent.futures import ThreadPoolExecutor

@@ -11,6 +11,7 @@ import numpy as np
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import InputError
+from tfthaw.ops.parsing import StandIn
 
 ABSENT = -1  # as a length: the example lacks the feature, which is not the same as an empty list
 LIST_FIELDS = {dtypes.string: "bytes_list", dtypes.float32: "float_list", dtypes.int64: "int64_list"}
@@ -63,12 +64,6 @@ def absent(dtype: DType) -> Column:
 def check_names(specs: Mapping[str, FeatureSpec], names: Iterable[str]) -> None:
     if unknown := [repr(name) for name in names if name not in specs]:
         raise InputError(f"It has no feature {', '.join(unknown[:10])}.")
-
-
-class StandIn(NamedTuple):
-    """Fed in place of serialized examples: a tensor of their shape, whose every element is the columns."""
-
-    tensor: Array
 
 
 @dataclass(frozen=True)
