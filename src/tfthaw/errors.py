@@ -1,6 +1,8 @@
 """Every error that tfthaw raises on purpose."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 # The second form is for a password with a slash in it, which a port number is not.
 URL_USER = re.compile(r"://([^/\s?#]{0,999}(?=@)|[^/\s:@\[]{0,99}:(?!\d*(?:[/?\s]|$))\S{0,999}?)@")
@@ -72,3 +74,14 @@ class MissingExtraError(TfthawError):
     def __str__(self) -> str:
         extra, purpose = self.args
         return f"{purpose} needs the '{extra}' extra. In tfthaw's folder, run: pip install \".[{extra}]\""
+
+
+@contextmanager
+def naming_the_model(path: object) -> Iterator[None]:
+    """Put the path before each message that lacks it."""
+    try:
+        yield
+    except TfthawError as error:
+        if str(path) in str(error) or len(error.args) != 1:
+            raise
+        raise type(error)(f"{path}: {error}") from error

@@ -28,7 +28,7 @@ def frozen_output(source, target, x=X, first=None):
 def test_a_tf1_model_a_meta_file_and_a_graph_with_its_checkpoint(tmp_path, resource):
     tf_models.export_tf1(tmp_path, resource)
     np.testing.assert_array_equal(frozen_output(tmp_path / "model", tmp_path / "a.pbtxt"), X @ W)
-    assert "--outputs" in cli.tfthaw("convert", tmp_path / "ckpt.meta", tmp_path / "b.pb").stderr
+    assert "output Sum:0" in cli.tfthaw("convert", tmp_path / "ckpt.meta", tmp_path / "guessed.pb").stdout
     cli.tfthaw("convert", tmp_path / "ckpt.meta", tmp_path / "b.pb", "--outputs", "y:0")
     graph = tfthaw.load(tmp_path / "ckpt.meta").meta_graph.graph_def
     (tmp_path / "graph.pb").write_bytes(graph.SerializeToString())

@@ -6,28 +6,32 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from tfthaw.compile.int8 import TOLERANCE, Precision, Samples, wants_int8
-from tfthaw.edit.convert import GRAPH_TARGETS, convert_graph, convert_tensors
+from tfthaw.edit.convert import GRAPH_TARGETS, convert_graph, convert_tensors, convert_to_saved_model
 from tfthaw.edit.report import Report
+from tfthaw.edit.save import Loaded, detached
 from tfthaw.edit.tensor_files import tensor_target
 from tfthaw.errors import InputError
 from tfthaw.formats.ckpt.reader import Progress
 from tfthaw.formats.model_files import Tags
 from tfthaw.formats.storage import PathLike, as_path
+from tfthaw.graph.bound_model import BoundModel
+from tfthaw.graph.choices import Names, spelled
 from tfthaw.loading import open_model
 
 if TYPE_CHECKING:
+    from tfthaw.api.model import Model
     from tfthaw.keras.custom import CustomLayer
 
 
 def convert(
-    source: PathLike,
+    source: PathLike | Model,
     target: PathLike,
     *,
     to: Literal["savedmodel"] | None = None,
     tags: Tags = None,
     signature: str | None = None,
-    inputs: Sequence[str] | None = None,
-    outputs: Sequence[str] | None = None,
+    inputs: Names | None = None,
+    outputs: Names | None = None,
     checkpoint: PathLike | None = None,
     custom_layers: Mapping[str, CustomLayer] | None = None,
     opset: int | None = None,
@@ -40,14 +44,24 @@ def convert(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Report:
-    """Write `source` as .onnx, a frozen .pb or .pbtxt, .safetensors, .npz, or else a V2 checkpoint.
+    """Write a path or a `Model` as .onnx, a frozen .pb or .pbtxt, .safetensors, .npz, or else a checkpoint.
 
     With `to="savedmodel"` the target is a SavedModel's folder.
     That and the first three take a model, and the arguments that `load` and `Model.compile` take.
     For `opset`, `shapes`, `state`, `features` and `precision`, see `Model.export_onnx`.
     """
-    source, given, target = as_path(source), target, as_path(target)
-    inputs, outputs = ([names] if isinstance(names, str) else names for names in (inputs, outputs))
+    given, target, inputs, outputs = target, as_path(target), spelled(inputs), spelled(outputs)
+    if isinstance(source, Loaded) and (tags or checkpoint or custom_layers):
+        raise InputError(
+            "A loaded model has its tags, weights and layers already. Pass its path to give others."
+        )
+    origin = detached(source) if isinstance(source, Loaded) else as_path(source)
+
+    def opened() -> BoundModel:
+        return (
+            origin if isinstance(origin, BoundModel) else open_model(origin, tags, checkpoint, custom_layers)
+        )
+
     if to not in (None, "savedmodel"):
         raise InputError(
             f"`to` can only be 'savedmodel', not {to!r}. The target's suffix chooses the others."
@@ -57,7 +71,7 @@ def convert(
         from tfthaw.compile.compiler import Compiler
         from tfthaw.compile.export import export_onnx
 
-        compiler = Compiler(open_model(source, tags, checkpoint, custom_layers))
+        compiler = Compiler(opened())
         names = export_onnx(
             compiler,
             target,
@@ -91,24 +105,14 @@ def convert(
         raise InputError(
             f"An opset, shapes, state and features are for a target that ends in .onnx, unlike {target}."
         )
-    if to:
-        from tfthaw.edit.object_form import save_built_model
-
-        model = open_model(source, tags, checkpoint, custom_layers)
-        if model.file.kind != "built" or signature or inputs or outputs:
-            raise InputError(
-                f"Only a whole Keras or TensorFlow.js model can be made a SavedModel, unlike {source}."
-            )
-        save_built_model(model, target, overwrite=overwrite, text=False)
-        return Report(str(target), changes=[f"signatures: {', '.join(model.signatures)}"])
-    if suffix in GRAPH_TARGETS:
-        model = open_model(source, tags, checkpoint, custom_layers)
-        return convert_graph(
-            model, target, signature=signature, inputs=inputs, outputs=outputs, overwrite=overwrite
+    if to or suffix in GRAPH_TARGETS:
+        write = convert_to_saved_model if to else convert_graph
+        return write(
+            opened(), target, signature=signature, inputs=inputs, outputs=outputs, overwrite=overwrite
         )
     if signature or inputs or outputs or checkpoint:
         raise InputError(
             "A signature, inputs, outputs or a checkpoint can be given only for a target ending in .onnx, "
-            f".pb or .pbtxt. Leave them out, or rename {target}."
+            f".pb or .pbtxt, or with --to savedmodel. Leave them out, or rename {target}."
         )
-    return convert_tensors(source, tensor_target(given), overwrite=overwrite, progress=progress)
+    return convert_tensors(origin, tensor_target(given), overwrite=overwrite, progress=progress)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tfthaw.compile.compiler import Compiler
     from tfthaw.compile.export import Exported
     from tfthaw.formats.checkpoint import Checkpoint
+    from tfthaw.graph.choices import Names
     from tfthaw.graph.saved_functions import SavedFunction
     from tfthaw.keras.custom import CustomLayer
 
@@ -135,8 +136,8 @@ class Model:
         self,
         signature: str | None = None,
         *,
-        inputs: Sequence[str] | None = None,
-        outputs: Sequence[str] | None = None,
+        inputs: Names | None = None,
+        outputs: Names | None = None,
         threads: int | None = None,
         providers: Sequence[Any] | None = None,
         precision: Precision = "float32",
@@ -145,6 +146,7 @@ class Model:
     ) -> Function:
         """A function that computes a signature, a saved function, or the tensors `outputs` from `inputs`.
 
+        Those are layers, keys or tensors, by name or by a unique ending. A mapping gives them keys.
         With `precision="int8"`, layers work on 8-bit integers as far as each float output's relative L2 error
         stays within `tolerance`. `samples` has the inputs of some calls. The result has a `report`.
         """

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,21 +20,20 @@ from tfthaw.dtypes import Array
 from tfthaw.errors import InputError
 from tfthaw.formats import storage
 from tfthaw.formats.attrs import from_python
-from tfthaw.formats.meta_graphs import ancestors, node_name
+from tfthaw.formats.meta_graphs import ancestors, node_name, spelled_as_node
 from tfthaw.formats.model_files import ModelFile, built_file
 from tfthaw.formats.shapes import Shape, from_shape
 from tfthaw.formats.tensors import from_array
 from tfthaw.graph.assets import asset_bytes, asset_path
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.nodes import Node
-from tfthaw.graph.signatures import PSEUDO_SIGNATURES
+from tfthaw.graph.signatures import PREDICT, PSEUDO_SIGNATURES
 from tfthaw.onnx.builder import constant, parameter
 from tfthaw.ops.context import stored_as
 from tfthaw.proto import FunctionDef, MetaGraphDef, NodeDef, SignatureDef, TensorInfo, VariableDef
 from tfthaw.runtime.resources import Resources
 
 NOWHERE = Path("<memory>")  # the path of a model that has no file
-PREDICT = "tensorflow/serving/predict"
 WHOLE_LINE, LINE_NUMBER = -2, -1  # the columns of a vocabulary file
 
 
@@ -173,8 +171,7 @@ class Builder:
 
     def _spelled(self, name: str) -> str:
         """With the scope, and in the characters that TensorFlow allows for a node."""
-        spelled = re.sub(r"[^A-Za-z0-9_./>-]", "_", self._scope + name)
-        return spelled if spelled[:1].isalnum() else f"n{spelled}"
+        return spelled_as_node(self._scope + name)
 
     # Functions, branches and loops
 

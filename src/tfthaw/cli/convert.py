@@ -71,6 +71,8 @@ def convert(
       tfthaw convert model small.onnx --precision int8 --samples rows.npy
       tfthaw convert model.ckpt.meta frozen.pb --outputs logits:0
       tfthaw convert model.h5 exported --to savedmodel
+      tfthaw convert model embedder --to savedmodel --outputs embedding=dense
+      tfthaw convert frozen.pb servable --to savedmodel --inputs image=x --outputs scores=Softmax
       tfthaw convert run/ckpt-9 weights.safetensors
     """
     from tfthaw.api.convert import convert as write_converted

@@ -29,20 +29,30 @@ def edit(
     asset: Annotated[
         list[str] | None, typer.Option(metavar="NAME=FILE", help="Replace or add an asset of a SavedModel.")
     ] = None,
+    rename_input: Annotated[
+        list[str] | None, typer.Option(metavar="OLD=NEW", help="Rename an input of the signatures.")
+    ] = None,
+    rename_output: Annotated[
+        list[str] | None, typer.Option(metavar="OLD=NEW", help="Rename an output of the signatures.")
+    ] = None,
+    signature: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Rename inputs and outputs in this signature only.")
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what would change, and write nothing.")
     ] = False,
     force: Force = False,
 ) -> None:
-    """Write a copy with tensors dropped, renamed or cast, or with other assets.
+    """Write a copy with tensors dropped, renamed or cast, or with other assets or signature keys.
 
-    A model's graph is kept in step with its variables, or the edit is refused. --drop, --rename and --asset
-    can be repeated.
+    A model's graph is kept in step with its variables, or the edit is refused. Options with a value can be
+    repeated.
 
     Examples:
       tfthaw edit run/ckpt-9 small/ckpt --drop-optimizer --cast float16
       tfthaw edit model.ckpt body.ckpt --drop '^head/' --rename encoder=backbone
       tfthaw edit model new-model --asset vocabulary.txt=words.txt
+      tfthaw edit model new-model --rename-input input_1=image --rename-output dense_3=scores
     """
     from tfthaw.edit.editing import edit_copy
 
@@ -55,6 +65,9 @@ def edit(
             rename=_pairs("--rename", rename),
             cast=cast,
             assets=_pairs("--asset", asset),
+            rename_inputs=_pairs("--rename-input", rename_input),
+            rename_outputs=_pairs("--rename-output", rename_output),
+            signature=signature,
             dry_run=dry_run,
             overwrite=force,
             progress=progress,

@@ -18,11 +18,11 @@ Signature = Annotated[
 ]
 Inputs = Annotated[
     str | None,
-    typer.Option("--inputs", metavar="A:0,B:0", help="Tensors to feed, in place of a signature."),
+    typer.Option("--inputs", metavar="A,KEY=B", help="Layers or tensors to feed, as `show` names them."),
 ]
 Outputs = Annotated[
     str | None,
-    typer.Option("--outputs", metavar="C:0,D:0", help="Tensors to compute, in place of a signature."),
+    typer.Option("--outputs", metavar="C,KEY=D", help="Layers or tensors to compute, as `show` names them."),
 ]
 Checkpoint = Annotated[
     str | None,

@@ -1,7 +1,7 @@
 """Turns the parts of one model into blocks that share its state."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -15,7 +15,7 @@ from tfthaw.compile.rewrites import optimize
 from tfthaw.compile.rewrites.idle_seeds import drop_assignments, needed, random_seeds
 from tfthaw.compile.sizes import check_sizes, evaluate_within_limits
 from tfthaw.dtypes import Array, DType
-from tfthaw.errors import FormatError, NotFoundError, TfthawError
+from tfthaw.errors import FormatError, NotFoundError, TfthawError, naming_the_model
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.calls import FREE_INLINED_NODES, check_growth
 from tfthaw.graph.importer import Importer
@@ -78,7 +78,7 @@ class Compiler:
         return saved_functions(self.model.meta_graph)
 
     def entry(self, request: Request) -> Entry:
-        with self._naming_the_model():
+        with naming_the_model(self.model.path):
             name = request.signature
             if (
                 name
@@ -127,7 +127,7 @@ class Compiler:
 
         A block that `is_alone`, as in an exported file, shares its state with no other function.
         """
-        with self._compiling, self._naming_the_model():
+        with self._compiling, naming_the_model(self.model.path):
             self.initialize()
             lowered = self._lower(entry.emit, parameters, settings, volatile)
             if lowered.seeds:
@@ -218,12 +218,3 @@ class Compiler:
                 self._uninitialized.update(dict.fromkeys(lowered.lowering.used, self.init_errors[-1]))
         self.resources.volatile.clear()
         self._is_initialized = model.keeps_assets = True  # what the init op read is in its tables
-
-    @contextmanager
-    def _naming_the_model(self) -> Iterator[None]:
-        try:
-            yield
-        except TfthawError as error:
-            if str(self.model.path) in str(error) or len(error.args) != 1:
-                raise
-            raise type(error)(f"{self.model.path}: {error}") from error

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tfthaw.edit.freeze import freeze
+from tfthaw.edit.object_form import save_built_model
 from tfthaw.edit.report import Report
-from tfthaw.edit.tensor_files import GRAPH_LEFT_OUT, write_tensors
+from tfthaw.edit.save import changed_tensors, write_model
+from tfthaw.edit.tensor_files import GRAPH_LEFT_OUT, stored_tensors, write_tensors
 from tfthaw.errors import InputError
 from tfthaw.formats import atomic
-from tfthaw.formats.checkpoint import load_checkpoint
 from tfthaw.formats.ckpt.reader import Progress
 from tfthaw.formats.model_files import serialize
 from tfthaw.formats.paths.contents import identify
@@ -51,11 +52,36 @@ def convert_graph(
     return report
 
 
-def convert_tensors(source: Path, target: Path, *, overwrite: bool, progress: Progress | None) -> Report:
-    report, tensors = Report(str(target)), load_checkpoint(source)
+def convert_to_saved_model(
+    model: BoundModel,
+    target: Path,
+    *,
+    signature: str | None,
+    inputs: Sequence[str] | None,
+    outputs: Sequence[str] | None,
+    overwrite: bool,
+) -> Report:
+    """A SavedModel or a Keras file stays whole, unless it is given a signature, inputs or outputs."""
+    if signature or inputs or outputs or model.file.kind not in ("built", "saved_model"):
+        from tfthaw.edit.plain_form import save_part
+
+        return save_part(model, target, signature, inputs, outputs, overwrite=overwrite)
+    report = Report(str(target), changes=[f"signatures: {', '.join(model.signatures)}"])
+    if model.file.kind == "built":
+        save_built_model(model, target, overwrite=overwrite, text=False)
+    else:
+        tensors = changed_tensors(model, {})
+        report.notes += write_model(model.file, target, tensors, model.new_assets, overwrite=overwrite)[1]
+    return report
+
+
+def convert_tensors(
+    source: Path | BoundModel, target: Path, *, overwrite: bool, progress: Progress | None
+) -> Report:
+    report, tensors = Report(str(target)), stored_tensors(source)
     write_tensors(tensors, target, report, overwrite=overwrite, progress=progress)
     if not is_flat(target):
         report.changes.append(f"wrote {counted(len(tensors), 'tensor')} as a V2 checkpoint")
-    if identify(source).means_model:
+    if isinstance(source, BoundModel) or identify(source).means_model:
         report.notes.append(GRAPH_LEFT_OUT)
     return report

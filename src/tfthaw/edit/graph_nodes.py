@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 
 from google.protobuf.message import DecodeError
 
@@ -13,6 +13,7 @@ from tfthaw.formats.attrs import from_python
 from tfthaw.formats.meta_graphs import node_name
 from tfthaw.formats.tensors import from_array
 from tfthaw.graph.restore_op import ASSIGN_OPS
+from tfthaw.graph.variables import Variable
 from tfthaw.proto import CondContextDef, GraphDef, MetaGraphDef, NodeDef, VariableDef, WhileContextDef
 
 _CONTEXTS: dict[str, type[VariableDef | CondContextDef | WhileContextDef]] = {
@@ -31,10 +32,45 @@ def make_constant(name: str, value: Array, dtype: DType) -> NodeDef:
     return node
 
 
+def declare_variable(
+    meta_graph: MetaGraphDef, name: str, variable: Variable, taken: Container[str]
+) -> list[NodeDef]:
+    """Put a variable's node in the collections. TensorFlow takes it only with the nodes that are returned."""
+    first, assign, read = (
+        free_name(f"{name}/{n}", taken) for n in ("initial_value", "Assign", "Read/ReadVariableOp")
+    )
+    definition = VariableDef(
+        variable_name=f"{name}:0",
+        initializer_name=assign,
+        snapshot_name=f"{read}:0",
+        is_resource=variable.is_resource,
+        trainable=variable.trainable,
+    )
+    for collection in ("variables", "trainable_variables")[: 1 + variable.trainable]:
+        meta_graph.collection_def[collection].bytes_list.value.append(definition.SerializeToString())
+    ops = ("AssignVariableOp", "ReadVariableOp") if variable.is_resource else ("Assign", "Identity")
+    typed = {"dtype" if variable.is_resource else "T": variable.dtype}
+    return [
+        make_node(first, "Placeholder", dtype=variable.dtype, shape=variable.shape),
+        make_node(assign, ops[0], [name, first], **typed),
+        make_node(read, ops[1], [name], **typed),
+    ]
+
+
 def free_name(name: str, taken: Container[str]) -> str:
     while name in taken:
         name += "_"
     return name
+
+
+def rename_nodes(nodes: dict[str, NodeDef], new_names: Mapping[str, str]) -> None:
+    for old, new in new_names.items():
+        nodes[new] = nodes.pop(old)
+        nodes[new].name = new
+    for node in nodes.values() if new_names else ():
+        for position, edge in enumerate(node.input):
+            if (old := node_name(edge)) in new_names:
+                node.input[position] = edge.replace(old, new_names[old], 1)
 
 
 def dependents(graph: GraphDef, names: Collection[str]) -> set[str]:

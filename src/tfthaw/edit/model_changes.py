@@ -66,13 +66,13 @@ def _copied(model: BoundModel) -> tuple[ModelFile, int]:
 
 def rename_signature(model: BoundModel, old: str, new: str) -> None:
     meta_graph = model.meta_graph
-    _check_signature(meta_graph, old)
+    check_signature(meta_graph, old)
     if not new or new in meta_graph.signature_def or new in PSEUDO_SIGNATURES:
         raise InputError(f"{new!r} cannot be the new name of {old!r}: it is empty or taken. Choose another.")
     meta_graph.signature_def[new].CopyFrom(meta_graph.signature_def[old])
     del meta_graph.signature_def[old]
     vars(model).pop("signatures", None)
-    for holder in _signature_holders(meta_graph):
+    for holder in signature_holders(meta_graph):
         for edge in (*holder.children, *holder.dependencies):
             if edge.local_name == old:
                 edge.local_name = new
@@ -80,21 +80,21 @@ def rename_signature(model: BoundModel, old: str, new: str) -> None:
 
 def drop_signature(model: BoundModel, name: str) -> None:
     meta_graph = model.meta_graph
-    _check_signature(meta_graph, name)
+    check_signature(meta_graph, name)
     del meta_graph.signature_def[name]
     vars(model).pop("signatures", None)
-    for holder in _signature_holders(meta_graph):
+    for holder in signature_holders(meta_graph):
         keep_only(holder.children, lambda edge: edge.local_name != name)
     remove_saved_objects(meta_graph.object_graph_def, set())
 
 
-def _check_signature(meta_graph: MetaGraphDef, name: str) -> None:
+def check_signature(meta_graph: MetaGraphDef, name: str) -> None:
     names = sorted(set(meta_graph.signature_def).difference(PSEUDO_SIGNATURES))
     if name not in names:
         raise MissingKeyError(f"The model has no SignatureDef {name!r}. It has: {quoted(names) or 'none'}.")
 
 
-def _signature_holders(meta_graph: MetaGraphDef) -> list[SavedObject]:
+def signature_holders(meta_graph: MetaGraphDef) -> list[SavedObject]:
     """`tf.saved_model.load` finds the signatures as the children of the root's `signatures`."""
     nodes = meta_graph.object_graph_def.nodes
     edges = nodes[0].children if nodes else ()

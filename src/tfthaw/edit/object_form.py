@@ -13,7 +13,7 @@ from typing import Any
 from tfthaw import dtypes
 from tfthaw.dtypes import DType
 from tfthaw.edit.assemble import assemble
-from tfthaw.edit.graph_nodes import free_name, make_constant, make_node
+from tfthaw.edit.graph_nodes import declare_variable, free_name, make_constant, make_node
 from tfthaw.edit.saver import add_saver
 from tfthaw.errors import InputError
 from tfthaw.formats.attrs import FunctionRef, from_python
@@ -38,7 +38,6 @@ from tfthaw.proto import (
     StructuredValue,
     TensorInfo,
     TrackableObjectGraph,
-    VariableDef,
 )
 from tfthaw.proto.methods import copy
 
@@ -103,22 +102,7 @@ class _Form:
         key = f"variables/{len(self._variables)}{ATTRIBUTES}{VARIABLE_VALUE}"
         self._variables[name] = variable, key
         self._capture("variables", name, name, dtypes.resource, variable={**saved, "name": variable.name})
-        # TensorFlow makes a Variable of a VariableDef only if these nodes are there.
-        first_value = make_node(f"{name}/initial_value", "Placeholder", dtype=dtype, shape=shape)
-        assign = make_node(f"{name}/Assign", "AssignVariableOp", [name, first_value.name], dtype=dtype)
-        read = make_node(f"{name}/Read/ReadVariableOp", "ReadVariableOp", [name], dtype=dtype)
-        self._graph.node.extend([self.source[name], first_value, assign, read])
-        definition = VariableDef(
-            variable_name=f"{name}:0",
-            initializer_name=assign.name,
-            snapshot_name=f"{read.name}:0",
-            is_resource=True,
-            trainable=variable.trainable,
-        )
-        for collection in ("variables", "trainable_variables")[: 1 + variable.trainable]:
-            self._meta_graph.collection_def[collection].bytes_list.value.append(
-                definition.SerializeToString()
-            )
+        self._graph.node.extend([self.source[name], *declare_variable(self._meta_graph, name, variable, ())])
         if variable.trainable:
             trainable = self._saved.nodes[self._lists["trainable_variables"]].children
             trainable.add(node_id=self.objects[name], local_name=str(len(trainable)))

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 from tfthaw.dtypes import Array
 from tfthaw.edit.own_files import carry_over, sort_files
@@ -12,14 +14,17 @@ from tfthaw.edit.tensors import read_through, write_checkpoint
 from tfthaw.errors import InputError, TfthawError, UnsupportedError, WriteError
 from tfthaw.formats import atomic, storage
 from tfthaw.formats.checkpoint import Checkpoint
+from tfthaw.formats.ckpt.in_memory import MemoryReader
 from tfthaw.formats.ckpt.reader import Progress
 from tfthaw.formats.ckpt.writer import save_checkpoint
 from tfthaw.formats.confinement import ASSETS_FOLDER, belongs_to, refuse_foreign_link
 from tfthaw.formats.model_files import ModelFile, read_model_file, serialize
 from tfthaw.formats.paths.kinds import FINGERPRINT, SAVED_MODEL_FILES
 from tfthaw.formats.paths.weights import WeightSearch
+from tfthaw.formats.tensors import as_tensor
 from tfthaw.graph.assets import asset_path, read_assets
 from tfthaw.graph.bound_model import BoundModel
+from tfthaw.proto.methods import copy
 from tfthaw.wording import quoted
 
 VARIABLES = "variables"
@@ -46,6 +51,31 @@ def save_bound_model(
         if tensors is not None:
             model.saved.reopen(again.weights)
     return written
+
+
+@runtime_checkable
+class Loaded(Protocol):
+    """A `tfthaw.Model`."""
+
+    _bound: BoundModel
+
+    def _tables(self) -> dict[str, Array]: ...
+
+
+def detached(loaded: Loaded) -> BoundModel:
+    """The model as it is now, in a copy that a job may change."""
+    model, tables = loaded._bound, loaded._tables()
+    file, tensors = (
+        replace(model.file, saved_model=copy(model.file.saved_model)),
+        changed_tensors(model, tables),
+    )
+    if tensors is not None and not isinstance(tensors, Checkpoint):
+        tensors = Checkpoint(model.path, MemoryReader({k: as_tensor(v)[0] for k, v in tensors.items()}, []))
+    twin = BoundModel(
+        file if tensors is None else replace(file, weights=tensors), model.meta_graph.meta_info_def.tags
+    )
+    twin.new_assets = dict(model.new_assets)
+    return twin
 
 
 def changed_tensors(model: BoundModel, tables: Mapping[str, Array]) -> Mapping[str, object] | None:

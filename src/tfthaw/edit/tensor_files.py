@@ -6,7 +6,7 @@ import json
 import os
 from base64 import b64encode
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import asdict
 from difflib import get_close_matches
 from pathlib import Path
@@ -15,17 +15,19 @@ from urllib.parse import quote
 from tfthaw.dtypes import Array, DType
 from tfthaw.edit.report import Report
 from tfthaw.edit.tensors import write_checkpoint
-from tfthaw.errors import InputError, UnsupportedError
+from tfthaw.errors import InputError, NotFoundError, UnsupportedError
 from tfthaw.formats import atomic, storage
-from tfthaw.formats.checkpoint import Checkpoint
+from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
 from tfthaw.formats.ckpt.objects import ATTRIBUTES, SLOT, VARIABLE_VALUE
 from tfthaw.formats.ckpt.overlay import Overlay
 from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY, LazyTensors, Progress, Tensors
 from tfthaw.formats.ckpt.slices import encode_key
+from tfthaw.formats.ckpt.weight_names import weight_names
 from tfthaw.formats.flat import npz, safetensors
 from tfthaw.formats.flat.reader import FORMATS, Manifest
 from tfthaw.formats.paths.kinds import is_flat
 from tfthaw.formats.tensors import from_array
+from tfthaw.graph.bound_model import BoundModel
 from tfthaw.wording import counted, quoted
 
 GRAPH_LEFT_OUT = "The target holds the model's checkpoint, and not its graph, signatures or assets."
@@ -64,6 +66,14 @@ def _suffix_meant(path: Path) -> str | None:
     return next(iter(get_close_matches(path.suffix.lower(), _MISTAKABLE, 1, cutoff=0.65)), None)
 
 
+def stored_tensors(source: Path | BoundModel) -> Checkpoint:
+    if not isinstance(source, BoundModel):
+        return load_checkpoint(source)
+    if source.checkpoint is None:
+        raise NotFoundError(f"{source.path} has no stored tensors. {source.saved.why_absent}")
+    return source.checkpoint
+
+
 def write_tensors(
     tensors: Checkpoint | Overlay | LazyTensors,
     target: Path,
@@ -94,7 +104,9 @@ def _write_flat(
     for key in aside:
         tensor = from_array(source[key], source.info(key).dtype)
         manifest.tensors[key] = b64encode(tensor.SerializeToString()).decode()
-    keys = _readable_names(held)
+    names, copies = weight_names(source)
+    manifest.copies = {key: twin for key, twin in copies.items() if key in held}
+    keys = _readable_names({key: names.get(key) or _shortened(key) for key in held if key not in copies})
     manifest.keys = {name: key for name, key in keys.items() if name != key}
     manifest.dtypes = {key: old for key, new in held.items() if (old := source.info(key).dtype) != new.name}
     done = 0
@@ -107,17 +119,23 @@ def _write_flat(
         return source[keys[name]].astype(held[keys[name]].numpy, copy=False)
 
     infos = {name: source.info(key)._replace(dtype=held[key].name) for name, key in keys.items()}
+    # Without copies it is a manifest of version 1, which every release reads.
+    fields = {name: table for name, table in asdict(manifest).items() if table or name != "copies"}
     with atomic.new_file(target, overwrite=overwrite) as staged, staged.open("wb") as stream:
         kind.write(
             stream,
             LazyTensors(infos, read),
-            None if manifest == Manifest() else json.dumps(asdict(manifest)),
+            None if manifest == Manifest() else json.dumps(fields),
         )
     report.changes.append(f"wrote {counted(len(keys), 'tensor')}")
     if manifest.keys:
         name, key = next(iter(manifest.keys.items()))
         report.changes.append(
             f"gave {counted(len(manifest.keys), 'key')} readable names, such as {name} for {key}"
+        )
+    if manifest.copies:
+        report.changes.append(
+            f"wrote once {counted(len(manifest.copies), 'weight')} that the source has twice"
         )
     way_back = "`tfthaw convert` restores it on the way back to a checkpoint."
     report.notes += [
@@ -129,9 +147,9 @@ def _write_flat(
     ]
 
 
-def _readable_names(keys: Iterable[str]) -> dict[str, str]:
+def _readable_names(wanted: Mapping[str, str]) -> dict[str, str]:
     """Keys by name. Two keys that would get one name keep their own spelling."""
-    names = {key: _safe(_shortened(key)) for key in keys}
+    names = {key: _safe(name) for key, name in wanted.items()}
     for spelling in (_safe, _quoted):
         uses = Counter(names.values())
         names = {key: name if uses[name] == 1 else spelling(key) for key, name in names.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
@@ -24,6 +25,12 @@ def node_name(tensor: str) -> str:
 def tensor_name(name: str) -> str:
     """`node` is short for `node:0`."""
     return name if ":" in name else f"{name}:0"
+
+
+def spelled_as_node(name: str) -> str:
+    """In the characters that TensorFlow allows for a node."""
+    spelled = re.sub(r"[^A-Za-z0-9_./>-]", "_", name)
+    return spelled if spelled[:1].isalnum() else f"n{spelled}"
 
 
 def functions_by_name(graph: GraphDef) -> dict[str, FunctionDef]:

@@ -16,6 +16,7 @@ from tfthaw.graph.choices import signature_name, signatures_by_preference
 from tfthaw.graph.data_flow import Output, Path
 from tfthaw.graph.importer import Importer
 from tfthaw.graph.layers import Layers
+from tfthaw.graph.parsed_features import parsed_features
 from tfthaw.graph.signatures import TensorSpec
 from tfthaw.graph.walks import full_name, reachable
 from tfthaw.wording import quoted
@@ -81,6 +82,10 @@ class _Names:
     def _layers(self) -> Layers:
         return Layers(self._model, self._signature)
 
+    @cached_property
+    def _features(self) -> Specs:
+        return parsed_features(self._layers.flow)
+
     def ends(
         self, inputs: Sequence[str] | None, outputs: Sequence[str] | None, needs_all_inputs: bool = True
     ) -> Ends:
@@ -129,6 +134,12 @@ class _Names:
         if not tensors and self._importer.has_node(name):
             tensors = [name]
         if not tensors and (spec := (self._keys["inputs"] | self._keys["outputs"]).get(name)):
+            return [spec]
+        if (
+            not tensors
+            and not any(row.name == name for row in self._layers.rows)
+            and (spec := self._features.get(name))
+        ):
             return [spec]
         return [TensorSpec(None, None, "dense", (tensor,)) for tensor in tensors or self._tensors(name)]
 
@@ -192,7 +203,12 @@ class _Names:
 
     def _advice(self, name: str) -> str:
         layers, depth = self._layers, name.count("/") + 1
-        printed = [*(row.name for row in layers.rows), *self._keys["outputs"], *self._keys["inputs"]]
+        printed = [
+            *(row.name for row in layers.rows),
+            *self._keys["outputs"],
+            *self._keys["inputs"],
+            *self._features,
+        ]
         endings = ["/".join(path[-depth:]) for path in (*layers.scopes, *layers.paths.values())]
         by_spelling = {known.lower()[-_MAX_COMPARED:]: known for known in (*endings, *printed)}
         close = difflib.get_close_matches(node_name(name).lower()[-_MAX_COMPARED:], by_spelling)

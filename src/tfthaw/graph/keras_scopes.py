@@ -12,6 +12,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tfthaw.errors import TfthawError
+from tfthaw.formats.ckpt.objects import KERAS_3_ATTRIBUTES
 from tfthaw.formats.confinement import inside
 from tfthaw.formats.wire import parse
 from tfthaw.graph.bound_model import BoundModel
@@ -25,9 +26,7 @@ _COUNTER = re.compile(r"_\d+$")
 def is_made_by_keras_3(meta_graph: MetaGraphDef) -> bool:
     """With `model.export`, or with `tf.saved_model.save` of the model itself."""
     roots = meta_graph.object_graph_def.nodes[:1]
-    return any(
-        child.local_name in ("_all_variables", "_operations") for root in roots for child in root.children
-    )
+    return any(child.local_name in KERAS_3_ATTRIBUTES for root in roots for child in root.children)
 
 
 def is_made_by_keras(meta_graph: MetaGraphDef) -> bool:

@@ -17,6 +17,7 @@ from tfthaw.proto import Signature as BundleSignature
 DEFAULT_SIGNATURE = "serving_default"
 INIT_OP_SIGNATURE = "__saved_model_init_op"
 TRAIN_OP_SIGNATURE = "__saved_model_train_op"
+PREDICT = "tensorflow/serving/predict"
 PSEUDO_SIGNATURES = (INIT_OP_SIGNATURE, TRAIN_OP_SIGNATURE)
 
 
@@ -60,7 +61,7 @@ class Signature:
 def read_signatures(meta_graph: MetaGraphDef) -> dict[str, Signature]:
     protos = meta_graph.signature_def or _session_bundle_signatures(meta_graph)
     return {
-        name: Signature(_specs(protos[name].inputs), _specs(protos[name].outputs), protos[name])
+        name: Signature(read_specs(protos[name].inputs), read_specs(protos[name].outputs), protos[name])
         for name in sorted(protos)
         if name not in PSEUDO_SIGNATURES
     }
@@ -76,7 +77,7 @@ def tensor_names(signature: SignatureDef) -> list[str]:
     ]
 
 
-def _specs(infos: Mapping[str, TensorInfo]) -> dict[str, TensorSpec]:
+def read_specs(infos: Mapping[str, TensorInfo]) -> dict[str, TensorSpec]:
     return {key: _spec(infos[key]) for key in sorted(infos)}
 
 

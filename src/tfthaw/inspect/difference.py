@@ -11,6 +11,7 @@ from tfthaw.errors import InputError
 from tfthaw.formats import storage
 from tfthaw.formats.checkpoint import Checkpoint
 from tfthaw.formats.ckpt.reader import Progress
+from tfthaw.formats.ckpt.weight_names import WeightNames, weight_names
 from tfthaw.formats.model_files import Tags
 from tfthaw.formats.tensors import to_array
 from tfthaw.graph.bound_model import BoundModel
@@ -63,17 +64,33 @@ def diff(
     if not tolerance >= 0:
         raise InputError(f"The tolerance must be 0 or more, not {tolerance}.")
     first, second = open_path(a, tags), open_path(b, tags)
-    stored = _stored(first.checkpoint), _stored(second.checkpoint)
+    stored = _stored(first.checkpoint, second.checkpoint)
     changes = list(_tensor_changes("tensors", *stored, tolerance, progress))
     if first.models and second.models:
         changes += _model_changes(first.models, second.models, tolerance)
     return changes
 
 
-def _stored(checkpoint: Checkpoint | None) -> _Tensors:
+def _stored(a: Checkpoint | None, b: Checkpoint | None) -> tuple[_Tensors, _Tensors]:
+    """Keras 3's weights go by their variables' names, and count once."""
+    old, new = (WeightNames({}, {}) if side is None else weight_names(side) for side in (a, b))
+    if a and b and a.keys() == b.keys():  # a model that is built again may number its layers anew
+        copies = dict(old.copies.items() & new.copies.items())
+        old = new = WeightNames((old if len(old.names) >= len(new.names) else new).names, copies)
+    return _by_name(a, old), _by_name(b, new)
+
+
+def _by_name(checkpoint: Checkpoint | None, known: WeightNames) -> _Tensors:
     if checkpoint is None:
         return _constants({})
-    return _Tensors({key: stored_row(checkpoint, key) for key in checkpoint}, checkpoint.__getitem__)
+    keys: dict[str, str] = {}
+    for key in checkpoint:
+        if key not in known.copies:
+            name = known.names.get(key, key)
+            keys[key if name in keys or name in checkpoint else name] = key
+    return _Tensors(
+        {n: stored_row(checkpoint, key) for n, key in keys.items()}, lambda n: checkpoint[keys[n]]
+    )
 
 
 def _constants(tensors: Mapping[str, TensorProto]) -> _Tensors:

@@ -23,6 +23,7 @@ ObjectPath: TypeAlias = str | int | Sequence[str | int]
 ATTRIBUTES = "/.ATTRIBUTES/"
 SLOT = "/.OPTIMIZER_SLOT/"
 VARIABLE_VALUE = "VARIABLE_VALUE"
+KERAS_3_ATTRIBUTES = ("_all_variables", "_inbound_nodes")  # of the root: of an export, and of a model
 
 
 def escape(name: str) -> str:

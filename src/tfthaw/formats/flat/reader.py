@@ -1,7 +1,7 @@
 """A flat file of named arrays, read as the checkpoint that it came from.
 
 What such a file cannot hold as an array goes into a manifest inside it, from which the way back restores the
-checkpoint: the keys behind readable names, exact dtypes, the object graph, strings and variants.
+checkpoint: the keys behind readable names, copies, exact dtypes, the object graph, strings and variants.
 """
 
 from __future__ import annotations
@@ -32,6 +32,8 @@ class Manifest:
     keys: dict[str, str] = field(default_factory=dict)  # by name, where they differ
     dtypes: dict[str, str] = field(default_factory=dict)  # by key, where the file has another
     tensors: dict[str, str] = field(default_factory=dict)  # by key, TensorProtos in base64
+    #: From version 2 on: by key, the key of an array with the same content. Version 1 ends before it.
+    copies: dict[str, str] = field(default_factory=dict)
 
 
 class FlatReader(Reader):
@@ -74,11 +76,13 @@ def _as_checkpoint(file: Path) -> LazyTensors:
     names = {manifest.keys.get(name, name): name for name in arrays}
     if len(names) < len(arrays) or not extra.keys().isdisjoint(names):
         raise FormatError(f"{file} has two tensors for one key. Rename one, or remove its tfthaw metadata.")
-    if OBJECT_GRAPH_KEY in extra and (absent := [name for name in manifest.keys if name not in arrays]):
+    absent = [name for name in manifest.keys if name not in arrays]
+    if OBJECT_GRAPH_KEY in extra and absent:
         raise FormatError(
             f"{file} has lost {quoted(absent)}, which its object graph needs. Put them back, or remove its "
             "tfthaw metadata."
         )
+    names = {key: names[twin] for key, twin in manifest.copies.items() if twin in names} | names
     infos = {key: arrays.info(name) for key, name in names.items()}
     infos |= {key: infos[key]._replace(dtype=dtype) for key, dtype in manifest.dtypes.items() if key in infos}
     for key, tensor in extra.items():
