@@ -164,7 +164,7 @@ def test_renamed_keys_hold_for_both_loaders_although_their_order_changes(two_by_
 
 def test_keys_can_be_swapped_and_defaults_follow(tmp_path):
     @tf.function(input_signature=[floats(name="a"), floats(name="b")])
-    def minus(a, b=5.0):
+    def minus(a, b=tf.constant(5.0)):  # noqa: B008
         return {"y": a - b}
 
     tf.saved_model.save(module(minus=minus), tmp_path / "source", {"serving_default": minus})
