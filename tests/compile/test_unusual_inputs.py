@@ -1,6 +1,7 @@
 """A run and an exported file follow TensorFlow on NaN, infinities, empty axes and indices out of range."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import onnx
@@ -187,6 +188,74 @@ def test_indices(name):
 @pytest.mark.parametrize("name", BY_PAIRS)
 def test_coordinates(name):
     check_unusual(lambda pairs: BY_PAIRS[name](tf.constant(ROWS), tf.ensure_shape(pairs, [None, 2])), PAIRS)
+
+
+def transformed(fill_mode, interpolation):
+    return lambda x, transforms: raw.ImageProjectiveTransformV3(
+        images=x,
+        transforms=transforms,
+        output_shape=[3, 3],
+        fill_value=2.0,
+        interpolation=interpolation,
+        fill_mode=fill_mode,
+    )
+
+
+def cropped(outside):
+    boxes = [[0, 0, 1, 1], [0.1, 0.2, 1.2, 1]]
+    return lambda x: tf.image.crop_and_resize(x, boxes, [0, 1], [4, 7], extrapolation_value=outside)
+
+
+PIXEL_OPS = {
+    **{
+        f"{method} to {size}": partial(tf.image.resize, size=size, method=method)
+        for method in ("bilinear", "area", "lanczos3")
+        for size in ([12, 11], [9, 16], [9, 8])
+    },
+    "antialiased": lambda x: tf.image.resize(x, [2, 3], antialias=True),
+    "feature maps, doubled": lambda x: tf.image.resize(tf.ensure_shape(conv(x), [None, 9, 8, 16]), [18, 16]),
+    "cropped": cropped(0),
+    "cropped beside infinity": cropped(np.inf),
+    "to HSV": tf.image.rgb_to_hsv,
+    "hue": lambda x: tf.image.adjust_hue(x, 0.2),
+    "saturation": lambda x: tf.image.adjust_saturation(x, 0.7),
+}
+
+
+@pytest.mark.parametrize("name", PIXEL_OPS)
+def test_pixels_that_are_not_finite(name):
+    numbers = np.random.default_rng(0)
+    odd = numbers.choice(np.float32([np.nan, np.inf, -np.inf]), IMAGES.shape)
+    images = np.where(numbers.random(IMAGES.shape) < 0.1, odd, np.abs(IMAGES))
+    check(of_colour(PIXEL_OPS[name]), images, shapes=["static", "dynamic"], export=True, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("interpolation", ["BILINEAR", "NEAREST"])
+@pytest.mark.parametrize("fill_mode", ["CONSTANT", "REFLECT", "WRAP", "NEAREST"])
+def test_projective_transforms(fill_mode, interpolation):
+    transforms = np.tile(np.float32([1, 0.1, 0, 0, 1, 0.5, 0, 0]), (2, 1))
+    axes = None if fill_mode == "CONSTANT" else [0, 3]  # the others read outside an image without pixels
+    check_unusual(transformed(fill_mode, interpolation), IMAGES[:, :4, :5], transforms, axes=axes)
+
+
+@pytest.mark.parametrize("options", [{}, {"exclusive": True}, {"reverse": True}])
+def test_running_sums_of_exponentials(options):
+    check_unusual(lambda x: tf.math.cumulative_logsumexp(x, 1, **options), sample("float32", 3, 5))
+
+
+@pytest.mark.parametrize("solver", [tf.linalg.det, tf.linalg.inv])
+def test_matrices_with_nan(solver):
+    check_unusual(solver, sample("float32", 2, 3, 3), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 2, 3])
+def test_a_recurrent_loop_of_no_steps_keeps_a_state_of_any_size(rows):
+    def build(x, first):
+        x, first = tf.ensure_shape(x, [None, 2, 4]), tf.ensure_shape(first, [None, 4])
+        kernel, mixer = sample("float32", 2, 4, 4)
+        return tf.foldl(lambda h, row: tf.tanh(row @ kernel + h @ mixer), x, first)
+
+    check(build, sample("float32", 0, 2, 4), sample("float32", rows, 4), shapes=["dynamic"], export=True)
 
 
 def test_each_nan_is_unique():

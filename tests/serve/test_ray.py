@@ -13,6 +13,11 @@ from support.serving import PATIENCE, eventually, free_ports, write_adder
 from tfthaw.tables.cluster import private_ray
 
 RECIPE = Path(__file__).parents[2] / "examples" / "ray_serve.py"
+PATIENT_RAY = {  # on a busy machine, Ray would kill a proxy that is still starting
+    "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": str(PATIENCE),
+    "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": str(PATIENCE),
+    "RAY_memory_monitor_refresh_ms": "0",
+}
 
 
 def test_replicas_answer_and_follow_new_versions(tmp_path):
@@ -26,7 +31,7 @@ def test_replicas_answer_and_follow_new_versions(tmp_path):
 
     with (
         tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home,  # short, for its sockets
-        patch.dict(os.environ, HOME=home, RAY_TMPDIR=home, RAY_memory_monitor_refresh_ms="0"),
+        patch.dict(os.environ, PATIENT_RAY, HOME=home, RAY_TMPDIR=home),
         private_ray(),
     ):
         import ray

@@ -47,6 +47,14 @@ def branch(condition: Value, if_true: Body, if_false: Body) -> list[Value]:
     return results
 
 
+def usually(condition: Value, quick: Value, with_care: Callable[[], Value]) -> Value:
+    """`quick`, unless the condition fails. A run has no If: it repeats the segment if that happens."""
+    (result,) = branch(condition, lambda: [quick], lambda: [with_care()])
+    if not condition.is_constant and result.producer:
+        result.producer.attrs["is_usual"] = True
+    return result
+
+
 def _is_same(first: Value, second: Value) -> bool:
     if first.dtype is dtypes.resource and first.array is not None and second.array is not None:
         return first.array.item() is second.array.item()

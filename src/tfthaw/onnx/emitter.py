@@ -1,7 +1,7 @@
 """Everything that an op's function uses, under one name: `from tfthaw.onnx import emitter as ox`."""
 
 from tfthaw.onnx.builder import checked, constant, emit, emit_many, host, opaque, require, static
-from tfthaw.onnx.control import branch, loop, scan
+from tfthaw.onnx.control import branch, loop, scan, usually
 from tfthaw.onnx.helpers import (
     END,
     as_int64,
@@ -64,6 +64,7 @@ __all__ = [
     "static_size",
     "transpose",
     "unsqueeze",
+    "usually",
     "vector",
     "where",
     "with_shape",

@@ -13,6 +13,7 @@ from tfthaw.onnx.ir import Value
 
 absolute, exp, log, sqrt = (partial(ox.emit, name) for name in ("Abs", "Exp", "Log", "Sqrt"))
 
+MODERATE = math.sqrt(np.finfo(np.float32).max)
 # By dtype: where erfc leaves the normal numbers, and the degree of a polynomial that is exact up to there.
 _ERFC_FIT = {dtypes.float32: (9.3, 8), dtypes.float64: (26.5, 22)}
 _ERF_SERIES = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(12)]
@@ -24,6 +25,11 @@ def polynomial(coefficients: Sequence[float], x: Value) -> Value:
     for coefficient in coefficients[-2::-1]:
         result = result * x + coefficient
     return result
+
+
+def is_moderate(x: Value) -> Value:
+    """Whether every element is a number below MODERATE in size. It takes one quick pass."""
+    return ox.emit("ReduceSumSquare", x, keepdims=0) < math.inf
 
 
 def has_sign_bit(x: Value) -> Value:

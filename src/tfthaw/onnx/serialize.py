@@ -161,7 +161,7 @@ class Serializer:
         if (operator_set := domain(op_type))[0]:
             proto.domain = operator_set[0]
             self._domains.add(operator_set)
-        add_attributes(proto, node.attrs.items())
+        add_attributes(proto, () if node.bodies else node.attrs.items())
         for attr_name, body in zip(_BODY_NAMES.get(op_type, ()), node.bodies, strict=True):
             nested = proto.attribute.add(name=attr_name, type=messages.AttributeProto.GRAPH).g
             body_name = f"{label}/{attr_name}"

@@ -16,7 +16,7 @@ from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx.infer.inference import tensor_message
 from tfthaw.onnx.infer.shape_values import contents
-from tfthaw.onnx.ir import Block, Node, Source, Value, walk
+from tfthaw.onnx.ir import CHECK, Block, Node, Source, Value, walk
 from tfthaw.onnx.legalize.kernels import POOLED
 from tfthaw.onnx.library import messages
 from tfthaw.onnx.serialize import Serializer, with_token_output
@@ -84,7 +84,21 @@ class _RunSerializer(Serializer):
     def write_node(self, graph: messages.GraphProto, node: Node) -> None:
         if node.op_type == "Conv" and graph.name != self.model.graph.name:
             node = replace(node, inputs=[node.inputs[0], *(self._local(graph, v) for v in node.inputs[1:])])
+        if _is_usual(node):
+            node = replace(node, op_type=CHECK, inputs=[*node.inputs, *node.bodies[0].outputs], bodies=())
         super().write_node(graph, node)
+
+    def _write_block(
+        self, graph: messages.GraphProto, name: str, block: Block, output_names: Sequence[str]
+    ) -> None:
+        quick = {node.outputs[0]: node.bodies[0].outputs[0] for node in filter(_is_usual, block.nodes)}
+        outputs = [quick.get(value, value) for value in block.outputs]  # an alias would be copied
+        super()._write_block(graph, name, Block(block.inputs, block.nodes, outputs), output_names)
+
+
+def _is_usual(node: Node) -> bool:
+    """Whether it is an If from `ox.usually`, which a session holds as a check."""
+    return "is_usual" in node.attrs and not node.bodies[0].nodes
 
 
 def _add_to_pool(pool: list[Array], array: Array) -> Array:

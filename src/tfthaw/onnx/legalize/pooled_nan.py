@@ -11,8 +11,8 @@ import numpy as np
 
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.functions import MODERATE, is_moderate
 from tfthaw.onnx.ir import Block, Node, Value, walk
-from tfthaw.onnx.legalize.recurrent import MODERATE, is_moderate
 from tfthaw.onnx.legalize.reduction import again
 from tfthaw.onnx.matching import made_by
 from tfthaw.onnx.passes import rewrite, use_counts

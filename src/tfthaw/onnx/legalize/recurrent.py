@@ -3,7 +3,6 @@
 So each is given a dummy in place of an empty input. For unusual inputs, a loop then replaces its results.
 """
 
-import math
 import operator
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
@@ -12,11 +11,11 @@ import numpy as np
 
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.functions import is_moderate
 from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import Node, Value
 
 STATE_COUNTS = {"LSTM": 2, "GRU": 1, "RNN": 1}
-MODERATE = math.sqrt(np.finfo(np.float32).max)
 
 
 def guarded_cell(node: Node) -> list[Value] | None:
@@ -37,11 +36,6 @@ def guarded_cell(node: Node) -> list[Value] | None:
     is_ordinary = reduce(operator.and_, map(is_moderate, numbers), has_elements)
     results = ox.branch(is_ordinary, lambda: quick, partial(_step_by_step, node, x, *weights))
     return [ox.with_shape(new, old.shape) for new, old in zip(results, node.outputs, strict=True)]
-
-
-def is_moderate(x: Value) -> Value:
-    """Whether every element is a number below MODERATE in size. It takes one quick pass."""
-    return ox.emit("ReduceSumSquare", x, keepdims=0) < math.inf
 
 
 def _dummy(value: Value) -> Value:

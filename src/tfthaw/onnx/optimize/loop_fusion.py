@@ -95,13 +95,21 @@ class _Fusion:
                 batch = ox.where(ox.equal(batch, 1), ox.size_of(value, axis), batch)
         return batch
 
+    def _has_batch(self, state: Value) -> bool:
+        return ox.contents(self._batch) == state.dims[:1]
+
+    def _start(self, first: Value, units: int) -> Value | None:
+        """A loop of no steps takes a state of any size, since it never computes with it."""
+        assert self._batch is not None
+        if _is_zero(first):
+            return None
+        if not self._has_batch(first):
+            (first,) = ox.branch(self._steps > 0, lambda: [first], lambda: [ox.constant([[0]], first.dtype)])
+        return ox.unsqueeze(ox.expand(first, [self._batch, units]), 0)
+
     def _emit(self, cell: Cell) -> None:
         x, units = self._input(cell), cell.weights[1].shape[2]
-        assert self._batch is not None
-        firsts = [self._loop.first[state] for state in cell.states]
-        starts = [
-            None if _is_zero(s) else ox.unsqueeze(ox.expand(s, [self._batch, units]), 0) for s in firsts
-        ]
+        starts = [self._start(self._loop.first[state], units) for state in cell.states]
         while starts and starts[-1] is None:
             starts.pop()
         # ONNX Runtime needs at least one step. The results for a sequence with none are not used.
@@ -134,10 +142,11 @@ class _Fusion:
             def after_steps() -> list[Value]:
                 return [last if self._mask is None else ox.emit("Gather", self._sequence(found), -1)]
 
-            is_kept = self._mask is None and state in self._read_states  # by the cell, if it takes no step
+            first = self._loop.first[state]  # which the cell keeps if it takes no step
+            is_kept = self._mask is None and state in self._read_states and self._has_batch(first)
             if is_kept or (isinstance(steps, int) and steps > 0):
                 return after_steps()[0]
-            return ox.branch(self._steps > 0, after_steps, lambda: [self._loop.first[state]])[0]
+            return ox.branch(self._steps > 0, after_steps, lambda: [first])[0]
         return ox.where(ox.unsqueeze(self._mask.lengths > 0, 1), last, self._loop.first[holder])
 
     def _holder(self, found: Choice) -> Value | None:

@@ -10,13 +10,15 @@ from tfthaw.ops.common.operands import length, matched, require_min_rank, requir
 from tfthaw.ops.images.geometry import clamped, columns, last_axis_of, real, source_size
 from tfthaw.ops.registry import op
 
+# For red, green and blue in each sixth of the colour circle: 0 if it is the least, 2 if it is the most.
+_PLACES_BY_SIXTH = np.array([[2, 1, 0, 0, 1, 2], [1, 2, 2, 1, 0, 0], [0, 0, 1, 2, 2, 1]], np.int64)
 # Yellow, blue, red, lime, purple, olive, maroon, navy, aqua and fuchsia, in halves of full intensity.
 _OUTLINE_HALVES = ("220", "002", "200", "020", "101", "110", "100", "001", "022", "202")
 _OUTLINE_COLOURS = np.array([[*map(int, halves), 2] for halves in _OUTLINE_HALVES], np.float32) / 2
 
 
 def _planes(images: Value) -> list[Value]:
-    """Each channel as one vector: ONNX Runtime is slow on a short last axis."""
+    """Each channel as one vector, since an axis of 3 is too short to vectorise."""
     pixels = ox.reshape(last_axis_of(widened(images), 3, "images"), [-1, 3])
     return [ox.squeeze(row, 0) for row in ox.emit_many("Split", 3, ox.transpose(pixels, (1, 0)), [1, 1, 1])]
 
@@ -30,21 +32,21 @@ def _like(images: Value, planes: Value) -> Value:
     return ox.reshape(pixels, ox.shape_of(images))
 
 
-def _hue_spread_value(images: Value) -> tuple[Value, Value, Value]:
-    """The hue counts sixths of the circle. In each, the middle channel rises or falls in turn."""
-    red, green, blue = _planes(images)
-    least, value = ox.emit("Min", red, green, blue), ox.emit("Max", red, green, blue)
-    middle = clamped(blue, ox.emit("Min", red, green), ox.emit("Max", red, green))
-    spread = value - least
-    rising = ox.where(spread > 0, (middle - least) / spread, 0)
-    falling = 1 - rising
-    more_green = ox.where(blue < red, 1 + falling, ox.where(blue > green, 3 + falling, 2 + rising))
-    more_red = ox.where(blue <= green, rising, ox.where(blue > red, 4 + rising, 5 + falling))
-    return ox.where(red < green, more_green, more_red), spread, value
+def _larger(x: Value, y: Value) -> Value:
+    """As C++'s `max`, which keeps `x` if either is NaN."""
+    return ox.where(x < y, y, x)
 
 
-def _saturation(spread: Value, value: Value) -> Value:
-    return ox.where(value > 0, spread / value, 0)
+def _smaller(x: Value, y: Value) -> Value:
+    return ox.where(y < x, y, x)
+
+
+def _hue_and_saturation(planes: list[Value], least: Value, value: Value) -> tuple[Value, Value]:
+    (red, green, blue), spread = planes, value - least
+    sixth = 1 / (6 * spread)
+    not_red = ox.where(ox.equal(green, value), sixth * (blue - red) + 2 / 6, sixth * (red - green) + 4 / 6)
+    hue = ox.where(spread <= 0, 0, ox.where(ox.equal(red, value), sixth * (green - blue), not_red))
+    return hue + ox.cast(hue < 0, hue.dtype), ox.where(value > 0, spread / value, 0)
 
 
 def _pure_colour(hue: Value) -> Value:
@@ -53,20 +55,18 @@ def _pure_colour(hue: Value) -> Value:
     return clamped(_stacked(red, green, blue), 0, 1)
 
 
-def _rgb(hue: Value, saturation: Value, value: Value) -> Value:
-    return (1 - saturation + saturation * _pure_colour(hue)) * value
-
-
 @op("RGBToHSV")
 def rgb_to_hsv(images: Value) -> Value:
-    hue, spread, value = _hue_spread_value(images)
-    return _like(images, _stacked(hue / 6, _saturation(spread, value), value))
+    red, green, blue = planes = _planes(images)
+    least, value = _smaller(blue, _smaller(green, red)), _larger(blue, _larger(green, red))
+    hue, saturation = _hue_and_saturation(planes, least, value)
+    return _like(images, _stacked(ox.where(value - least > 0, hue, 0), saturation, value))
 
 
 @op("HSVToRGB")
 def hsv_to_rgb(images: Value) -> Value:
     hue, saturation, value = _planes(images)
-    return _like(images, _rgb(hue * 6, saturation, value))
+    return _like(images, (1 - saturation + saturation * _pure_colour(hue * 6)) * value)
 
 
 def _adjustable(images: Value, amount: Value) -> Value:
@@ -77,16 +77,31 @@ def _adjustable(images: Value, amount: Value) -> Value:
 
 @op("AdjustHue")
 def adjust_hue(images: Value, delta: Value) -> Value:
-    hue, spread, value = _hue_spread_value(_adjustable(images, delta))
-    turned = hue + delta * 6
-    colour = _pure_colour(turned - 6 * ox.emit("Floor", turned / 6))
-    return _like(images, value - spread + spread * colour)
+    """The hue counts sixths of the circle. In each, the middle channel rises or falls in turn."""
+    red, green, blue = _planes(_adjustable(images, delta))
+    low, high = ox.where(red < green, red, green), _larger(red, green)
+    least, most = _smaller(low, blue), ox.where(blue < low, high, _larger(high, blue))
+    middle = ox.where(blue < low, low, ox.where(blue > high, high, blue))
+    rising = (middle - least) / (most - least)
+    falling = 1 - rising
+    more_green = ox.where(blue < red, 1 + falling, ox.where(blue > green, 3 + falling, 2 + rising))
+    more_red = ox.where(blue < green, rising, ox.where(blue > red, 4 + rising, 5 + falling))
+    turned = ox.where(ox.equal(most, least), 0, ox.where(red < green, more_green, more_red)) + delta * 6
+    hue = turned - 6 * ox.emit("Floor", turned / 6)
+    share = 1 - ox.emit("Abs", ox.emit("Mod", hue, 2, fmod=1) - 1)
+    places = ox.emit("Gather", _PLACES_BY_SIXTH, ox.as_int64(ox.where(hue < 5, hue, 5)), axis=1)
+    by_size = _stacked(least, least + share * (most - least), most)
+    return _like(images, ox.emit("GatherElements", by_size, places))
 
 
 @op("AdjustSaturation")
 def adjust_saturation(images: Value, scale: Value) -> Value:
-    hue, spread, value = _hue_spread_value(_adjustable(images, scale))
-    return _like(images, _rgb(hue, clamped(_saturation(spread, value) * scale, 0, 1), value))
+    red, green, blue = planes = _planes(_adjustable(images, scale))
+    value = _larger(red, _larger(green, blue))
+    hue, saturation = _hue_and_saturation(planes, _smaller(red, _smaller(green, blue)), value)
+    spread = ox.where(saturation * scale > 0, ox.emit("Min", saturation * scale, 1), 0) * value
+    shares = ox.where(hue * 6 < 6, _pure_colour(hue * 6) * spread, 0)
+    return _like(images, shares + (value - spread))
 
 
 def _mean_colour(images: Value) -> Value:

@@ -10,7 +10,9 @@ from tfthaw import dtypes
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
-from tfthaw.onnx.functions import round_half_away
+from tfthaw.onnx.functions import is_moderate, round_half_away
+from tfthaw.ops.common.indices import pick
+from tfthaw.ops.common.operands import length
 from tfthaw.ops.images.geometry import (
     clamped,
     columns,
@@ -26,6 +28,7 @@ from tfthaw.ops.registry import op
 
 Taps = tuple[Value, Value]  # for each output row, the rows that it reads and their weights
 Sampler = Callable[[int, Value, Value], Taps]  # from an axis, and its old and new size
+Line = Callable[[Value, int, Value], Value]  # resizes one axis
 Filter = Callable[[Value], Value]
 
 CUBIC_STEPS = 1024  # TensorFlow reads its bicubic weights from a table
@@ -56,8 +59,11 @@ def _whole_factors(source: Sequence[Value], target: Sequence[Value]) -> list[int
     return None if any(rest for _, rest in pairs) else [factor for factor, _ in pairs]
 
 
-def _onnx_resize(images: Value, target: tuple[Value, Value], **attrs: str) -> Value:
-    """Feature maps go channels first, like convolutions. A picture is not worth transposing."""
+def _onnx_resize(images: Value, target: tuple[Value, Value], line: Line | None = None, **attrs: str) -> Value:
+    """Feature maps go channels first, like convolutions. A picture is not worth transposing.
+
+    Resize spreads NaN and infinities in another way than TensorFlow, so for those `line` does each axis.
+    """
     channels = images.dims[3]
     is_picture = isinstance(channels, int) and channels <= COLOUR_CHANNELS
     x, first = (images, 1) if is_picture else (ox.transpose(images, _TO_FIRST), 2)
@@ -66,6 +72,10 @@ def _onnx_resize(images: Value, target: tuple[Value, Value], **attrs: str) -> Va
     else:
         sizes = ox.vector(ox.shape_of(x, 0, first), *target, *[ox.shape_of(x, 3)][:is_picture])
         result = ox.emit("Resize", x, None, None, sizes, **attrs)
+    if line:
+        is_copy = ox.equal(length(x, first), target[0]) & ox.equal(length(x, first + 1), target[1])
+        is_right = is_copy | is_moderate(x if factors else result)
+        result = ox.usually(is_right, result, lambda: line(line(x, first + 1, target[1]), first, target[0]))
     shape = [*x.dims[:first], *(ox.static_int(n) if n.is_constant else None for n in target), x.dims[3]]
     ox.with_shape(result, shape[:4])
     return result if is_picture else ox.transpose(result, _TO_LAST)
@@ -76,7 +86,16 @@ def bilinear(images: Value, size: Value, *, align_corners: bool, half_pixel_cent
     target, mode = target_size(size), _alignment(align_corners, half_pixel_centers)
     if _whole_factors(source_size(images), target) == [1, 1]:
         return real(images)
-    return _onnx_resize(real(images), target, mode="linear", coordinate_transformation_mode=mode)
+
+    def line(x: Value, axis: int, new: Value) -> Value:
+        old = length(x, axis)
+        centres = ox.squeeze(source_centres(old, new, align_corners, half_pixel_centers), 1)
+        below, above = (ox.emit(way, centres) for way in ("Floor", "Ceil"))
+        near, far = (pick(x, clamped(ox.as_int64(spots), 0, old - 1), axis) for spots in (below, above))
+        return near + (far - near) * ox.unsqueeze(centres - below, *range(1, 4 - axis))
+
+    careful = None if images.dtype.is_integer else line
+    return _onnx_resize(real(images), target, careful, mode="linear", coordinate_transformation_mode=mode)
 
 
 @op("FusedResizeAndPadConv2D")
@@ -138,6 +157,13 @@ def _column(count: Value) -> Value:
     return ox.unsqueeze(counting(count), 1)
 
 
+def _ending_at(last: Value, spots: Value, weights: Value) -> Taps:
+    """Taps past the last row share its weight. With a weight of 0 they would turn an infinity into NaN."""
+    is_end = real(spots >= last)
+    share = ox.emit("ReduceSum", weights * is_end, [1]) / ox.emit("ReduceSum", is_end, [1])
+    return ox.emit("Min", spots, last), ox.where(spots >= last, share, weights)
+
+
 def _normalized(weights: Value) -> Value:
     total = ox.emit("ReduceSum", weights, [1])
     return ox.where(ox.emit("Abs", total) >= 1000 * np.finfo(np.float32).tiny, weights / total, 0)
@@ -183,7 +209,7 @@ def area(images: Value, size: Value, *, align_corners: bool) -> Value:
         start, end = _column(new) * step, (_column(new) + 1) * step
         spots = ox.emit("Floor", start) + counting(ox.as_int64(ox.emit("Ceil", step)) + 1)
         overlaps = ox.emit("Relu", ox.emit("Min", spots + 1, end) - ox.emit("Max", spots, start))
-        return ox.emit("Min", spots, ox.emit("Ceil", end) - 1), overlaps / step
+        return _ending_at(ox.emit("Ceil", end) - 1, spots, overlaps / step)
 
     return _resampled(images, size, taps)
 
@@ -222,11 +248,13 @@ def kernel_sampler(scale: Value, translation: Value, kernel_type: str, antialias
         step = 1 / ox.squeeze(scales[axis], 0)
         widening = ox.emit("Max", step, 1) if antialias else ox.constant(1.0)
         reach, centres = radius * widening, (_column(new) + 0.5) * step - step * shifts[axis]
-        first = clamped(ox.emit("Ceil", centres - reach - 0.5), 0, real(old - 1))
+        is_inside = (centres >= 0) & (centres <= real(old))
+        first = clamped(ox.emit("Ceil", centres - reach - 0.5), 0, real(old - 1)) * real(is_inside)
         last = clamped(ox.emit("Floor", centres + reach - 0.5), 0, real(old - 1))
         spots = first + counting(ox.as_int64(ox.emit("Min", 2 * ox.emit("Ceil", reach) + 1, real(old))))
         weights = weigh(ox.emit("Abs", (spots + 0.5 - centres) * (1 / widening)))
-        counts = (spots <= last) & (centres >= 0) & (centres <= real(old))
-        return ox.emit("Min", spots, last), _normalized(ox.where(counts, weights, 0))
+        return _ending_at(
+            real(old - 1), spots, _normalized(ox.where((spots <= last) & is_inside, weights, 0))
+        )
 
     return taps

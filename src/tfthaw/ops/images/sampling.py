@@ -1,5 +1,6 @@
 """Ops that read images at coordinates which their other inputs give."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -76,16 +77,20 @@ def crop_and_resize(
     if method == "nearest":
         return with_size(read(rows[0][0], cols[0][0]), boxes, target, images)
 
-    # Columns and channels share an axis, since ONNX Runtime is slow on a short last one.
+    # Columns and channels share an axis, which makes it long enough to vectorise.
     def merged(value: Value) -> Value:
         return ox.reshape(value, ox.vector(ox.shape_of(value, 0, 2), target[1] * depth))
 
-    cols = [(column, merged(ox.expand(ox.unsqueeze(share, 3), [depth]))) for column, share in cols]
-    upper, lower = (
-        ox.emit("Add", *(merged(read(row, column)) * share for column, share in cols)) * row_share
-        for row, row_share in rows
-    )
-    return with_size(ox.reshape(upper + lower, [length(boxes, 0), *target, depth]), boxes, target, images)
+    def between(near: Value, far: Value, share: Value) -> Value:
+        return near + (far - near) * share
+
+    (left, _), (right, right_share) = cols
+    across = merged(ox.expand(ox.unsqueeze(right_share, 3), [depth]))
+    upper, lower = (between(merged(read(row, left)), merged(read(row, right)), across) for row, _ in rows)
+    result = ox.reshape(between(upper, lower, rows[1][1]), [length(boxes, 0), *target, depth])
+    if math.isinf(extrapolation_value):  # between two infinities lies NaN
+        result = ox.where(ox.unsqueeze(rows[0][0] + left >= count, 3), extrapolation_value, result)
+    return with_size(result, boxes, target, images)
 
 
 def _neighbours(
@@ -103,7 +108,7 @@ def _folded(spots: Value, size: Value, fill_mode: str) -> Value:
     """Bring coordinates back into the image."""
 
     def times(x: Value, period: Value) -> Value:
-        return ox.emit("Floor", ox.emit("Abs", x) / period)
+        return real(ox.as_int64(ox.emit("Abs", x) / period))
 
     if fill_mode == "CONSTANT":
         return spots
@@ -175,14 +180,14 @@ def projective_transform(
     x = _folded((t[0] * column + t[1] * row + t[2]) / projection, width, fill_mode)
     y = _folded((t[3] * column + t[4] * row + t[5]) / projection, height, fill_mode)
     which = ox.unsqueeze(arange(length(images, 0)), 1, 2)
-    flat = ox.reshape(images, [length(images, 0) * height * width, length(images, 3)])
+    pixel_count = length(images, 0) * height * width
     fill = ox.zero(images.dtype) if fill_value is None else ox.cast(fill_value, images.dtype)
+    flat = ox.emit("Pad", ox.reshape(images, [pixel_count, length(images, 3)]), [0, 0, 1, 0], fill)
 
     def read(rows: Value, cols: Value) -> Value:
         inside = _is_within(rows, height) & _is_within(cols, width)
         rows, cols = (ox.as_int64(ox.where(inside, spots, 0)) for spots in (rows, cols))
-        found = ox.emit("Gather", flat, (which * height + rows) * width + cols)
-        return ox.where(ox.unsqueeze(inside, 3), found, fill)
+        return ox.emit("Gather", flat, ox.where(inside, (which * height + rows) * width + cols, pixel_count))
 
     def blend(near: Value, far: Value, spots: Value) -> Value:
         spots = ox.unsqueeze(spots, 3)

@@ -54,6 +54,7 @@ def _factorized(x: Value) -> list[Value]:
 
     def step(k: Value, work: Value, order: Value, sign: Value) -> list[Value]:
         best = ox.emit("ArgMax", ox.where(rows >= k, ox.emit("Abs", _column(work, k)), -1), axis=-2)
+        best = ox.emit("Max", best, k)  # in case the rest of the column is NaN
         swap = ox.where(ox.equal(rows, k), best, ox.where(ox.equal(rows, best), k, rows))
         work = _rows_in_order(work, swap)
         row = _row(work, k)

@@ -59,4 +59,11 @@ def cumulative(x: Value, axis: Value, *, exclusive: bool, reverse: bool, context
     def accumulate(x: Value) -> Value:
         return ox.host(kernel, [x, axis], [(x.dtype, x.shape)], name=name, export=export)[0]
 
-    return accumulate(x) if name == "Cumprod" else rounded_once(accumulate)(x)
+    def log_sums(x: Value) -> Value:
+        """TensorFlow takes a NaN for the sum so far, and so doubles that."""
+        is_nan = ox.emit("IsNaN", x)
+        doublings = cumsum(ox.cast(is_nan, x.dtype), axis, exclusive=False, reverse=reverse)
+        sums = accumulate(ox.where(is_nan, -math.inf, x) - doublings * math.log(2))
+        return sums + (doublings - ox.cast(is_nan, x.dtype) if exclusive else doublings) * math.log(2)
+
+    return accumulate(x) if name == "Cumprod" else rounded_once(log_sums)(x)
