@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from difflib import get_close_matches
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -49,6 +48,8 @@ def to_literal(value: Any, dtype: DType | None) -> tuple[Array, DType]:
 
 
 def suggestion(name: str, choices: Sequence[str]) -> str:
+    from difflib import get_close_matches
+
     close = get_close_matches(name, choices, n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
 

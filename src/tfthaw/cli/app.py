@@ -1,5 +1,6 @@
 """The frame around the commands: their list, their help, and how each of them can end."""
 
+import atexit
 import functools
 import gc
 import inspect
@@ -123,5 +124,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # spares the last collections, which take a tenth of a short command's time
     named = [name for name in arguments[:1] if name in COMMANDS]
     build_app(named or COMMANDS)(arguments, prog_name="tfthaw")

@@ -60,7 +60,6 @@ def run(
     import numpy as np
 
     from tfthaw import load
-    from tfthaw.cli.run_files import InputReader, plain, with_samples, write_outputs
 
     layers = options.custom_layers_in(custom_layers)
     model = load(path, options.split_commas(tags), checkpoint=checkpoint, custom_layers=layers, mmap=mmap)
@@ -75,6 +74,9 @@ def run(
             samples=options.samples_in(samples, *table_options),
             tolerance=tolerance,
         )
+        # This imports the compiler, which `compile` does while it reads the weights.
+        from tfthaw.cli.run_files import InputReader, plain, with_samples, write_outputs
+
         print_cost(function.report)
         feeds = InputReader(function, *table_options).feeds(sources or [])
         results = function(with_samples(function, feeds) if sample else feeds)
