@@ -452,3 +452,14 @@ def recurrent_cell(p):
 
     cell = p.choice(lstm, gru, simple)
     return tf.nest.flatten(tf.scan(cell, x, (first, first * 2) if cell is lstm else first))[0]
+
+
+@pattern
+def unrolled_cell(p):
+    x, h, kernel = p.input(6, 2, 4), p.input(2, 4), p.weights(8, 16)
+    c = h * 2
+    for row in tf.unstack(x, 6):
+        i, f, g, o = tf.split(tf.concat([row, h], 1) @ kernel, 4, 1)
+        c = tf.sigmoid(f) * c + tf.sigmoid(i) * tf.tanh(g)
+        h = tf.sigmoid(o) * tf.tanh(c)
+    return h

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support.compiled import optimized_ops
+from support.examples import example, records
 from support.oracle import Case, check, check_rejects, sample
 
 X, WORDS = sample("float32", 3, 4), sample("string", 5)
@@ -105,3 +106,23 @@ def test_only_exactly_neutral_operands_are_dropped():
     assert not ops_of(lambda n, b: [(n + 0) * 1 - 0, (b & True) | False], np.int32([1, -2]), [True, False])
     check(lambda n, b: [0 - n, b & False, b | True, tf.add(n, [[0]])], np.int32([1, -2]), [True, False])
     check(lambda x: 1 / (x + 0.0), np.float32([-0.0, 1]), shapes=["dynamic"])
+
+
+def test_a_bound_that_is_both_least_and_most():
+    def build(x):
+        n, m = x[0], tf.reduce_sum(x)
+        return [
+            tf.minimum(n, tf.maximum(n, m)),
+            tf.minimum(n, tf.maximum(x[1], m)),
+            tf.minimum(n, tf.maximum(n, x)),
+        ]
+
+    assert ops_of(build, np.int32([3, -9, 2]))["Min"] == 2
+
+
+def test_the_same_size_of_one_parser_is_taken_once():
+    def build(x):
+        parsed = tf.io.parse_example(x, {name: tf.io.VarLenFeature(tf.int64) for name in "ab"})
+        return [part.dense_shape[axis] for part in parsed.values() for axis in (0, 1)]
+
+    assert ops_of(build, records([example(a=[1, 2], b=[3])] * 3))["Gather"] == 3

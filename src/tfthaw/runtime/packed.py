@@ -7,7 +7,7 @@ reads them is marked with `takes_packed`, and makes an array of them otherwise.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
@@ -22,7 +22,8 @@ WORTH_PACKING = 512  # strings
 MAX_WIDTH = 128  # of the rows that `padded` gives
 SLACK = bytes(2 * MAX_WIDTH)  # ends each buffer, so that a read of fixed width may run past the last string
 _MASKS = np.tri(MAX_WIDTH + 1, MAX_WIDTH, -1, np.uint8) * np.uint8(0xFF)  # row n keeps the first n bytes
-_FEW_SLICES = 64  # up to here, Python cuts them out sooner than NumPy gets going
+_FEW_SLICES = 128
+_SHORT = 32  # bytes, on average
 
 
 def takes_packed(kernel: F) -> F:
@@ -82,7 +83,7 @@ class PackedStrings:
         return self.spans(self.starts[chosen], self.lengths[chosen])
 
     def reshape(self, shape: tuple[int, ...]) -> "PackedStrings":
-        return replace(self, shape=shape)
+        return PackedStrings(self.data, self.starts, self.lengths, shape, self.is_joined)
 
     def ravel(self) -> "PackedStrings":
         return self.reshape((self.size,))
@@ -91,18 +92,20 @@ class PackedStrings:
         """The flat strings."""
         if self.is_joined:
             return self.data.split(b"\0", self.size)[:-1]
-        if self.size > _FEW_SLICES and self.lengths.mean() < MAX_WIDTH / 4:
-            return self._cut_together().tolist()  # type: ignore[no-any-return]
-        data, bounds = (
-            self.data,
-            zip(self.starts.tolist(), (self.starts + self.lengths).tolist(), strict=True),
-        )
-        return [data[start:end] for start, end in bounds]
+        return self._cut_together().tolist() if self._are_many_and_short() else self._slices()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        if self.is_joined or self.size <= _FEW_SLICES or self.lengths.mean() >= MAX_WIDTH / 4:
-            return object_array(self.tolist()).reshape(self.shape)
-        return self._cut_together().reshape(self.shape)
+        if not self.is_joined and self._are_many_and_short():
+            return self._cut_together().reshape(self.shape)
+        return object_array(self.tolist() if self.is_joined else self._slices()).reshape(self.shape)
+
+    def _are_many_and_short(self) -> bool:
+        """If not, Python cuts them out sooner than NumPy."""
+        return self.size > _FEW_SLICES and np.add.reduce(self.lengths).item() < _SHORT * self.size
+
+    def _slices(self) -> list[bytes]:
+        data, ends = self.data, self.starts + self.lengths
+        return [data[start:end] for start, end in zip(self.starts.tolist(), ends.tolist(), strict=True)]
 
     def _cut_together(self) -> Array:
         width = min(int(self.lengths.max()) // 8 * 8 + 8, MAX_WIDTH // 2)
@@ -142,9 +145,11 @@ class PackedStrings:
 
     def concatenated(self, separator: bytes = b"") -> Array:
         """The bytes of all strings, with the separator after each."""
+        if self.is_joined:
+            return np.frombuffer(self.data[: -len(SLACK)].replace(b"\0", separator), np.uint8)
+        if not self._are_many_and_short():
+            return np.frombuffer(separator.join([*self._slices(), b""]), np.uint8)
         sizes = self.lengths + len(separator)
-        if sizes.sum() > 32 * self.size:
-            return np.frombuffer(separator.join([*self.tolist(), b""]), np.uint8)
         ends = sizes.cumsum()
         places = (self.starts - ends + sizes).repeat(sizes)
         places += np.arange(len(places))

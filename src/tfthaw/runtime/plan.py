@@ -1,5 +1,6 @@
 """Runs a block: ONNX segments, with host steps between them."""
 
+import time
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from operator import itemgetter
@@ -13,12 +14,12 @@ from tfthaw.errors import ExecutionError, TfthawError
 from tfthaw.formats.storage import release_mapped_pages
 from tfthaw.onnx.builder import building
 from tfthaw.onnx.folding import fold_constants
-from tfthaw.onnx.ir import DEFERRED, Block, Node, Value, nodes_freed_with, producers
+from tfthaw.onnx.ir import DEFERRED, Block, Effect, Node, Value, nodes_freed_with, producers
 from tfthaw.onnx.legalize import legalize
 from tfthaw.onnx.legalize.targets import CPU
 from tfthaw.onnx.passes import copy_nodes
 from tfthaw.runtime.packed import WORTH_PACKING, PackedStrings, is_marked
-from tfthaw.runtime.parallel import thread_limit
+from tfthaw.runtime.parallel import in_parallel, thread_limit
 from tfthaw.runtime.schedule import constant_nodes, schedule, segment_block
 from tfthaw.runtime.segment import Segment
 from tfthaw.runtime.sessions import Settings
@@ -31,6 +32,7 @@ Run = Callable[..., Sequence[Array]]
 # is a bug in an op, and is left to surface as one.
 BAD_ARGUMENTS = (ValueError, ArithmeticError, MemoryError)
 MANY_FOLDED_BYTES = 2**24  # past this, the stored weights that they replace are worth letting go of
+_WORTH_THREADS = 60e-6  # seconds for each step; in shorter ones, Python holds the GIL for most of the time
 _TRUE = np.array(True)
 
 
@@ -135,6 +137,10 @@ class Plan:
             fresh.discard(value)
         self._is_one_call = len(parts) == 1 and parts[0][1:] == (block.inputs, block.outputs)
 
+    @property
+    def step_count(self) -> int:
+        return len(self._steps)
+
     def entry(self) -> Run:
         """The plan as callers from outside use it."""
         return self._steps[0].run if self._is_one_call and all(self._is_owned) else self._run_for_caller
@@ -192,7 +198,10 @@ class Plan:
         ]
         if node.op_type == "If":
             return lambda condition, *captured: plans[0 if condition.item() else 1]()(*captured)
-        return partial(_run_loop, node, plans[0])
+        goes_on = node.bodies[0].outputs[0].array
+        is_counted = node.inputs[0] is not None and goes_on is not None and bool(goes_on)
+        is_map = is_counted and len(node.inputs) == 2 and node.effect is Effect.NONE
+        return partial(_run_loop, node, is_map, plans[0])
 
     def _captures(self, node: Node) -> list[Value]:
         """The outer values that the plans of a node's bodies are given. They see to other constants."""
@@ -224,19 +233,28 @@ def _precompute(block: Block, items: list[Node | list[Node]]) -> None:
 
 
 def _run_loop(
-    node: Node, plan: Callable[[], Plan], limit: Any, condition: Any, *arrays: Array
+    node: Node, is_map: bool, plan: Callable[[], Plan], limit: Any, condition: Any, *arrays: Array
 ) -> list[Array]:
+    """The iterations of a map do not depend on each other. If they prove long, the cores share the rest."""
     count = len(node.inputs) - 2
     carried, captured = list(arrays[:count]), arrays[count:]
     scanned = []
     iteration, limit = 0, None if limit is None else limit.item()
-    while (condition is None or condition) and (limit is None or iteration < limit):
+
+    def step(number: int) -> Sequence[Array]:
         raise_if_stopped()
-        condition, *results = plan()(np.array(iteration, np.int64), _TRUE, *carried, *captured)
+        return plan()(np.array(number, np.int64), _TRUE, *carried, *captured)
+
+    while (condition is None or condition) and (limit is None or iteration < limit):
+        start = time.perf_counter()
+        condition, *results = step(iteration)
         carried = results[:count]
         if len(results) > count:
             scanned.append(results[count:])
         iteration += 1
+        if is_map and iteration > 1 and time.perf_counter() - start > _WORTH_THREADS * plan().step_count:
+            scanned += [results[1:] for results in in_parallel(step, range(iteration, limit))]
+            break
     for position, output in enumerate(node.outputs[count:]):
         rows = [results[position] for results in scanned]
         if len({row.shape for row in rows}) > 1:

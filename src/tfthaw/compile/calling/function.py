@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from operator import countOf
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -141,7 +142,7 @@ class Function:
             array = feeds.get(key)
             if type(array) is not np.ndarray or array.dtype != dtype or array.ndim != rank:
                 return None
-            if dtype.hasobject and set(map(type, array.ravel().tolist())) != {bytes}:
+            if dtype.hasobject and countOf(map(type, array.flat), bytes) != array.size:
                 return None
             shape = array.shape
             for axis, size in sizes:

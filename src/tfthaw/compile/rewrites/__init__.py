@@ -22,6 +22,7 @@ ON_THE_BLOCK = (
     Pass("loop_counts", each_node(on_use("onnx.optimize.loop_counts.count_loop")), ["Loop"]),
     Pass("list_scans", on_use("onnx.optimize.list_scans.scan_lists"), ["Loop"]),
     Pass("recurrent_cells", each_node(on_use("onnx.optimize.loop_fusion.fuse_recurrent_loop")), ["Loop"]),
+    Pass("loop_draws", each_node(on_use("onnx.optimize.loop_draws.draw_ahead")), ["Loop"]),
     Pass("gelus", on_use("onnx.optimize.fuse_gelu.fuse_gelus"), [ERFC, "Erf", "Pow"]),
     Pass("prelus", on_use("onnx.optimize.fuse_prelu.fuse_prelus"), ["Where"]),
     Pass("conv1d_as_2d", each_node(on_use("onnx.optimize.conv1d_as_2d.sink_squeeze")), ["Conv"]),
@@ -32,9 +33,10 @@ ON_THE_BLOCK = (
     Pass(
         "python_idioms",
         each_node(on_use("onnx.optimize.python_idioms.skip_detour")),
-        ["Gather", "Transpose", CHECK],
+        ["Gather", "Min", "Transpose", CHECK],
     ),
-    Pass("duplicates", merge_duplicates),  # last, since the fusions want values that have one user
+    Pass("duplicates", merge_duplicates),  # late, since the fusions above want values that have one user
+    Pass("unrolled_cells", on_use("onnx.optimize.unrolled_cells.fuse_unrolled_cells"), ["Tanh"]),
 )
 _NAMES = [*(step.name for step in WHILE_LOWERING + ON_THE_BLOCK), "slow_kernels", "onnxruntime"]
 

@@ -44,6 +44,9 @@ def _is_pure(node: Node) -> bool:
 
 
 def _identity(node: Node) -> Hashable:
+    if node.op_type == "Gather" and (sizes := node.outputs[0].contents) and None not in sizes:
+        # One step, such as a parser, may give the same size in many shapes.
+        return next(node.operands()).producer, node.outputs[0].dtype, node.outputs[0].shape, sizes
     inputs = tuple(
         value if value is None or value.array is None else _constant(value) for value in node.inputs
     )

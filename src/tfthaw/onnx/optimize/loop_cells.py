@@ -9,6 +9,7 @@ from itertools import product
 import numpy as np
 
 from tfthaw.dtypes import Array
+from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import Value
 from tfthaw.onnx.matching import NoMatchError, expect
 from tfthaw.onnx.optimize.loop_gates import (
@@ -35,6 +36,19 @@ class Cell:
     weights: tuple[Array, Array, Array]  # ONNX's W, R and B
     activations: Sequence[Activation]
     resets_after: bool = False
+
+    def emit(self, x: Value, lengths: Value | None, *starts: Value | None) -> list[Value]:
+        """The node for all steps: its sequence, and its last states."""
+        return ox.emit_many(
+            self.op_type,
+            1 + len(self.states),
+            *(x, *map(ox.constant, self.weights), lengths, *starts),
+            hidden_size=self.weights[1].shape[2],
+            activations=[function.name for function in self.activations],
+            activation_alpha=[f.alpha for f in self.activations if f.alpha is not None] or None,
+            activation_beta=[f.beta for f in self.activations if f.beta is not None] or None,
+            linear_before_reset=1 if self.resets_after else None,
+        )
 
 
 def find_cell(h: Value, updates: Updates) -> Cell | None:

@@ -16,6 +16,8 @@ def skip_detour(node: Node) -> Value | list[Value] | None:
         return _blocks_with_channels_last(node)
     if node.op_type == "ReduceSum" and not node.kernel:
         return _sum_of_lookups(node)
+    if node.op_type == "Min" and not node.kernel:
+        return _pinned(node)
     if node.op_type == "If" and (check := _guarded_check(node)):
         add_node(check)
         return []
@@ -42,6 +44,14 @@ def _element(vector: Value, position: int, steps: int) -> Value:
         position -= length
     expect(first.shape == ())
     return first
+
+
+def _pinned(node: Node) -> Value:
+    """`min(n, max(n, x))` is `n`. So `bincount` spells its size when a ragged tensor is made from row ids."""
+    expect(len(node.inputs) == 2 and node.outputs[0].dtype.is_integer and node.outputs[0].shape == ())
+    bound, raised = node.operands()
+    expect(bound in expect(made_by(raised, "Max")).inputs)
+    return bound
 
 
 def _sum_of_lookups(node: Node) -> Value:

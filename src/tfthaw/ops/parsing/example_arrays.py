@@ -46,7 +46,7 @@ class _Buffer:
 
     def field(self, tag: int, positions: Array) -> tuple[Array, Array]:
         """Where the contents of the fields at these positions start and end."""
-        _expect(self.bytes.take(positions) == tag)
+        _expect(self.bytes.take(positions).tobytes() == tag.to_bytes() * len(positions))
         first = self._after_tag.take(positions)
         starts = positions + 2
         if first.tobytes().isascii():
@@ -149,7 +149,8 @@ def _int64_lists(buffer: _Buffer, starts: Array, ends: Array) -> tuple[Array, Ar
         return packed.astype(np.int64), sizes
     _expect(buffer.bytes.take(ends - 1) < 0x80)
     lasts = np.flatnonzero(is_last)
-    widths = np.diff(lasts, prepend=-1)
+    widths = lasts + 1
+    widths[1:] -= lasts[:-1] + 1
     _expect(widths <= 10)
     values, longer = packed.take(lasts).astype(np.int64), np.flatnonzero(widths > 1)
     for back in range(1, widths.max()):

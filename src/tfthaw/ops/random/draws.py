@@ -64,7 +64,9 @@ def _draw(
     export: Callable[..., Value] | None = None,
 ) -> list[Value]:
     outputs = [(context.output_dtypes[0], shape)]
-    return ox.host(kernel, inputs, outputs, name=context.op, effect=Effect.READS, export=export)
+    # Without seeds, it does not matter how many numbers are drawn at a time.
+    attrs = {"is_unseeded": context.op in _FILLS and not any(context.attrs[name] for name in SEEDS)}
+    return ox.host(kernel, inputs, outputs, name=context.op, effect=Effect.READS, export=export, attrs=attrs)
 
 
 def _onnx_draw(op_type: str, dtype: DType, shape: Value) -> Value:

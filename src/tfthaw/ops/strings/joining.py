@@ -148,9 +148,9 @@ def ngrams(
     for width in ngram_widths:
         pad = width - 1 if pad_width < 0 else min(pad_width, width - 1)
         counts = np.maximum(lengths + (2 * pad - width + 1), 0)
-        rows.check_size(8.0 * width * counts.sum(dtype=np.float64), "the n-grams")
+        rows.check_size(8 * width * np.add.reduce(counts).item(), "the n-grams")
         kinds.append((width, pad, counts))
-    totals = sum((counts for _, _, counts in kinds), np.zeros_like(lengths))
+    totals = reduce(np.add, [counts for _, _, counts in kinds] or [np.zeros_like(lengths)])
     if preserve_short_sequences and (is_short := (totals == 0) & (lengths > 0)).any():
         if pad_width < 0:
             raise ExecutionError("Pad width should be >= 0 when preserve_short_sequences is True")
@@ -161,14 +161,19 @@ def ngrams(
     rows.check_size(len(separator) * tokens.size, "the separators")
     text, bounds = tokens.concatenated(separator), splits_of(tokens.lengths + len(separator))
     result_splits = splits_of(totals)
-    (starts, ends), filled = np.empty((2, result_splits[-1]), np.int64), result_splits[:-1]
+    spans = []
     for width, pad, counts in kinds:
-        first, places = ranges(firsts - pad, counts), ranges(filled, counts) if len(kinds) > 1 else ...
-        starts[places], ends[places] = bounds.take(first), bounds.take(first + width)
-        filled = filled + counts
-    return PackedStrings(
-        text.tobytes() + SLACK, starts, ends - starts - len(separator), starts.shape
-    ), result_splits
+        first = ranges(firsts - pad, counts)
+        spans.append((bounds.take(first), bounds.take(first + width)))
+    if len(spans) == 1:
+        starts, ends = spans[0]
+    else:
+        (starts, ends), filled = np.empty((2, result_splits[-1]), np.int64), result_splits[:-1]
+        for span, (_, _, counts) in zip(spans, kinds, strict=True):
+            places, filled = ranges(filled, counts), filled + counts
+            starts[places], ends[places] = span
+    grams = PackedStrings(text.tobytes() + SLACK, starts, ends - starts - len(separator), starts.shape)
+    return grams, result_splits
 
 
 def _padded_rows(

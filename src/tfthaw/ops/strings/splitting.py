@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError, UnsupportedError
+from tfthaw.formats.strings import object_array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops.common.grouping import ranges
@@ -20,6 +22,11 @@ _WORTH_ARRAYS = 2**11  # bytes of text
 _WHITESPACE = b" \t\n\v\f\r"
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _CHARACTER = re.compile(rb".[\x80-\xbf]*", re.DOTALL)  # as TensorFlow steps through UTF-8, valid or not
+
+
+@cache
+def _single_bytes() -> Array:
+    return object_array([bytes([byte]) for byte in range(256)])
 
 
 def _few_texts(strings: Strings) -> list[bytes] | None:
@@ -62,6 +69,9 @@ def _export_split(strings: Value, delimiters: Value, *, skip_empty: bool) -> lis
 @takes_packed
 def split_at_bytes(strings: Strings, delimiters: Array, *, skip_empty: bool) -> Sequence[Strings]:
     texts, marks = _few_texts(strings), rows.scalar(delimiters, "delimiter")
+    if not marks and texts is not None:
+        pieces = _single_bytes().take(np.frombuffer(b"".join(texts), np.uint8))
+        return rows.as_sparse(pieces, rows.sizes_of(texts))
     if not marks:
         whole = packed(strings)
         starts = ranges(whole.starts, whole.lengths)
