@@ -11,7 +11,7 @@ import tfthaw
 from tfthaw import dtypes
 
 FUNCTIONS = """average convert diff edit_copy load load_checkpoint predict register_op save_checkpoint
-    save_model summarize unregister_op verify"""
+    save_model summarize survey unregister_op verify"""
 CLASSES = "Checkpoint Function GraphBuilder Model ObjectGraphBuilder RaggedTensor SparseTensor"
 ERRORS = """ExecutionError FormatError InputError LimitError MissingExtraError MissingKeyError NotFoundError
     TfthawError UnsupportedError VerificationError WriteError"""

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from tfthaw.formats.ckpt.writer import save_checkpoint
     from tfthaw.inspect.difference import diff
     from tfthaw.inspect.summary import summarize
+    from tfthaw.inspect.survey import survey
     from tfthaw.inspect.verification import VerificationError, verify
 
 # Each name loads on first use, so that a job pays only for the libraries that it needs.
@@ -48,6 +49,7 @@ _HOMES: dict[str, str] = {
     "unregister_op": "tfthaw.compile.custom_ops",
     "diff": "tfthaw.inspect.difference",
     "summarize": "tfthaw.inspect.summary",
+    "survey": "tfthaw.inspect.survey",
     "verify": "tfthaw.inspect.verification",
     "VerificationError": "tfthaw.inspect.verification",
     "ObjectGraphBuilder": "tfthaw.formats.ckpt.object_builder",
@@ -89,6 +91,7 @@ __all__ = [
     "save_checkpoint",
     "save_model",
     "summarize",
+    "survey",
     "unregister_op",
     "verify",
 ]

@@ -1,12 +1,22 @@
 import json
 import subprocess
 import sys
+from unittest.mock import ANY
 
 import numpy as np
 from support.cli import tfthaw
-from support.tiny_models import meta_graph, node, write_checkpoint, write_objects, write_saved_model
+from support.tiny_models import (
+    meta_graph,
+    node,
+    placeholder,
+    write_checkpoint,
+    write_graph,
+    write_objects,
+    write_saved_model,
+)
 
 from tfthaw.cli.summary_text import SCREEN_LINES
+from tfthaw.dtypes import float32
 
 HOSTILE = "\x1b]0;title\x07[bold]\u202e\nInjected"
 
@@ -49,15 +59,48 @@ def test_a_big_checkpoint_fits_a_screen_and_filters_list_the_rest(tmp_path):
     assert len(json.loads(tfthaw("show", prefix, "--json").stdout)["checkpoint"]["tensors"]) == 1500
 
 
-def test_a_long_list_of_inputs_is_marked_where_it_is_cut(tmp_path):
+def test_signatures_are_whole_and_no_line_is_wider_than_the_screen(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     meta = meta_graph()
-    for number in range(100):
-        meta.signature_def["serving_default"].inputs[f"extra_{number:02}"].name = "x:0"
-    lines = tfthaw("show", write_saved_model(tmp_path / "model", meta)).stdout.splitlines()
-    inputs = [line for line in lines if line.startswith("    in ")]
-    assert len(lines) <= SCREEN_LINES
-    assert inputs[-1].endswith(f"... and {101 - len(inputs)} more")
-    assert lines[lines.index(inputs[-1]) + 1].startswith("    out ")
+    names = [f"an_output_with_a_name_that_takes_up_most_of_a_line_all_by_itself_{n:02}" for n in range(100)]
+    for name in names:
+        meta.signature_def["serving_default"].outputs[name].name = "y:0"
+    meta.graph_def.node.append(node("custom", "NotAnOpOfTensorFlow", "x"))
+    meta.signature_def["other"].inputs["x"].name = "x:0"
+    meta.signature_def["other"].outputs["z"].name = "custom:0"
+    text = tfthaw("show", write_saved_model(tmp_path / "model", meta)).stdout
+    assert max(map(len, text.splitlines())) <= 80
+    assert set(names) <= set(text.split())
+    assert "it is a custom op; `tfthaw.register_op` can supply it" in " ".join(text.split())
+    assert text.index("Signatures") < text.index("Variables")
+
+
+def test_a_row_for_each_of_many_models(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_saved_model(tmp_path / "zoo/good")
+    write_graph(
+        tmp_path / "zoo/custom.pb",
+        placeholder("x"),
+        node("y", "PyFunc", "x", Tin=[float32], Tout=[float32], token=b"t"),
+    )
+    result = tfthaw("show", "zoo")
+    assert [line.split() for line in result.stdout.splitlines()[3:6]] == [
+        ["Model", "Kind", "Release", "Size", "Runs", "Exports", "Inputs", "->", "outputs", "Hazards"],
+        ["custom.pb", "Graph", "-", ANY, "B", "no", "no", "float32[?,2]", "->", ANY, "PyFunc"],
+        ["good", "SavedModel", "-", ANY, "B", "yes", "yes", "float32[?,2]", "->", "float32[?,2]", "-"],
+    ]
+    assert result.stdout.endswith("Cannot run\n  custom.pb  PyFunc\n")
+    monkeypatch.setenv("COLUMNS", "60")
+    assert max(map(len, tfthaw("show", "zoo").stdout.splitlines())) <= 60
+    assert tfthaw("show", "zoo", "--only", "variables").stdout.count("float32[2, 3]") == 1
+
+    result = tfthaw("show", "zoo/good", "absent", "--json")
+    assert [(entry["kind"], entry["runs"]) for entry in json.loads(result.stdout)] == [
+        ("saved_model", True),
+        ("unreadable", False),
+    ]
+    assert (result.exit_code, "absent" in result.stderr) == (1, True)
+    assert "is for one model" in tfthaw("show", "zoo", "--checkpoint", "zoo/good").stderr
 
 
 def test_an_object_graph_ten_thousand_deep(tmp_path):

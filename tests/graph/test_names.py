@@ -47,7 +47,7 @@ def assert_close(got, want):
 
 
 def test_layers_are_listed_in_order_with_their_sizes(saved):
-    rows = [row for row in layers_of(saved[0]).rows if row.class_name != "InputLayer"]
+    rows = [row for row in layers_of(saved[0]).rows if row.kind != "InputLayer"]
     sizes = [("lstm", 96), ("pool", 0), ("dense", 24), ("join", 0), ("dense_1", 24)]
     assert [(row.name, row.parameters) for row in rows] == sizes
     assert rows[2].shapes == [(None, 6)]

@@ -3,31 +3,30 @@
 from __future__ import annotations
 
 import os
+from bisect import bisect
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from heapq import nsmallest
 from textwrap import wrap
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tfthaw.cli.terminal import Heading, aligned, byte_size
+from tfthaw.cli.signature_text import Row, endpoint_rows, signature_rows
+from tfthaw.cli.terminal import Heading, aligned, byte_size, screen_width
 from tfthaw.inspect.tensors import TensorRow, total
 from tfthaw.wording import counted, describe_type, listed
 
 if TYPE_CHECKING:
-    from tfthaw.graph.endpoints import Endpoint
     from tfthaw.inspect.hazards import Hazard
-    from tfthaw.inspect.model_summary import AssetSummary, MetaGraphSummary, SignatureSummary
+    from tfthaw.inspect.model_summary import AssetSummary, MetaGraphSummary
     from tfthaw.inspect.object_tree import ObjectRow
-    from tfthaw.inspect.summary import CheckpointSummary, LayerSummary, Summary
+    from tfthaw.inspect.summary import CheckpointSummary, Summary
 
 SCREEN_LINES = 48
-_WIDTH = 100
-_MAX_SHORT_CELL = 150
+_WIDTH = 80
+_MAX_SHORT_CELL = 450
 _FEWEST_ROWS = 2
 _MAX_INDENT = 20
 _LARGE_CONSTANT = 100  # elements
 _KINDS = {"saved_model": "SavedModel", "hub_module": "Hub module", "meta_graph": "Meta graph"}
-
-Row = tuple[str, ...]
 
 
 class _Section(NamedTuple):
@@ -39,47 +38,40 @@ class _Section(NamedTuple):
 
 
 def summary_lines(summary: Summary, *, in_full: bool) -> Iterator[str]:
-    sections = list(_sections(summary, in_full))
-    share = None if in_full else _share(sections)
+    """A full listing that goes to a pipe has each row on one line, for grep."""
+    width = screen_width() or (None if in_full else _WIDTH)
+    sections = list(_sections(summary, in_full, width or _WIDTH))
+    share = None if in_full else _share(sections, width)
     for number, section in enumerate(sections):
         if number:
             yield ""
         yield Heading(section.heading)
-        count = len(section.rows) if share is None else _rows_within(section, share)
-        rows = _kept_rows(section, count)
-        yield from aligned(rows if in_full else [tuple(map(_shortened, row)) for row in rows])
-        if count < len(section.rows):
-            yield f"  ... {counted(len(section.rows) - count, 'more line')} (--only {section.name})"
+        yield from _section_lines(section, share, width)
     if not any(section.name for section in sections):
         yield from ("", "Nothing to list.")
 
 
-def _kept_rows(section: _Section, count: int) -> list[Row]:
-    """Where a run of rows with one label is cut, as a signature's inputs may be, its last row says so."""
-    order = sorted(range(len(section.rows)), key=section.ranks.__getitem__ if section.ranks else None)
-    kept = set(order[:count])
-    rows: list[Row] = []
-    for _, group in groupby(enumerate(section.rows), lambda item: item[1][0]):
-        run = dict(group)
-        shown = [row for index, row in run.items() if index in kept]
-        if 0 < len(shown) < len(run):
-            shown[-1] += (f"... and {len(run) - len(shown):,} more",)
-        rows += shown
-    return rows
+def _section_lines(section: _Section, share: int | None, width: int | None) -> list[str]:
+    rows = section.rows
+    if share is None:
+        return list(aligned(rows, width))
+    count = share * section.weight
+    if not section.weight or len(rows) <= count + 1:
+        return list(aligned([tuple(map(_shortened, row)) for row in rows], width))
+    order = (
+        nsmallest(count, range(len(rows)), key=section.ranks.__getitem__) if section.ranks else range(count)
+    )
+    kept = [tuple(map(_shortened, rows[index])) for index in sorted(order)]
+    return [*aligned(kept, width), f"  ... {counted(len(rows) - count, 'more line')} (--only {section.name})"]
 
 
-def _rows_within(section: _Section, share: int) -> int:
-    limit = share * section.weight
-    return limit if section.weight and len(section.rows) > limit + 1 else len(section.rows)
-
-
-def _share(sections: list[_Section]) -> int:
+def _share(sections: list[_Section], width: int | None) -> int:
     """The most rows for each unit of weight with which all the sections fit a screen."""
 
-    def height(share: int) -> int:
-        return sum(min(len(s.rows), _rows_within(s, share) + 1) + 2 for s in sections)
+    def is_too_high(share: int) -> bool:
+        return sum(len(_section_lines(section, share, width)) + 2 for section in sections) > SCREEN_LINES
 
-    return next((n for n in range(SCREEN_LINES, _FEWEST_ROWS, -1) if height(n) <= SCREEN_LINES), _FEWEST_ROWS)
+    return _FEWEST_ROWS + bisect(range(_FEWEST_ROWS + 1, SCREEN_LINES + 1), False, key=is_too_high)
 
 
 def _shortened(cell: str) -> str:
@@ -92,9 +84,12 @@ def _relative(path: str) -> str:
     return path.removeprefix(os.path.join(os.getcwd(), ""))
 
 
-def _sections(summary: Summary, in_full: bool) -> Iterator[_Section]:
+def kind_of(summary: Summary) -> str:
+    return summary.get("container") or _KINDS.get(summary["kind"], summary["kind"].capitalize())
+
+
+def _sections(summary: Summary, in_full: bool, width: int) -> Iterator[_Section]:
     graphs, checkpoint = summary["meta_graphs"], summary["checkpoint"]
-    kind = summary.get("container") or _KINDS.get(summary["kind"], summary["kind"].capitalize())
     facts = [("graph", _graph_facts(graph)) for graph in graphs]
     if writer := summary.get("written_by"):
         facts = [("written", f"by {writer}")]
@@ -102,16 +97,14 @@ def _sections(summary: Summary, in_full: bool) -> Iterator[_Section]:
         facts.append(("stored", _checkpoint_facts(checkpoint)))
     if summary["graph_file"] and not graphs:
         facts.append(("graph", f"in {_relative(summary['graph_file'])}"))
-    yield _Section("", f"{kind} {_relative(summary['path'])}", facts, weight=0)
-    # A later meta graph mostly repeats the first, so a short summary has only its entry points.
-    for number, graph in enumerate(graphs):
-        label = f" [{','.join(graph['tags'])}]" if len(graphs) > 1 else ""
-        for section in _graph_sections(graph, in_full):
-            if in_full or not number or section.name in ("signatures", "hazards"):
-                title, colon, rest = section.heading.partition(":")
-                yield section._replace(heading=f"{title}{label}{colon}{rest}")
+    yield _Section("", f"{kind_of(summary)} {_relative(summary['path'])}", facts, weight=0)
+    for graph in graphs:
+        yield from _labelled(_entry_sections(graph, in_full, width), graph, graphs)
     if layers := summary.get("layers"):
         yield _Section("layers", f"Layers: {len(layers):,}", list(map(_layer_row, layers)), weight=3)
+    for graph in graphs if in_full else graphs[:1]:  # a later meta graph mostly repeats the first
+        sections = _labelled(_content_sections(graph, in_full, width), graph, graphs)
+        yield from (section for section in sections if in_full or not layers or section.name != "objects")
     if checkpoint:
         # A model's variables and objects already tell what its checkpoint holds.
         if checkpoint.get("tensors") and (not graphs or in_full):
@@ -123,7 +116,16 @@ def _sections(summary: Summary, in_full: bool) -> Iterator[_Section]:
             yield _Section("iterators", heading, list(state["values"].items()))
 
 
-def _layer_row(layer: LayerSummary) -> Row:
+def _labelled(
+    sections: Iterator[_Section], graph: MetaGraphSummary, graphs: list[MetaGraphSummary]
+) -> Iterator[_Section]:
+    label = f" [{','.join(graph['tags'])}]" if len(graphs) > 1 else ""
+    for section in sections:
+        title, colon, rest = section.heading.partition(":")
+        yield section._replace(heading=f"{title}{label}{colon}{rest}")
+
+
+def _layer_row(layer: dict[str, Any]) -> Row:
     shapes = ", ".join(describe_type(" ", shape).strip() for shape in layer["shapes"])
     return (
         layer["name"],
@@ -151,22 +153,26 @@ def _checkpoint_facts(checkpoint: CheckpointSummary) -> str:
     )
 
 
-def _graph_sections(graph: MetaGraphSummary, in_full: bool) -> Iterator[_Section]:
-    if signatures := graph.get("signatures"):
-        yield _signature_section(f"Signatures: {len(signatures):,}", signatures)
-    elif functions := graph.get("functions"):
-        yield _signature_section("Functions: there is no signature, so name one with --signature", functions)
-    elif not in_full and not graph.get("likely_outputs"):
+def _entry_sections(graph: MetaGraphSummary, in_full: bool, width: int) -> Iterator[_Section]:
+    if signatures := graph.get("signatures") or graph.get("functions"):
+        heading = f"Signatures: {len(signatures):,}"
+        if not graph.get("signatures"):
+            heading = "Functions: there is no signature, so name one with --signature"
+        yield _Section(
+            "signatures", heading, signature_rows(signatures, None if in_full else width), weight=0
+        )
+    elif graph.get("likely_outputs") or graph.get("likely_inputs"):
+        rows = endpoint_rows(graph)
+        heading = "Signatures: none, so name tensors with --inputs and --outputs"
+        yield _Section("signatures", heading, rows, weight=0 if len(rows) < SCREEN_LINES else 6)
+    elif not in_full:
         yield _Section("signatures", "Signatures: none")
-    for role, endpoints in (("inputs", graph.get("likely_inputs")), ("outputs", graph.get("likely_outputs"))):
-        if endpoints:
-            heading = f"Likely {role}: there is no signature, so name them with --{role}"
-            yield _Section("signatures", heading, list(map(_endpoint_row, endpoints)), weight=2)
-    if obstacles := graph.get("obstacles"):
-        yield _Section("signatures", "Cannot run: the likely outputs", _obstacle_rows(obstacles, ""))
     if hazards := [hazard for hazard in graph.get("hazards", ()) if in_full or not hazard["is_saver"]]:
         heading = "Hazards: ops that reach outside the model when TensorFlow runs them"
         yield _Section("hazards", heading, list(map(_hazard_row, hazards)), weight=0)
+
+
+def _content_sections(graph: MetaGraphSummary, in_full: bool, width: int) -> Iterator[_Section]:
     if variables := graph.get("variables"):
         if "why_no_values" in graph:
             yield _Section("variables", "No values", [(graph["why_no_values"],)], weight=0)
@@ -188,37 +194,11 @@ def _graph_sections(graph: MetaGraphSummary, in_full: bool) -> Iterator[_Section
         yield _object_section(objects)
     if ops := graph.get("ops"):
         text = " ".join(f"{op}({count})" for op, count in ops.items())
-        lines = wrap(text, _WIDTH - 2, break_long_words=False, break_on_hyphens=False)
+        lines = wrap(text, width - 2, break_long_words=False, break_on_hyphens=False)
         yield _Section("ops", f"Ops: {counted(len(ops), 'kind')}", [(line,) for line in lines])
     if nodes := graph.get("nodes"):
         rows = [(node["name"], node["op"], ", ".join(node["inputs"])) for node in nodes]
         yield _Section("nodes", f"Nodes: {len(nodes):,}", rows)
-
-
-def _signature_section(heading: str, signatures: dict[str, SignatureSummary]) -> _Section:
-    rows: list[Row] = []
-    ranks: list[int] = []
-    for name, signature in sorted(signatures.items(), key=lambda item: item[0] != "serving_default"):
-        rows.append((f"{name}: {'runs' if signature['runs'] else 'cannot run'}",))
-        rows += _obstacle_rows(signature["obstacles"], "  ")
-        first = len(ranks)
-        ranks += [0, *range(1, len(rows) - first)]
-        for role, specs in (("in", signature["inputs"]), ("out", signature["outputs"])):
-            for rank, (key, spec) in enumerate(specs.items(), 1):
-                described = describe_type(spec["dtype"], spec["shape"], spec["kind"])
-                rows.append((f"  {role}", key, described, listed(spec["tensors"], 1)))
-                ranks.append(rank)
-    return _Section("signatures", heading, rows, 4, ranks)
-
-
-def _obstacle_rows(obstacles: list[str], indent: str) -> list[Row]:
-    return [(f"{indent}! {line}",) for obstacle in obstacles for line in obstacle.split("\n  ")]
-
-
-def _endpoint_row(endpoint: Endpoint) -> Row:
-    dtype, shape = endpoint["dtype"], endpoint["shape"]
-    described = "" if dtype is None and shape is None else describe_type(dtype, shape).removeprefix("unknown")
-    return endpoint["tensor"], endpoint["op"], described
 
 
 def _hazard_row(hazard: Hazard) -> Row:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, NotRequired, TypedDict
 
 from tfthaw import dtypes
 from tfthaw.formats.meta_graphs import node_name
 from tfthaw.formats.shapes import Shape, to_shape
+from tfthaw.graph.control_ops import ENTERS, EXITS, MERGES, NEXT_ITERATIONS, SWITCHES
 from tfthaw.graph.library import Library
 from tfthaw.graph.variable_binding import VARIABLE_OPS
 from tfthaw.graph.walks import reachable
@@ -41,6 +42,7 @@ class Endpoint(TypedDict):
     op: str
     dtype: str | None
     shape: Shape
+    runs: NotRequired[bool]  # of an output, once `show` has tried it
 
 
 def likely_endpoints(model: BoundModel) -> tuple[list[Endpoint], list[Endpoint]]:
@@ -70,8 +72,15 @@ def likely_endpoints(model: BoundModel) -> tuple[list[Endpoint], list[Endpoint]]
         and upkeep.issuperset(consumers.get(f"^{name}", ()))
         and not _BRANCH_PIVOT.search(name)
     ]
+    # What removed assertions and gradients have left in a loop or branch cannot be fetched.
+    enclosed = _enclosed(nodes, needs) if any(node.op in SWITCHES for node in nodes.values()) else set()
+    ends = [name for name in ends if name not in enclosed] or ends
     fed = reachable(sources, consumers.get).difference(sources)
     outputs = [name for name in ends if name in fed] or [name for name in ends if name not in consumers]
+    unchecked = [
+        name for name in outputs if {nodes[user].op for user in consumers.get(name, ())} != {"Assert"}
+    ]
+    outputs = unchecked or outputs
     outputs.sort(key=_depth)  # people name their results at the top level
     outputs = [name for name in outputs if nodes[name].op not in _BY_PRODUCT_OPS] or [
         name for name in outputs if _depth(name) == _depth(outputs[0])
@@ -88,6 +97,33 @@ def likely_endpoints(model: BoundModel) -> tuple[list[Endpoint], list[Endpoint]]
         [_endpoint(nodes[name], port, is_old) for name in sources for port in sorted(ports[name])],
         [_endpoint(nodes[name], "0", is_old) for name in outputs],
     )
+
+
+def _enclosed(nodes: Mapping[str, NodeDef], needs: Edges) -> set[str]:
+    """The nodes inside a TF1 loop or branch. A loop's Switch and Merge are told apart by its LoopCond."""
+    users: defaultdict[str, list[str]] = defaultdict(list)
+    for name, sources in needs.items():
+        for source in sources:
+            users[source].append(name)
+
+    def step(node: NodeDef) -> int:
+        ops = {nodes[source].op for source in needs[node.name] if source in nodes}
+        if node.op in SWITCHES or node.op in MERGES:
+            return 0 if ops & {"LoopCond", *NEXT_ITERATIONS} else 1 if node.op in SWITCHES else -1
+        return (node.op in ENTERS) - (node.op in EXITS)
+
+    waiting = {
+        name: sum(source in nodes and nodes[source].op not in NEXT_ITERATIONS for source in sources)
+        for name, sources in needs.items()
+    }
+    depths: dict[str, int] = {}
+    ready = [name for name, count in waiting.items() if not count]
+    for name in ready:
+        depths[name] = max((depths.get(source, 0) for source in needs[name]), default=0) + step(nodes[name])
+        for user in () if nodes[name].op in NEXT_ITERATIONS else users[name]:
+            waiting[user] -= 1
+            ready += [user] * (not waiting[user])
+    return {name for name, depth in depths.items() if depth > 0}
 
 
 def _depth(name: str) -> int:

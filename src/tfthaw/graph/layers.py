@@ -47,7 +47,7 @@ class Layers:
     def rows(self) -> list[LayerRow]:
         """In the order of computation. A name here is good for `inputs` and `outputs`.
 
-        Where the file does not give a layer's class, `class_name` is its main op.
+        Where the file does not give a layer's class, `kind` is its main op.
         """
         if (origin := self._model.file.origin) and origin.layers:
             return list(origin.layers)

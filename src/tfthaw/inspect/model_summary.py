@@ -18,10 +18,13 @@ from tfthaw.inspect.forests import ForestSummary, find_forests
 from tfthaw.inspect.hazards import Hazard, find_hazards
 from tfthaw.inspect.object_tree import ObjectRow, matching_objects, model_tree
 from tfthaw.inspect.tensors import TensorRow, constant_row, variable_row
-from tfthaw.inspect.trial import find_obstacles
+from tfthaw.inspect.trial import FeatureSummary, Trial, try_requests
 
 if TYPE_CHECKING:
+    from tfthaw.formats.keras.origin import LayerRow
     from tfthaw.inspect.summary import Request
+
+MAX_TRIED_ALONE = 16  # likely outputs, if they cannot run together
 
 
 class SpecSummary(TypedDict):
@@ -29,6 +32,7 @@ class SpecSummary(TypedDict):
     shape: Shape
     kind: str
     tensors: tuple[str, ...]
+    features: NotRequired[dict[str, FeatureSummary]]  # of an input that takes tf.Example records
 
 
 class SignatureSummary(TypedDict):
@@ -61,7 +65,9 @@ class MetaGraphSummary(TypedDict):
     functions: NotRequired[dict[str, SignatureSummary]]  # of a TF2 export without signatures
     likely_inputs: NotRequired[list[Endpoint]]
     likely_outputs: NotRequired[list[Endpoint]]
-    obstacles: NotRequired[list[str]]  # to computing the likely outputs
+    runs: NotRequired[bool]  # these three are about all the likely outputs together
+    obstacles: NotRequired[list[str]]
+    features: NotRequired[dict[str, dict[str, FeatureSummary]]]  # by likely input
     hazards: NotRequired[list[Hazard]]
     variables: NotRequired[list[TensorRow]]
     why_no_values: NotRequired[str]
@@ -110,16 +116,15 @@ def _callables(
     if not names:
         return {}
     summaries = {}
-    for name, obstacles in zip(
-        names, find_obstacles(model, [{"signature": n} for n in names], request.start), strict=True
-    ):
+    trials = try_requests(model, [{"signature": name} for name in names], request.start, request.is_loaded)
+    for name, trial in zip(names, trials, strict=True):
         item = callables[name]
         summaries[name] = SignatureSummary(
             method=item.method_name if isinstance(item, Signature) else "",
-            inputs={key: _spec(spec) for key, spec in item.inputs.items()},
+            inputs={key: _spec(spec, trial.features.get(key)) for key, spec in item.inputs.items()},
             outputs={key: _spec(spec) for key, spec in item.outputs.items()},
-            runs=not obstacles,
-            obstacles=obstacles,
+            runs=not trial.obstacles,
+            obstacles=trial.obstacles,
         )
     return summaries
 
@@ -128,16 +133,54 @@ def _add_likely_endpoints(summary: MetaGraphSummary, model: BoundModel, request:
     inputs, outputs = likely_endpoints(model)
     summary["likely_inputs"] = [item for item in inputs if request.matches(item["tensor"])]
     summary["likely_outputs"] = outputs = [item for item in outputs if request.matches(item["tensor"])]
-    if outputs:
-        feeds, fetches = ([item["tensor"] for item in group] for group in (inputs, outputs))
-        (summary["obstacles"],) = find_obstacles(
-            model, [{"inputs": feeds, "outputs": fetches}], request.start
-        )
+    if not outputs:
+        return
+
+    def try_groups(groups: list[list[Endpoint]]) -> list[Trial]:
+        feeds = [item["tensor"] for item in inputs]
+        requests = [{"inputs": feeds, "outputs": [item["tensor"] for item in group]} for group in groups]
+        trials = try_requests(model, requests, request.start, request.is_loaded)
+        for group, trial in zip(groups, trials, strict=True):
+            for item in (*inputs, *group):
+                dtype, shape = trial.types.get(item["tensor"], (item["dtype"], None))
+                item["dtype"], item["shape"] = (
+                    item["dtype"] or dtype,
+                    item["shape"] if shape is None else shape,
+                )
+            for item in group if len(group) == 1 or not trial.obstacles else ():
+                item["runs"] = not trial.obstacles
+        return trials
+
+    (whole,) = try_groups([outputs])
+    summary["runs"], summary["obstacles"] = not whole.obstacles, whole.obstacles
+    if whole.features:
+        summary["features"] = whole.features
+    if whole.obstacles and len(outputs) > 1:
+        try_groups([[item] for item in outputs[:MAX_TRIED_ALONE]])
 
 
-def _spec(spec: TensorSpec) -> SpecSummary:
+def _spec(spec: TensorSpec, features: dict[str, FeatureSummary] | None = None) -> SpecSummary:
     dtype = spec.dtype.name if spec.dtype else None
-    return SpecSummary(dtype=dtype, shape=spec.shape, kind=spec.kind, tensors=spec.names)
+    summary = SpecSummary(dtype=dtype, shape=spec.shape, kind=spec.kind, tensors=spec.names)
+    if features:
+        summary["features"] = features
+    return summary
+
+
+def find_layers(models: list[BoundModel], request: Request) -> list[LayerRow] | None:
+    """Those of a model that Keras made. Any other's name scopes are listed only if they are asked for."""
+    from tfthaw.graph.keras_scopes import is_made_by_keras
+    from tfthaw.graph.layers import Layers
+
+    model = next((model for model in models if model.signatures), models[0])
+    origin = model.file.origin
+    if origin and (origin.layers or origin.refusal):
+        rows = list(origin.layers)
+    elif request.names_sections or is_made_by_keras(model.meta_graph):
+        rows = Layers(model).rows
+    else:
+        return None
+    return [row for row in rows if request.matches(row.name)]
 
 
 def _add_hazards(summary: MetaGraphSummary, model: BoundModel, request: Request) -> None:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
-from tfthaw.errors import DeniedError, NotFoundError
+from tfthaw.errors import DeniedError, NotFoundError, TfthawError
 from tfthaw.formats import storage
 from tfthaw.formats.checkpoint import Checkpoint, load_checkpoint
 from tfthaw.formats.keras.origin import NoArchitectureError
@@ -18,14 +19,34 @@ if TYPE_CHECKING:
     from tfthaw.graph.bound_model import BoundModel
 
 
+@runtime_checkable
+class Loaded(Protocol):
+    """A `tfthaw.Model`."""
+
+    _bound: BoundModel
+
+
 class Opened(NamedTuple):
     models: list[BoundModel]  # one for each meta graph; none for a checkpoint
     checkpoint: Checkpoint | None
     graph_file: Path | None  # for a checkpoint too, if a graph lies beside it
+    is_loaded: bool = False  # whether the caller has the model, and so trusts it
+
+    @property
+    def size(self) -> int:
+        """The bytes in its files."""
+        files = set(self.checkpoint.files if self.checkpoint is not None else ())
+        for model in self.models:
+            files |= {model.file.path, *(model.file.origin.files if model.file.origin else ())}
+            with suppress(TfthawError):
+                files |= {asset.path for asset in model.assets if asset.path}
+        return sum(map(storage.file_size, filter(storage.is_file, files)))
 
 
-def open_path(path: storage.PathLike, tags: Tags = None, **loading: Any) -> Opened:
+def open_path(path: storage.PathLike | Loaded, tags: Tags = None, **loading: Any) -> Opened:
     """A checkpoint that is named by its prefix or one of its files is opened without its graph."""
+    if isinstance(path, Loaded):
+        return Opened([path._bound], path._bound.checkpoint, path._bound.file.path, is_loaded=True)
     given = identify(path)
     file = given.model.path if given.model else None
     if file is None or not (file == given.path or given.path.suffix in GRAPH_SUFFIXES or given.is_folder):

@@ -14,12 +14,11 @@ from tfthaw.errors import InputError, TfthawError
 from tfthaw.formats import storage
 from tfthaw.formats.checkpoint import Checkpoint
 from tfthaw.inspect.object_tree import ObjectRow, checkpoint_tree, matching_objects
-from tfthaw.inspect.opening import open_path
+from tfthaw.inspect.opening import Loaded, Opened, open_path
 from tfthaw.inspect.tensors import TensorRow, preview, stored_row, total
 
 if TYPE_CHECKING:
     from tfthaw.formats.model_files import Tags
-    from tfthaw.formats.shapes import Shape
     from tfthaw.inspect.model_summary import MetaGraphSummary
 
 SECTIONS = (
@@ -46,20 +45,12 @@ class CheckpointSummary(TypedDict):
     iterators: NotRequired[list[IteratorSummary]]
 
 
-class LayerSummary(TypedDict):
-    name: str
-    kind: str
-    shapes: list[Shape]  # of its outputs; none if it cannot be built
-    parameters: int
-    tensors: list[str]
-
-
 class Summary(TypedDict):
     path: str
     kind: str
-    container: NotRequired[str]  # these three are for a Keras or TensorFlow.js file
+    container: NotRequired[str]  # these two are for a Keras or TensorFlow.js file
     written_by: NotRequired[str]
-    layers: NotRequired[list[LayerSummary]]
+    layers: NotRequired[list[dict[str, Any]]]  # the fields of each LayerRow
     graph_file: str | None
     meta_graphs: list[MetaGraphSummary]
     checkpoint: CheckpointSummary | None
@@ -73,6 +64,8 @@ class Request:
     sections: Collection[str]
     matches: Callable[[str], object]
     values: bool
+    names_sections: bool
+    is_loaded: bool = False
     problems: list[str] = field(default_factory=list)
     start: os.times_result = field(default_factory=os.times)
 
@@ -93,7 +86,7 @@ class Request:
 
 
 def summarize(
-    path: storage.PathLike,
+    path: storage.PathLike | Loaded,
     tags: Tags = None,
     *,
     only: Collection[str] | None = None,
@@ -102,16 +95,26 @@ def summarize(
     checkpoint: storage.PathLike | None = None,
     custom_layers: Mapping[str, Any] | None = None,
 ) -> Summary:
-    """What `tfthaw show --json` prints.
+    """What `tfthaw show --json` prints, for a path or a loaded model.
 
     `only` names sections; the default is all but "nodes". `match` is a regular expression that names
     must contain. With `values`, each tensor comes with a preview of its values.
     """
-    request = Request(_sections(only), _search(match), values)
-    models, stored, graph_file = open_path(path, tags, checkpoint=checkpoint, custom_layers=custom_layers)
+    request = new_request(only, match, values)
+    return summarize_opened(
+        open_path(path, tags, checkpoint=checkpoint, custom_layers=custom_layers), request
+    )
+
+
+def new_request(only: Collection[str] | None, match: str = "", values: bool = False) -> Request:
+    return Request(_sections(only), _search(match), values, names_sections=only is not None)
+
+
+def summarize_opened(opened: Opened, request: Request) -> Summary:
+    models, stored, graph_file, request.is_loaded = opened
     origin = models[0].file.origin if models else None
     summary = Summary(
-        path=str(models[0].path if models else stored.prefix if stored is not None else path),
+        path=str(models[0].path if models else stored.prefix if stored is not None else graph_file),
         kind="keras" if origin else models[0].file.kind if models else "checkpoint",
         graph_file=None if graph_file is None else str(graph_file),
         meta_graphs=[],
@@ -120,22 +123,13 @@ def summarize(
     )
     if origin:
         summary["container"], summary["written_by"] = origin.container, origin.writer
-    if origin and "layers" in request.sections:
-        summary["layers"] = [
-            LayerSummary(
-                name=row.name,
-                kind=row.class_name,
-                shapes=row.shapes,
-                parameters=row.parameters,
-                tensors=row.tensors,
-            )
-            for row in origin.layers
-            if request.matches(row.name)
-        ]
     if models:
-        from tfthaw.inspect.model_summary import summarize_meta_graph
+        from tfthaw.inspect.model_summary import find_layers, summarize_meta_graph
 
         summary["meta_graphs"] = [summarize_meta_graph(model, request) for model in models]
+        with request.noting_problems():
+            if "layers" in request.sections and (layers := find_layers(models, request)) is not None:
+                summary["layers"] = [row._asdict() for row in layers]
     summary["problems"] = list(dict.fromkeys(request.problems))
     return summary
 

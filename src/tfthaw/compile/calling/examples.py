@@ -7,10 +7,12 @@ from typing import Any
 from tfthaw import dtypes
 from tfthaw.compile.calling.example_columns import from_columns, from_rows, is_nested, serialized
 from tfthaw.compile.entry import Entry
+from tfthaw.dtypes import Array
 from tfthaw.errors import InputError
 from tfthaw.onnx.ir import CHECK, DEFERRED, Block, Node, Value, walk
 from tfthaw.ops.parsing.columns import ExampleColumns, FeatureSpec
 from tfthaw.ops.parsing.example_parser import ExampleParser
+from tfthaw.runtime.plan import evaluate
 
 FEATURES_NAMED = 40  # in a message
 
@@ -45,6 +47,18 @@ def trace(block: Block, source: Value) -> Route:
         if node.kernel is None or is_list_op or node.op_type in (*RESHAPING, DEFERRED):
             carriers.update(value for value in node.outputs if value.dtype in (dtypes.string, dtypes.variant))
     return Route(parsers, carriers, is_direct and carriers.isdisjoint(results))
+
+
+def feature_defaults(block: Block) -> dict[str, Array]:
+    """What stands in for each dense feature that an example may leave out, if that is a constant."""
+    found: dict[str, Value] = {}
+    for node in walk(block.nodes):
+        if isinstance(node.kernel, ExampleParser):
+            specs = [spec for spec in node.kernel.features if spec.kind == "dense" and not spec.in_sequence]
+            pairs = zip(specs, [*node.operands()][1:], strict=False)
+            found |= {spec.name: value for spec, value in pairs if spec.has_default and value.is_constant}
+    evaluate(list(found.values()))
+    return {name: value.array for name, value in found.items() if value.array is not None}
 
 
 class ExampleInput:

@@ -10,7 +10,7 @@ from tfthaw.formats.shapes import Shape
 
 class LayerRow(NamedTuple):
     name: str
-    class_name: str
+    kind: str  # its class, or else its main op
     shapes: list[Shape]  # of its outputs; none if it could not be built
     parameters: int
     tensors: list[str]  # the names of its outputs in the graph
