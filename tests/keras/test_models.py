@@ -36,8 +36,8 @@ def test_each_layer_is_implemented_or_has_a_reason(library):
             kinds |= {part.kind for part in layer.walk()}
     excused = {name for names in NOT_IMPLEMENTED.values() for name in names.split()}
     assert len(kinds) > 80
-    assert not kinds - {INPUT} - excused - registry.all_layers().keys()
-    assert not excused & registry.all_layers().keys()
+    assert all(map(registry.find, kinds - {INPUT} - excused))
+    assert not any(map(registry.find, excused))
 
 
 def compare(model, folder, forms, *batches, tolerance=1e-4):

@@ -7,9 +7,18 @@ import tensorflow as tf
 from support.oracle import check, sample
 
 from tfthaw.onnx.legalize import targets
-from tfthaw.onnx.legalize.optimizers import ALLOWED, LEFT_OUT
+from tfthaw.onnx.legalize.optimizers import LEFT_OUT
 from tfthaw.runtime import sessions
 
+ALLOWED = frozenset(
+    {
+        "ConstantFolding",  # of large fills, which tfthaw leaves as formulas
+        "NchwcTransformer",  # the blocked layout for convolutions
+        *("ConvActivationFusion", "ConvAddActivationFusion"),
+        *("MatMulAddFusion", "GemmActivationFusion", "MatmulTransposeFusion"),
+        *("QuickGeluFusion", "BiasGeluFusion"),  # swish, and a bias in front of Gelu
+    }
+)
 # ONNX Runtime runs these whatever it is told. They add what a graph needs in order to run.
 REQUIRED = {"EnsureUniqueDQForNodeUnit", "CastFloat16Transformer", "MemcpyTransformer"}
 REQUIRED |= {"RemoveDuplicateCastTransformer"}

@@ -92,8 +92,3 @@ def find(kind: str) -> BuiltIn | None:
             break
         import_module(f"tfthaw.keras.{family}")
     return _LAYERS.get(kind)
-
-
-def all_layers() -> dict[str, BuiltIn]:
-    find("")
-    return dict(_LAYERS)

@@ -17,6 +17,7 @@ from tfthaw.formats.ckpt.objects import (
     ObjectGraph,
     ObjectPath,
     escape,
+    holds_variable,
     no_child,
     split_path,
 )
@@ -36,10 +37,6 @@ class _Node:
     children: dict[str, _Node] = field(default_factory=dict)
     slots: dict[tuple[_Node, str], _Node] = field(default_factory=dict)  # by variable and slot name
     value: Array | None = None  # a variable's, if it is not in the source
-
-    @property
-    def is_variable(self) -> bool:
-        return any(attribute.name == VARIABLE_VALUE for attribute in self.message.attributes)
 
 
 class ObjectGraphBuilder:
@@ -148,7 +145,7 @@ class ObjectGraphBuilder:
 
     def _find_variable(self, path: ObjectPath) -> _Node:
         node = self._find(split_path(path))
-        if not node.is_variable:
+        if not holds_variable(node.message):
             raise InputError(f"{path!r} is not a variable. Give the path of one, or use add.")
         return node
 
@@ -163,7 +160,7 @@ class ObjectGraphBuilder:
         names = split_path(path)
         parent = self._root
         for depth, name in enumerate(names):
-            if parent.is_variable:
+            if holds_variable(parent.message):
                 raise InputError(f"Nothing can go at {path!r}: {'/'.join(names[:depth])!r} is a variable")
             if name not in parent.children and depth == len(names) - 1:
                 parent.children[name] = node

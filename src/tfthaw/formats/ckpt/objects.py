@@ -11,7 +11,7 @@ from tfthaw.dtypes import Array
 from tfthaw.errors import MissingKeyError
 from tfthaw.formats.ckpt.reader import OBJECT_GRAPH_KEY, StoredTensors
 from tfthaw.formats.wire import Damage, parse
-from tfthaw.proto import TrackableObjectGraph
+from tfthaw.proto import TrackableObject, TrackableObjectGraph
 from tfthaw.wording import quoted
 
 if TYPE_CHECKING:
@@ -42,6 +42,10 @@ def split_path(path: ObjectPath) -> tuple[str, ...]:
 def no_child(path: Sequence[str], name: str, children: Sequence[str]) -> MissingKeyError:
     parent = repr("/".join(map(escape, path))) if path else "The root"
     return MissingKeyError(f"{parent} has no object {name!r}. It has: {quoted(children, 10) or 'none'}")
+
+
+def holds_variable(message: TrackableObject) -> bool:
+    return any(attribute.name == VARIABLE_VALUE for attribute in message.attributes)
 
 
 class Slot(NamedTuple):
@@ -90,7 +94,7 @@ class TrackedObject:
 
     @property
     def is_variable(self) -> bool:
-        return any(attribute.name == VARIABLE_VALUE for attribute in self.message.attributes)
+        return holds_variable(self.message)
 
     @property
     def value(self) -> Array:

@@ -1,18 +1,9 @@
 """Which of ONNX Runtime's graph optimisers may run.
 
 Several take a near miss for their pattern, and change results. So only those run that pay, and whose patterns
-fuzz/rewrites covers. ONNX Runtime takes a list of those to leave out, which a test keeps complete.
+fuzz/rewrites covers. ONNX Runtime takes a list of those to leave out. tests/runtime/test_optimizers.py
+names the allowed ones, and keeps this list complete.
 """
-
-ALLOWED = frozenset(
-    {
-        "ConstantFolding",  # of large fills, which tfthaw leaves as formulas
-        "NchwcTransformer",  # the blocked layout for convolutions
-        *("ConvActivationFusion", "ConvAddActivationFusion"),
-        *("MatMulAddFusion", "GemmActivationFusion", "MatmulTransposeFusion"),
-        *("QuickGeluFusion", "BiasGeluFusion"),  # swish, and a bias in front of Gelu
-    }
-)
 
 # These make integer kernels of int8 layers. They run only in such a function, whose error is measured.
 FOR_INT8 = frozenset({"QDQSelectorActionTransformer", "NhwcTransformer"})
