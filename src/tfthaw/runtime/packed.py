@@ -19,6 +19,7 @@ from tfthaw.formats.strings import object_array
 F = TypeVar("F", bound=Callable[..., Any])
 
 WORTH_PACKING = 512  # strings
+WORTH_JOINING = 64  # strings, for an op that one call on their joined text does
 MAX_WIDTH = 128  # of the rows that `padded` gives
 SLACK = bytes(2 * MAX_WIDTH)  # ends each buffer, so that a read of fixed width may run past the last string
 _MASKS = np.tri(MAX_WIDTH + 1, MAX_WIDTH, -1, np.uint8) * np.uint8(0xFF)  # row n keeps the first n bytes
@@ -27,7 +28,7 @@ _SHORT = 32  # bytes, on average
 
 
 def takes_packed(kernel: F) -> F:
-    """Marks a kernel whose string inputs may be `PackedStrings`, if they are `WORTH_PACKING`."""
+    """Marks a kernel whose string inputs may be `PackedStrings`."""
     kernel.takes_packed = True  # type: ignore[attr-defined]
     return kernel
 
@@ -73,6 +74,10 @@ class PackedStrings:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def is_worth_keeping(self) -> bool:
+        return self.size >= (WORTH_JOINING if self.is_joined else WORTH_PACKING)
 
     def spans(self, starts: Array, lengths: Array) -> "PackedStrings":
         """A vector of other strings in this buffer."""
@@ -169,7 +174,7 @@ class PackedStrings:
         is_end = np.frombuffer(text, np.uint8, len(text) - len(SLACK)) == marks[0]
         is_end[whole.starts + whole.lengths] = True
         ends = is_end.nonzero()[0]
-        return whole.spans(*_between(ends)), np.append(ends.searchsorted(whole.starts), len(ends))
+        return whole.spans(*_between(ends)), np.concatenate([ends.searchsorted(whole.starts), [len(ends)]])
 
 
 Strings: TypeAlias = Array | PackedStrings

@@ -18,7 +18,7 @@ from tfthaw.onnx.ir import DEFERRED, Block, Effect, Node, Value, nodes_freed_wit
 from tfthaw.onnx.legalize import legalize
 from tfthaw.onnx.legalize.targets import CPU
 from tfthaw.onnx.passes import copy_nodes
-from tfthaw.runtime.packed import WORTH_PACKING, PackedStrings, is_marked
+from tfthaw.runtime.packed import PackedStrings, is_marked
 from tfthaw.runtime.parallel import in_parallel, thread_limit
 from tfthaw.runtime.schedule import constant_nodes, schedule, segment_block
 from tfthaw.runtime.segment import Segment
@@ -238,7 +238,7 @@ def _run_loop(
     """The iterations of a map do not depend on each other. If they prove long, the cores share the rest."""
     count = len(node.inputs) - 2
     carried, captured = list(arrays[:count]), arrays[count:]
-    scanned = []
+    scanned: list[Sequence[Array]] = []
     iteration, limit = 0, None if limit is None else limit.item()
 
     def step(number: int) -> Sequence[Array]:
@@ -295,7 +295,7 @@ def _kernel_step(node: Node, as_arrays: set[Value]) -> Run:
 
 
 def _as_result(dtype: DType, may_be_packed: bool, result: Any) -> Any:
-    if may_be_packed and type(result) is PackedStrings and result.size >= WORTH_PACKING:
+    if may_be_packed and type(result) is PackedStrings and result.is_worth_keeping:
         return result
     if dtype.kind == "opaque" and not isinstance(result, np.ndarray):
         array = np.empty((), object)

@@ -6,6 +6,7 @@ zeroes the rows that were empty. Those nodes are lowered as usual, and dropped i
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,7 @@ from tfthaw.onnx.matching import expect, made_by
 from tfthaw.ops.common.indices import pick, shape_hint, within
 from tfthaw.ops.common.row_sums import row_sums, sum_rows
 from tfthaw.ops.sparse.layout import check_bounds, check_sparse
+from tfthaw.ops.strings.rows import has_every_entry
 
 _GATHERS = ("Gather", "GatherV2")
 _FIRST_COLUMN = {"begin_mask": 1, "end_mask": 1, "shrink_axis_mask": 2}
@@ -118,13 +120,15 @@ def embedding_bag(*_: Value, node: Node, value_of: Callable[[Port], Value]) -> V
 def _on_host(kind: str, table: Array, indices: Array, ids: Array, shape: Array) -> Array:
     check_sparse(indices, ids, shape)
     height = shape.item(0)
-    if len(ids) and (largest := ids.item() if len(ids) == 1 else ids.max()) >= len(table):
+    has_one_each = height == len(ids) > 0 and (
+        has_every_entry(indices, [height, 1]) or (indices[:, 0] == np.arange(height)).all()
+    )
+    if has_one_each and (ids.item() if height == 1 else np.minimum.reduce(ids)) >= 0:
+        with suppress(IndexError):
+            return table.take(ids, 0)
+    if len(ids) and (largest := ids.max()) >= len(table):
         raise ExecutionError(f"index {largest} is not in [0, {len(table)})")
-    if height == len(ids) == 1 and indices.item(0) == 0 and ids.item() >= 0:
-        return table.take(ids, 0)
     owners = indices[:, 0]
-    if height == len(ids) > 0 and ids.min() >= 0 and (owners == np.arange(height)).all():
-        return table.take(ids, 0)  # every row has one id
     if len(ids) and ids.min() < 0:
         owners, ids = owners[ids >= 0], ids[ids >= 0]
     check_bounds(owners[:, None], shape[:1])

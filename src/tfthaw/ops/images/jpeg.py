@@ -1,7 +1,7 @@
 """JPEG, through libjpeg-turbo with TensorFlow's settings."""
 
 import io
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,30 +28,35 @@ class Settings:
     dct_method: str = ""
 
 
-def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
-    """The marker, start and end of each segment in front of the pixels."""
-    start = data.find(b"\xff", 2)
-    while 0 <= start < len(data) - 3 and not data.startswith(_START_OF_SCAN, start):
-        end = start + 1
-        if data[end] not in (0, 0xFF):
-            end += 1 + int.from_bytes(data[start + 2 : start + 4])
-            yield data[start + 1], start, end
-        start = data.find(b"\xff", end)
+class _File:
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self.segments: list[tuple[int, int, int]] = []  # the marker, start and end of those before the pixels
+        start, last = data.find(b"\xff", 2), len(data) - 3
+        while 0 <= start < last and (marker := data[start + 1]) != _START_OF_SCAN[1]:
+            end = start + 1
+            if marker not in (0, 0xFF):
+                end += 1 + (data[start + 2] << 8) + data[start + 3]
+                self.segments.append((marker, start, end))
+            start = data.find(b"\xff", end)
+        self.frame = next((data[at + 5 : end] for marker, at, end in self.segments if marker in _FRAMES), b"")
+        if not data.startswith(b"\xff\xd8") or len(self.frame) < 8:
+            raise ExecutionError("the data has no JPEG header")
+        self.shape = int.from_bytes(self.frame[:2]), int.from_bytes(self.frame[2:4]), self.frame[4]
+        self.end_of_header = self.segments[-1][2]
 
-
-def _frame(data: bytes) -> bytes:
-    found = next((data[start + 5 : end] for marker, start, end in _segments(data) if marker in _FRAMES), b"")
-    if not data.startswith(b"\xff\xd8") or len(found) < 8:
-        raise ExecutionError("the data has no JPEG header")
-    return found
+    def tidied(self, without: Collection[int] = ()) -> bytes:
+        """Without stray bytes between the segments, which only the library's header check minds."""
+        data = self.data
+        kept = [data[start:end] for marker, start, end in self.segments if marker not in without]
+        return b"".join([data[:2], *kept, data[data.index(_START_OF_SCAN, self.end_of_header) :]])
 
 
 def shape(data: bytes) -> tuple[int, int, int]:
-    frame = _frame(data)
-    return int.from_bytes(frame[:2]), int.from_bytes(frame[2:4]), frame[4]
+    return _File(data).shape
 
 
-def _decompressed(data: bytes, colorspace: str, settings: Settings) -> Array:
+def _decompressed(file: _File, colorspace: str, settings: Settings) -> Array:
     import simplejpeg
 
     options: dict[str, Any] = {
@@ -59,45 +64,35 @@ def _decompressed(data: bytes, colorspace: str, settings: Settings) -> Array:
         "fastupsample": not settings.fancy_upscaling,
     }
     if settings.ratio != 1:
-        height, width, _ = shape(data)
+        height, width, _ = file.shape
         if max(height, width) < 8:  # the library picks the ratio by the size, which then is ambiguous
             raise UnsupportedError("tfthaw does not scale a JPEG of under 8 pixels a side while decoding it")
         options.update(min_height=-(-height // settings.ratio), min_width=-(-width // settings.ratio))
-    if data.rfind(_END, _end_of_header(data)) < 0:
+    if file.data.rfind(_END, file.end_of_header) < 0:
         if settings.try_recover_truncated or settings.acceptable_fraction < 1:
             raise UnsupportedError("tfthaw cannot fill in a JPEG that is cut short as TensorFlow does")
         raise ExecutionError("the JPEG data is cut short")
-    return np.asarray(simplejpeg.decode_jpeg(_tidied(data), colorspace, strict=False, **options))
-
-
-def _end_of_header(data: bytes) -> int:
-    return max(end for _, _, end in _segments(data))
-
-
-def _tidied(data: bytes, without: Collection[int] = ()) -> bytes:
-    """The file without stray bytes between its segments, which only the library's header check minds."""
-    kept = [data[start:end] for marker, start, end in _segments(data) if marker not in without]
-    return b"".join([data[:2], *kept, data[data.index(_START_OF_SCAN, _end_of_header(data)) :]])
+    return np.asarray(simplejpeg.decode_jpeg(file.tidied(), colorspace, strict=False, **options))
 
 
 def decode(data: bytes, channels: int, settings: Settings) -> Array:
-    height, width, stored = shape(data)
+    height, width, stored = (file := _File(data)).shape
     require_plausible(height * width, data)
     channels = channels or min(stored, 3)
     if channels not in (1, 3) or (stored, channels) == (4, 1):
         raise ExecutionError(f"a JPEG of {stored} channels cannot give {channels}")
     if stored != 4:
-        return _decompressed(data, "GRAY" if channels == 1 else "RGB", settings)
-    inks = _decompressed(data, "CMYK", settings)
-    if not any(marker == _ADOBE and data.startswith(b"Adobe", at + 4) for marker, at, _ in _segments(data)):
+        return _decompressed(file, "GRAY" if channels == 1 else "RGB", settings)
+    inks = _decompressed(file, "CMYK", settings)
+    if not any(marker == _ADOBE and data.startswith(b"Adobe", at + 4) for marker, at, _ in file.segments):
         inks = 255 - inks
     return (inks[..., :3].astype(np.uint16) * inks[..., 3:] // 255).astype(np.uint8)
 
 
 def _bare_planes(data: bytes, settings: Settings) -> Array:
     """Luma and chroma as they are stored, by telling the decoder that they need no conversion."""
-    relabelled = data[:2] + _STORED_AS_RGB + _tidied(data, (_JFIF, _ADOBE))[2:]
-    return _decompressed(relabelled, "RGB", replace(settings, fancy_upscaling=False))
+    relabelled = data[:2] + _STORED_AS_RGB + _File(data).tidied((_JFIF, _ADOBE))[2:]
+    return _decompressed(_File(relabelled), "RGB", replace(settings, fancy_upscaling=False))
 
 
 def _edge_column(planes: Array, is_halved: bool, is_right: bool) -> Array:
@@ -117,7 +112,7 @@ def decode_window(data: bytes, window: Array, channels: int, settings: Settings)
     bottom, right = top + height, left + width
     if not (0 <= top < bottom <= image.shape[0] and 0 <= left < right <= image.shape[1]):
         raise ExecutionError(f"the window {window.tolist()} is not within the image of {image.shape[:2]}")
-    sampling = _frame(data)[6::3]
+    sampling = _File(data).frame[6::3]
     is_blended = settings.fancy_upscaling and image.shape[2] == 3 and len({s >> 4 for s in sampling}) > 1
     is_plain = sampling in (b"\x22\x11\x11", b"\x21\x11\x11")
     if (

@@ -133,7 +133,8 @@ def _runs(kind: bytes, partition: Array, places: Array) -> tuple[Array, Array]:
         starts = run_starts(partition)
         rows = partition.take(starts)
         if not len(rows) or 0 <= rows.min() <= rows.max() < len(places):
-            return places.take(rows), np.diff(starts, append=len(partition))
+            bounds = np.concatenate([starts, [len(partition)]])
+            return places.take(rows), bounds[1:] - starts
     raise ExecutionError(f"the {kind.decode()} {partition} do not fit {len(places)} rows")
 
 

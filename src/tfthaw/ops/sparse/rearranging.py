@@ -24,6 +24,7 @@ from tfthaw.ops.sparse.layout import (
     positions,
     sparse_shapes,
 )
+from tfthaw.ops.strings.rows import has_every_entry
 
 
 @host_op(
@@ -37,8 +38,8 @@ def sparse_to_dense(
     indices = (indices.reshape(-1, 1) if indices.ndim < 2 else indices).astype(np.int64, copy=False)
     if default.ndim:
         raise ExecutionError("default_value must be a scalar")
-    if values.shape == (1,) and shape.tolist() == [1, 1] and indices.tolist() == [[0, 0]]:
-        return values.reshape(1, 1)  # a feature of one example, where the checks are most of the time
+    if shape.ndim == 1 and values.shape == indices.shape[:1] and has_every_entry(indices, shape.tolist()):
+        return values.reshape(shape.tolist())
     values = values if values.ndim else np.broadcast_to(values, len(indices))
     check_sparse(indices, values, shape)
     places = checked_positions(indices, shape)

@@ -10,14 +10,13 @@ from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError, LimitError
 from tfthaw.onnx.ir import PartialShape, Value, new_dim
 from tfthaw.ops.common.grouping import ranges, row_of_each
-from tfthaw.runtime.packed import PackedStrings, Strings, packed
+from tfthaw.runtime.packed import SLACK, WORTH_JOINING, PackedStrings, Strings, packed
 
 T = TypeVar("T")
 
 # Of one result whose size an attribute or a number decides, rather than the size of the input.
 MAX_MADE_BYTES = 2**31
 _KEPT_INDICES = 2**13  # as many as a batch of a table has rows
-_WORTH_JOINING = 64  # strings
 
 
 def items(strings: Strings) -> list[bytes]:
@@ -35,11 +34,11 @@ def change_joined(change: Callable[[bytes], bytes], strings: Strings) -> PackedS
 
     None where they are too few for that to pay, or hold zero bytes themselves.
     """
-    if strings.size < _WORTH_JOINING:
+    if strings.size < WORTH_JOINING:
         return None
-    if not (whole := packed(strings)).is_joined and whole is strings:
-        whole = PackedStrings.of(whole.tolist())
-    return PackedStrings.from_joined(change(whole.data), strings.shape) if whole.is_joined else None
+    is_joined = isinstance(strings, PackedStrings) and strings.is_joined
+    data = packed(strings).data if is_joined else b"\0".join([*items(strings), SLACK])
+    return PackedStrings.from_joined(change(data), strings.shape)
 
 
 def sizes_of(strings: Sequence[Sized]) -> Array:
@@ -96,6 +95,14 @@ def _layout(lengths: Array) -> tuple[Array, Array]:
     if widest > 1:
         indices[:, 1] = ranges(0, lengths)
     return indices, np.array([len(lengths), widest])
+
+
+def has_every_entry(indices: Array, sizes: list[int]) -> bool:
+    """A quick test for the usual small sparse matrix, which leaves nothing out and is in order."""
+    if len(sizes) != 2 or min(sizes) <= 0 or not sizes[0] * sizes[1] == len(indices) <= _KEPT_INDICES:
+        return False
+    every, _ = _kept_layout(*sizes)
+    return indices is every or (indices.shape == every.shape and indices.tobytes() == every.tobytes())
 
 
 def as_sparse(values: T, lengths: Array) -> tuple[Array, T, Array]:
