@@ -68,6 +68,7 @@ def test_signatures_are_whole_and_no_line_is_wider_than_the_screen(tmp_path, mon
     meta.graph_def.node.append(node("custom", "NotAnOpOfTensorFlow", "x"))
     meta.signature_def["other"].inputs["x"].name = "x:0"
     meta.signature_def["other"].outputs["z"].name = "custom:0"
+    meta.signature_def["other"].outputs["z"].dtype = float32.number
     text = tfthaw("show", write_saved_model(tmp_path / "model", meta)).stdout
     assert max(map(len, text.splitlines())) <= 80
     assert set(names) <= set(text.split())
