@@ -17,6 +17,7 @@ from tfthaw.ops.text.characters import character_bounds
 from tfthaw.runtime.lookup_tables import Table
 
 Piece = tuple[bytes, int, int]  # with its start and end in the word
+_Pieces = tuple[set[bytes], int, bytes]  # without their mark; the most characters to try; and the mark
 
 
 @dataclass(frozen=True)
@@ -27,33 +28,40 @@ class _Rules:
     unknown: bytes | None
     splits_unknown: bool
 
-    def split(self, vocabulary: set[bytes], longest: int, word: bytes) -> Sequence[Piece]:
+    def split(self, openings: _Pieces, endings: _Pieces, word: bytes) -> Sequence[Piece]:
         unknown = word if self.unknown is None else self.unknown
         if len(word) > self.max_word_bytes:
             return ((unknown, 0, len(unknown)),)  # sic: not the word's length
-        if word and word in vocabulary and self.max_piece_characters <= 0:
-            return ((word, 0, len(word)),)
-        reach = min(longest, self.max_piece_characters) if self.max_piece_characters > 0 else longest
         bounds, pieces = character_bounds(word), []
-        first, count, mark = 0, len(bounds) - 1, b""
+        first, count, (known, reach, mark) = 0, len(bounds) - 1, openings
         while first < count:
-            start = bounds[first]
-            for last in range(count if count <= first + reach else first + reach, first, -1):
-                if (piece := mark + word[start : bounds[last]]) in vocabulary:
+            start, last = bounds[first], count if count <= first + reach else first + reach
+            for end in bounds[last:first:-1]:
+                if (piece := word[start:end]) in known:
                     break
+                last -= 1
             else:
                 if not self.splits_unknown:
                     return ((unknown, 0, len(word)),)
-                last = first + 1
-                piece = mark + (word[start : bounds[last]] if self.unknown is None else self.unknown)
-            pieces.append((piece, start, bounds[last]))
-            first, mark = last, self.suffix_mark
+                last, end = first + 1, bounds[first + 1]
+                piece = word[start:end] if self.unknown is None else self.unknown
+            pieces.append((mark + piece, start, end))
+            first, (known, reach, mark) = last, endings
         return tuple(pieces)
 
     def for_table(self, table: Table) -> Callable[[bytes], Sequence[Piece]]:
         keys, values = table.entries()
-        vocabulary = set(keys[values != -1].tolist())
-        return Memo(partial(self.split, vocabulary, max(map(len, vocabulary), default=0))).__getitem__
+        openings, mark = set(keys[values != -1].tolist()), self.suffix_mark
+        endings = {key[len(mark) :] for key in openings if key.startswith(mark)}
+        return Memo(partial(self.split, self._pieces(openings, b""), self._pieces(endings, mark))).__getitem__
+
+    def _pieces(self, known: set[bytes], mark: bytes) -> _Pieces:
+        longest = max(map(len, known), default=0)
+        return (
+            known,
+            min(longest, self.max_piece_characters) if self.max_piece_characters > 0 else longest,
+            mark,
+        )
 
 
 @op("WordpieceTokenizeWithOffsets")
