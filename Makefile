@@ -44,12 +44,12 @@ corpus: $(BASE)/.installed
 	$(CHECK) run $(SHARED)/corpus
 	$(CHECK) read $(SHARED)/wanted/keras
 	$(CHECK) run $(SHARED)/wanted/keras
-	$(CHECK) export $(SHARED)/wanted/keras --min 98  # one of them hashes strings
+	$(CHECK) export $(SHARED)/wanted/keras
 	$(CHECK) run $(SHARED)/wanted/reports
 	$(CHECK) export $(SHARED)/wanted/reports --min 90
 	$(CHECK) run $(SHARED)/wanted/ecosystem
 	$(CHECK) export $(SHARED)/wanted/ecosystem/tfdf-* $(SHARED)/wanted/ecosystem/ydf-* --min 91
-	$(CHECK) export $(filter-out %-with-tf-preprocessing,$(wildcard $(SHARED)/wanted/ecosystem/j*))  # that one hashes strings
+	$(CHECK) export $(SHARED)/wanted/ecosystem/j*
 	$(CHECK) export $(SHARED)/corpus/real --min 62
 	$(CHECK) export $(SHARED)/corpus/reports --min 92
 	$(CHECK) export $(SHARED)/corpus/nd4j --min 99

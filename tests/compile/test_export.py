@@ -100,17 +100,17 @@ def test_an_output_that_shares_its_key_with_an_input(tmp_path):
 
 
 def test_the_advice_for_a_host_step_works(tmp_path):
-    def hashed_first(text, x):
+    def measured_first(text, x):
         tf.debugging.assert_positive(tf.strings.length(text))
-        return tf.cast(tf.strings.to_hash_bucket_fast(text, 7), tf.float32) * x
+        return tf.cast(tf.strings.length(tf.strings.strip(text)), tf.float32) * x
 
     def text_last(x):
         return tf.strings.as_string(x * 2, precision=3, scientific=True)
 
     text = tf.TensorSpec([None], tf.string, "text")
-    save(tmp_path / "model", first=(hashed_first, text, floats(None)), last=(text_last, floats(None)))
+    save(tmp_path / "model", first=(measured_first, text, floats(None)), last=(text_last, floats(None)))
     for signature, option, op in (
-        ("first", "inputs", "StringToHashBucketFast"),
+        ("first", "inputs", "StringStrip"),
         ("last", "outputs", "AsString"),
     ):
         with pytest.raises(tfthaw.UnsupportedError, match=op) as caught:
@@ -119,5 +119,5 @@ def test_the_advice_for_a_host_step_works(tmp_path):
         tfthaw.convert(
             tmp_path / "model", tmp_path / f"{signature}.onnx", signature=signature, **{option: names}
         )
-        feeds = {name: np.int64([2]) for name in names if option == "inputs"} | {"x": np.float32([3])}
+        feeds = {name: np.int32([2]) for name in names if option == "inputs"} | {"x": np.float32([3])}
         assert run(tmp_path / f"{signature}.onnx", feeds)[0] == 6

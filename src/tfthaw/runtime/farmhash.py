@@ -15,7 +15,7 @@ from tfthaw.runtime.hashes import MASK, Word
 from tfthaw.runtime.packed import PackedStrings, Strings, in_parts
 
 _K0, _K1, _K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
-_BLOCK = 64  # bytes that one round takes of a long string
+BLOCK = 64  # bytes that one round takes of a long string
 _BLOCK_WORDS = Struct("<8Q")
 _WORTH_VECTORS = 12  # strings that share a formula
 _WORTH_PACKING = 40  # strings
@@ -39,27 +39,27 @@ def fingerprint(strings: Strings) -> Array:
     if len(items) < _WORTH_PACKING:
         return np.array([_remembered.get(item) or _of_new(item) for item in items], np.uint64)
     hashes = _of_many(packed := PackedStrings.of(items))
-    if packed.lengths.max() <= _BLOCK:
+    if packed.lengths.max() <= BLOCK:
         _remembered.update(zip(items, hashes.tolist(), strict=True))
     return hashes
 
 
 def _of_new(item: bytes) -> Word:
     hashed = _of_one(item)
-    if len(item) <= _BLOCK:
+    if len(item) <= BLOCK:
         _remembered[item] = hashed
     return hashed
 
 
 def _of_one(item: bytes) -> Word:
     length = len(item)
-    if length <= _BLOCK:
+    if length <= BLOCK:
         _, formula, width, words = _RULE_BY_LENGTH[length]
         return formula(length, *words.unpack(item[:width] + item[-width:]))
-    state = _first_state(int.from_bytes(item[:8], "little"))
-    for block in _BLOCK_WORDS.iter_unpack(item[: (length - 1) // _BLOCK * _BLOCK]):
-        state = _round(block, _K1, 1, *state)
-    return _finished(length, _BLOCK_WORDS.unpack(item[-_BLOCK:]), *state)
+    state = first_state(int.from_bytes(item[:8], "little"))
+    for block in _BLOCK_WORDS.iter_unpack(item[: (length - 1) // BLOCK * BLOCK]):
+        state = next_state(block, state)
+    return finished(length, _BLOCK_WORDS.unpack(item[-BLOCK:]), *state)
 
 
 def _of_many(packed: PackedStrings) -> Array:
@@ -67,7 +67,7 @@ def _of_many(packed: PackedStrings) -> Array:
     kinds = _KIND_BY_LENGTH.take(packed.lengths, mode="clip")
     for kind in np.bincount(kinds).nonzero()[0].tolist():
         group = (kinds == kind).nonzero()[0]
-        if kind == len(_RULES):  # the longest go one by one, as they would be nearly alone in the last rounds
+        if kind == len(RULES):  # the longest go one by one, as they would be nearly alone in the last rounds
             group = group[np.argsort(-packed.lengths[group])]
             alone = np.count_nonzero(packed.lengths[group] > 2 * packed.lengths[group[:_WORTH_VECTORS][-1]])
             hashes[group[:alone]] = [*map(_of_one, packed[group[:alone]].tolist())]
@@ -76,10 +76,10 @@ def _of_many(packed: PackedStrings) -> Array:
             hashes[group] = [*map(_of_one, packed[group].tolist())]
             continue
         starts, lengths = packed.starts.take(group), packed.lengths.take(group)
-        if kind == len(_RULES):
+        if kind == len(RULES):
             hashes[group] = _of_long(packed, starts, lengths)
         else:
-            _, formula, width, words = _RULES[kind]
+            _, formula, width, words = RULES[kind]
             ends = (packed.words(at, width, words.format[-1]) for at in (starts, starts + lengths - width))
             hashes[group] = formula(lengths.view(np.uint64), *(word for end in ends for word in end))
     return hashes
@@ -87,13 +87,13 @@ def _of_many(packed: PackedStrings) -> Array:
 
 def _of_long(packed: PackedStrings, starts: Array, lengths: Array) -> Array:
     """The longest string comes first, so that each round takes the strings up to some place."""
-    state = np.array(np.broadcast_arrays(*map(np.uint64, _first_state(packed.words(starts, 8)[0]))))
-    offsets = np.arange(0, lengths[0] - _BLOCK, _BLOCK)
-    for offset, count in zip(offsets, np.searchsorted(-lengths, -offsets - _BLOCK), strict=True):
-        block = packed.words(starts[:count] + offset, _BLOCK)
-        state[:, :count] = _round(block, _K1, 1, *state[:, :count])
-    last = packed.words(starts + lengths - _BLOCK, _BLOCK)
-    return _finished(lengths.view(np.uint64), last, *state)  # type: ignore[no-any-return]
+    state = np.array(np.broadcast_arrays(*map(np.uint64, first_state(packed.words(starts, 8)[0]))))
+    offsets = np.arange(0, lengths[0] - BLOCK, BLOCK)
+    for offset, count in zip(offsets, np.searchsorted(-lengths, -offsets - BLOCK), strict=True):
+        block = packed.words(starts[:count] + offset, BLOCK)
+        state[:, :count] = next_state(block, state[:, :count])
+    last = packed.words(starts + lengths - BLOCK, BLOCK)
+    return finished(lengths.view(np.uint64), last, *state)  # type: ignore[no-any-return]
 
 
 def _turned(word: Word, bits: int) -> Word:
@@ -147,10 +147,15 @@ def _up_to_64(length: Word, *words: Word) -> Word:
     return _merged(*_folded(words[2] * factor, words[3], third * factor, fourth * factor, head), factor)
 
 
-def _first_state(head: Word) -> Sequence[Word]:
+def first_state(head: Word) -> Sequence[Word]:
+    """Of a string that is longer than a block."""
     seed = 81
     y = seed * _K1 + 113 & MASK
     return head + (seed * _K2 & MASK), y, _mixed(y * _K2 + 113) * _K2 & MASK, 0, 0, 0, 0
+
+
+def next_state(block: Word, state: Word) -> Sequence[Word]:
+    return _round(block, _K1, 1, *state)
 
 
 def _round(words: Word, factor: Word, weight: int, *state: Word) -> Sequence[Word]:
@@ -167,9 +172,9 @@ def _absorbed(words: Word, first: Word, second: Word) -> tuple[Word, Word]:
     return _low(total + words[3]), _low(_turned(second + first + words[3], 21) + _turned(total, 44) + first)
 
 
-def _finished(length: Word, last: Word, *state: Word) -> Word:
+def finished(length: Word, last: Word, *state: Word) -> Word:
     x, y, z, v0, v1, w0, w1 = state
-    factor, w0 = _K1 + 2 * (z & 0xFF), w0 + (length - 1 & _BLOCK - 1)
+    factor, w0 = _K1 + 2 * (z & 0xFF), w0 + (length - 1 & BLOCK - 1)
     x, y, z, v0, v1, w0, w1 = _round(last, factor, 9, x, y, z, v0 + w0, v1, v0 + 2 * w0, w1)
     return _merged(_merged(v0, w0, factor) + _mixed(y) * _K0 + z, _merged(v1, w1, factor) + x, factor)
 
@@ -181,7 +186,7 @@ class _Rule(NamedTuple):
     words: Struct
 
 
-_RULES = [
+RULES = [
     _Rule(0, lambda *_: _K2, 1, Struct("<0B")),
     _Rule(1, _up_to_3, 1, Struct("<2B")),
     _Rule(3, _up_to_3, 2, Struct("<4B")),
@@ -190,5 +195,5 @@ _RULES = [
     _Rule(32, _up_to_32, 16, Struct("<4Q")),
     _Rule(64, _up_to_64, 32, Struct("<8Q")),
 ]
-_KIND_BY_LENGTH = np.searchsorted([rule.longest for rule in _RULES], np.arange(_BLOCK + 2)).astype(np.uint8)
-_RULE_BY_LENGTH = [_RULES[kind] for kind in _KIND_BY_LENGTH[:-1]]
+_KIND_BY_LENGTH = np.searchsorted([rule.longest for rule in RULES], np.arange(BLOCK + 2)).astype(np.uint8)
+_RULE_BY_LENGTH = [RULES[kind] for kind in _KIND_BY_LENGTH[:-1]]

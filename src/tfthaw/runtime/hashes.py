@@ -1,7 +1,7 @@
 """TensorFlow's string hashes. Each takes a tensor of strings and gives a uint64 vector."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import partial, reduce
 from struct import unpack_from
 from typing import Any
 
@@ -16,8 +16,11 @@ _MURMUR_SEED = 0xDECAFCAFFE
 _SIP_STATE = np.frombuffer(b"somepseudorandomlygeneratedbytes", ">u8").tolist()
 _WORTH_VECTORS = 24  # strings of one length in words
 
-# A Python integer, or a uint64 vector with an element for each string. The same code serves both.
+# A Python integer, or a uint64 vector with an element for each string, in NumPy or in an exported file.
 Word = Any
+Step = Callable[[Sequence[Word], Word], Sequence[Word]]  # from a state and a word to the next state
+Fold = Callable[[Step, Sequence[Word]], Sequence[Word]]  # takes a state through the string's whole words
+Formula = Callable[[Fold, Word, Word], Word]  # also takes the bytes that are left over, and the length
 
 
 def fingerprint_pair(first: Array, second: Array) -> Array:
@@ -33,16 +36,17 @@ def fingerprint_pair(first: Array, second: Array) -> Array:
 
 def murmur(strings: Strings) -> Array:
     """Hash64, which is MurmurHash64A with a fixed seed."""
-    return _by_words(_murmur, strings)
+    return _by_words(murmur_formula, strings)
 
 
 def siphash(strings: Strings, key: Sequence[int]) -> Array:
     """SipHash-2-4."""
-    return _by_words(partial(_siphash, key[0] & MASK, key[1] & MASK), strings)
+    return _by_words(partial(sip_formula, key), strings)
 
 
-def _by_words(function: Callable[[Iterable[Word], Word, Word], Word], strings: Strings) -> Array:
-    """Call `function` with the whole 8-byte words, the bytes left over, and the length."""
+def _by_words(formula: Formula, strings: Strings) -> Array:
+    def function(words: Iterable[Word], rest: Word, length: Word) -> Word:
+        return formula(lambda step, state: reduce(step, words, state), rest, length)
 
     def of_one(item: bytes) -> Word:
         whole = len(item) // 8
@@ -68,22 +72,28 @@ def _by_words(function: Callable[[Iterable[Word], Word, Word], Word], strings: S
     return in_parts(of_many, strings)
 
 
-def _murmur(words: Iterable[Word], rest: Word, length: Word) -> Word:
-    state = _MURMUR_SEED ^ length * _MIXER & MASK
-    for word in words:
-        word = word * _MIXER & MASK
-        state = (state ^ (word ^ word >> 47) * _MIXER & MASK) * _MIXER & MASK
+def _murmur_step(state: Sequence[Word], word: Word) -> Sequence[Word]:
+    word = word * _MIXER & MASK
+    return ((state[0] ^ (word ^ word >> 47) * _MIXER & MASK) * _MIXER & MASK,)
+
+
+def murmur_formula(fold: Fold, rest: Word, length: Word) -> Word:
+    (state,) = fold(_murmur_step, [_MURMUR_SEED ^ length * _MIXER & MASK])
     has_rest = (length & 7) + 7 >> 3
     state = (state ^ rest) * (1 + has_rest * (_MIXER - 1)) & MASK
     state = (state ^ state >> 47) * _MIXER & MASK
     return state ^ state >> 47
 
 
-def _siphash(key0: int, key1: int, words: Iterable[Word], rest: Word, length: Word) -> Word:
-    a, b, c, d = (start ^ key for start, key in zip(_SIP_STATE, (key0, key1, key0, key1), strict=True))
-    for word in (*words, rest | length << 56 & MASK):
-        a, b, c, d = _sip_rounds(2, a, b, c, d ^ word)
-        a = a ^ word
+def _sip_step(state: Sequence[Word], word: Word) -> Sequence[Word]:
+    a, b, c, d = state
+    a, b, c, d = _sip_rounds(2, a, b, c, d ^ word)
+    return a ^ word, b, c, d
+
+
+def sip_formula(key: Sequence[int], fold: Fold, rest: Word, length: Word) -> Word:
+    state = [start ^ part & MASK for start, part in zip(_SIP_STATE, [*key, *key], strict=True)]
+    a, b, c, d = _sip_step(fold(_sip_step, state), rest | length << 56 & MASK)
     a, b, c, d = _sip_rounds(4, a, b, c ^ 0xFF, d)
     return a ^ b ^ c ^ d
 

@@ -46,6 +46,7 @@ def to_plain_onnx(block: Block) -> None:
     rewrite(block, _check_alone)
     _drop_checks_of_host_steps(block)
     fold_constants(block)
+    _drop_keys_that_are_not_text(block)
     run_passes(block, *FILE.guards)
     rewrite(block, _check_alone)
     rewrite(block, lambda node: node.inputs[0] if node.op_type == "Identity" and not node.kernel else None)
@@ -99,6 +100,16 @@ def _drop_checks_of_host_steps(block: Block) -> None:
     if unknown:
         rewrite(block, lambda node: [] if node.op_type == CHECK and node.inputs[0] in unknown else None)
         remove_unused(block)
+
+
+def _drop_keys_that_are_not_text(block: Block) -> None:
+    """ONNX holds text, which no other key of a table can equal, unless the model splits it into bytes."""
+    tables = [node.attrs for node in walk(block.nodes) if node.op_type == "LabelEncoder" and not node.kernel]
+    if all(_is_text(item) for attrs in tables for item in attrs.get("values_strings", ())):
+        for attrs in (attrs for attrs in tables if "keys_strings" in attrs):
+            pairs = zip(attrs["keys_strings"], attrs["values_int64s"], strict=True)
+            kept = {key: value for key, value in pairs if _is_text(key)} or {b"": attrs["default_int64"]}
+            attrs["keys_strings"], attrs["values_int64s"] = list(kept), list(kept.values())
 
 
 def raise_host_steps(block: Block, entry: Entry, input_names: Sequence[str]) -> None:

@@ -8,7 +8,7 @@ from tfthaw.ops.context import Context
 from tfthaw.ops.sparse import sparse_export
 
 
-def _lengths(splits: Value) -> Value:
+def lengths_of(splits: Value) -> Value:
     return ox.slice_axis(splits, 0, 1) - ox.slice_axis(splits, 0, 0, -1)
 
 
@@ -16,11 +16,11 @@ def checked_splits(splits: Value, total: Value | None = None) -> Value:
     """They must rise from 0 to the number of values."""
     splits = ox.as_int64(splits)
     ends = ox.vector(0, pick(splits, -1) if total is None else total)
-    splits = ox.checked(splits, _lengths(splits) >= 0, "the row splits must rise")
+    splits = ox.checked(splits, lengths_of(splits) >= 0, "the row splits must rise")
     return ox.checked(splits, ox.equal(pick(splits, [0, -1]), ends), "the row splits do not fit the values")
 
 
-def _splits(lengths: Value) -> Value:
+def splits_from(lengths: Value) -> Value:
     return ox.emit("CumSum", ox.vector(0, lengths), 0)
 
 
@@ -32,7 +32,7 @@ def rows_and_columns(splits: Value) -> tuple[Value, Value]:
     return rows, arange(total) - pick(splits, rows)
 
 
-def _longest(lengths: Value) -> Value:
+def longest(lengths: Value) -> Value:
     return ox.emit("ReduceMax", ox.vector(lengths, 0), keepdims=0)
 
 
@@ -42,7 +42,7 @@ def ragged_range(starts: Value, limits: Value, deltas: Value, *, context: Contex
         steps = (span + deltas - ox.emit("Sign", deltas)) / deltas
     else:
         steps = ox.emit("Ceil", span / deltas)
-    splits = _splits(ox.emit("Max", ox.as_int64(steps), 0))
+    splits = splits_from(ox.emit("Max", ox.as_int64(steps), 0))
     rows, columns = rows_and_columns(splits)
     starts, deltas = (pick(ox.expand(item, ox.shape_of(steps)), rows) for item in (starts, deltas))
     return ox.cast(splits, context.output_dtypes[0]), starts + ox.cast(columns, span.dtype) * deltas
@@ -56,7 +56,7 @@ def gather(nested: list[Value], values: Value, indices: Value) -> list[Value]:
     ]
     chosen = not_negative(flat(ox.as_int64(indices)), "indices")
     for splits in map(ox.as_int64, nested):
-        found.append(_splits(not_negative(pick(_lengths(splits), chosen), "row lengths")))
+        found.append(splits_from(not_negative(pick(lengths_of(splits), chosen), "row lengths")))
         rows, columns = rows_and_columns(found[-1])
         chosen = pick(not_negative(pick(splits, chosen), "row splits"), rows) + columns
     return [*(ox.cast(splits, nested[0].dtype) for splits in found[not indices.rank :]), pick(values, chosen)]
@@ -73,7 +73,7 @@ def to_sparse(nested: list[Value], values: Value) -> list[Value]:
     for splits in [*map(checked_splits, nested, totals), *uniform]:
         rows, columns = rows_and_columns(splits)
         indices = concat([pick(indices, rows), ox.unsqueeze(columns, 1)], 1)
-    sizes += [_longest(_lengths(ox.as_int64(splits))) for splits in nested]
+    sizes += [longest(lengths_of(ox.as_int64(splits))) for splits in nested]
     return [indices, flat(values), ox.vector(*sizes, ox.shape_of(values, 1))]
 
 
@@ -95,9 +95,9 @@ def to_tensor(
         if kind == b"ROW_SPLITS":
             splits = checked_splits(partition)
         else:
-            splits = _splits(occurrences(not_negative(partition, "row ids"), ox.size_of(places, 0)))
+            splits = splits_from(occurrences(not_negative(partition, "row ids"), ox.size_of(places, 0)))
         rows, columns = rows_and_columns(splits)
-        sizes.append(size(len(sizes), _longest(_lengths(splits))))
+        sizes.append(size(len(sizes), longest(lengths_of(splits))))
         places, is_kept = (
             pick(places, rows) * sizes[-1] + columns,
             pick(is_kept, rows) & (columns < sizes[-1]),

@@ -128,9 +128,6 @@ def _export_find(table: Table, keys: Value, default: Value) -> Value:
     if table.key_shape:
         raise UnsupportedError("its keys are vectors")
     known, values = table.entries()
-    if keys.dtype is dtypes.string:  # ONNX holds text, which no other key can equal
-        is_text = [key.decode(errors="ignore").encode() == key for key in known]
-        known, values = known[is_text], values[is_text]
     if isinstance(table, StaticTable) and default.shape != ():
         default = ox.emit("Gather", ox.reshape(default, [-1]), 0)
     if not len(known):

@@ -13,6 +13,7 @@ from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops.common.grouping import ranges, row_lengths, splits_of
 from tfthaw.ops.registry import host_op, same_shape
 from tfthaw.ops.strings import rows
+from tfthaw.ops.strings.export import hash_buckets
 from tfthaw.ops.strings.numbers import decimal_strings
 from tfthaw.runtime import farmhash, hashes, repeats
 from tfthaw.runtime.packed import Strings, takes_packed
@@ -32,19 +33,19 @@ def _fingerprints(strings: Strings) -> Array:
     return repeats.for_each(farmhash.fingerprint, strings)
 
 
-@host_op("StringToHashBucketFast", shapes=same_shape)
+@host_op("StringToHashBucketFast", shapes=same_shape, export=hash_buckets.fast_bucket)
 @takes_packed
 def fast_bucket(strings: Strings, *, num_buckets: int) -> Array:
     return _buckets(_fingerprints(strings), num_buckets).reshape(strings.shape)
 
 
-@host_op("StringToHashBucket", shapes=same_shape)
+@host_op("StringToHashBucket", shapes=same_shape, export=hash_buckets.old_bucket)
 @takes_packed
 def old_bucket(strings: Strings, *, num_buckets: int) -> Array:
     return _buckets(hashes.murmur(strings), num_buckets).reshape(strings.shape)
 
 
-@host_op("StringToHashBucketStrong", shapes=same_shape)
+@host_op("StringToHashBucketStrong", shapes=same_shape, export=hash_buckets.strong_bucket)
 @takes_packed
 def strong_bucket(strings: Strings, *, num_buckets: int, key: list[int]) -> Array:
     return _buckets(hashes.siphash(strings, _pair(key)), num_buckets).reshape(strings.shape)

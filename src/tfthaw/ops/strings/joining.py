@@ -1,7 +1,7 @@
 """Making one string of several."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from itertools import dropwhile, pairwise, repeat
 from operator import not_
@@ -17,16 +17,8 @@ from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops.common.grouping import ranges, row_lengths, splits_of
 from tfthaw.ops.registry import host_op
 from tfthaw.ops.strings import rows
+from tfthaw.ops.strings.export import joins
 from tfthaw.runtime.packed import SLACK, PackedStrings, Strings, packed, takes_packed
-
-
-def _concatenated(parts: Iterable[Value], separator: bytes) -> Value:
-    def join(left: Value, right: Value) -> Value:
-        if separator:
-            left = ox.emit("StringConcat", left, ox.constant(separator))
-        return ox.emit("StringConcat", left, right)
-
-    return reduce(join, parts)
 
 
 def _join_shapes(parts: list[Value]) -> list[PartialShape]:
@@ -35,7 +27,7 @@ def _join_shapes(parts: list[Value]) -> list[PartialShape]:
 
 
 def _export_join(parts: list[Value], *, separator: bytes) -> Value:
-    return _concatenated(parts, separator) if parts else ox.constant(b"")
+    return joins.concatenated(parts, separator) if parts else ox.constant(b"")
 
 
 @host_op("StringJoin", shapes=_join_shapes, export=_export_join)
@@ -124,7 +116,7 @@ def segment_join(x: Array, ids: Array, num_segments: Array, *, separator: bytes)
     return result.reshape(count, *inner)
 
 
-@host_op("StringNGrams", shapes=lambda data, splits: [(None,), splits.shape])
+@host_op("StringNGrams", shapes=lambda data, splits: [(None,), splits.shape], export=joins.ngrams)
 @takes_packed
 def ngrams(
     data: Strings,

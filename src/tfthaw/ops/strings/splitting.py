@@ -16,6 +16,7 @@ from tfthaw.ops.common.grouping import ranges
 from tfthaw.ops.common.indices import arange
 from tfthaw.ops.registry import host_op, same_shape
 from tfthaw.ops.strings import rows
+from tfthaw.ops.strings.export import string_bytes
 from tfthaw.runtime.packed import WORTH_PACKING, PackedStrings, Strings, packed, takes_packed
 
 _WORTH_ARRAYS = 2**11  # bytes of text
@@ -60,6 +61,8 @@ def _export_pieces(
 
 def _export_split(strings: Value, delimiters: Value, *, skip_empty: bool) -> list[Value]:
     delimiter = ox.static(delimiters).item()
+    if not delimiter:
+        return string_bytes.split_into_bytes(strings)
     if len(delimiter) != 1 or not delimiter.isascii():
         raise UnsupportedError("ONNX splits only at one ASCII delimiter")
     return _export_pieces(strings, delimiter, skip_empty=skip_empty)
