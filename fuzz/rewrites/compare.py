@@ -1,4 +1,7 @@
-"""Runs a case in TensorFlow, through `compile`, and as an exported file in a default ONNX Runtime session."""
+"""Runs a case in TensorFlow, through `compile` for small and large inputs, and as an exported file."""
+
+import os
+from unittest.mock import patch
 
 import numpy as np
 import onnxruntime
@@ -71,6 +74,11 @@ def _compiled(path, case):
     return list(function(case.feeds).values())
 
 
+def _for_large_inputs(path, case):
+    with patch.dict(os.environ, TFTHAW_PASSES="check,large"):
+        return _compiled(path, case)
+
+
 def _exported(path, case):
     target = path.with_suffix(".onnx")
     tfthaw.convert(path, target, inputs=list(case.feeds), outputs=case.outputs, overwrite=True)
@@ -90,12 +98,12 @@ def findings(seed, folder, pattern=None, announce=lambda stage: None):
             raise RejectedError(str(error)) from error
         (path := folder / "graph.pb").write_bytes(case.graph.SerializeToString())
         found = []
-        for stage, run in (("compile", _compiled), ("export", _exported)):
+        for stage, run in (("compile", _compiled), ("large", _for_large_inputs), ("export", _exported)):
             announce(stage)
             try:
                 faults = [difference(got, *want) for got, want in zip(run(path, case), wanted, strict=True)]
             except tfthaw.UnsupportedError as error:
-                faults = [str(error)] if stage == "compile" else []
+                faults = [str(error)] if stage != "export" else []
             except Exception as error:
                 faults = [f"{type(error).__name__}: {' '.join(str(error).split())[-300:]}"]
             if fault := next(filter(None, faults), None):

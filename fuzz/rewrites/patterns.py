@@ -107,6 +107,20 @@ def gated_unit(p):
 
 
 @pattern
+def choice_in_a_long_formula(p):
+    x, y = p.input(4, 8), p.choice(p.input(4, 8), p.input(4, 1), p.weights(8), p.number(0))
+    chosen = tf.where(p.choice(x > 0, x > y, y < 1), *p.choice((x, y), (y, x)))
+    return p.choice(chosen, (tf.sin(chosen) * y + x, tf.math.erfc(chosen)))
+
+
+@pattern
+def extremes_and_picks(p):
+    x, picks = p.input(4, 8), p.indices(8, 4, 3)
+    picked = tf.gather(x, picks, axis=1, batch_dims=p.choice(0, 1))
+    return tf.reduce_max(picked, p.choice(0, -1, None)), tf.argmin(x, 1), tf.reduce_sum((picks - 4) % 3, 1)
+
+
+@pattern
 def prelu(p):
     x = p.input(2, 8, 8)
     y = tf.where(x > 0, x, x * p.choice(p.weights(8), p.number(0.2)))

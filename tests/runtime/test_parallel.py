@@ -27,7 +27,7 @@ def test_rows_and_elements(count, monkeypatch):
     x = sample("float32", count, 7)
     np.testing.assert_array_equal(parallel.by_rows(lambda x: x.argmax(1), x), x.argmax(1), strict=True)
     with np.errstate(all="ignore"):  # the helpers must follow this too
-        np.testing.assert_array_equal(parallel.by_elements(np.divide, x, np.float32(0)), x / 0, strict=True)
+        np.testing.assert_array_equal(parallel.by_elements(lambda x: x / 0, x), x / 0, strict=True)
 
 
 def test_a_function_with_one_thread_uses_no_other(tmp_path, monkeypatch):

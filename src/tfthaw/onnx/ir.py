@@ -27,6 +27,7 @@ Sizes: TypeAlias = Contents | None
 CHECK = "Check"  # inputs: condition, the value to pass on or None, details for the message
 DEFERRED = "Deferred"  # an op that is lowered when it runs; attrs["reason"] says why
 ROUTINE = "Routine"  # gives a function for host steps to call; attrs["resources"] are those that it captures
+TILES = "Tiles"  # a chain of elementwise nodes, with a plan of its own
 UNSUPPORTED = "Unsupported"  # an op that cannot run; attrs["reason"] says why
 UPDATE = "UpdateVariable"  # changes attrs["variable"] in place, unless a value read from it is still needed
 

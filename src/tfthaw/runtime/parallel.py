@@ -1,5 +1,6 @@
 """Shares a host step's work among the cores. That pays for calls that release the GIL, as NumPy's do."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar, copy_context
@@ -81,7 +82,22 @@ def by_rows(kernel: Callable[..., Array], *arrays: Array) -> Array:
     return result
 
 
-def by_elements(kernel: Callable[..., Array], *arrays: Array) -> Array:
-    """`kernel(*arrays)`, for an elementwise kernel. It is given vectors of one length."""
-    arrays = tuple(np.broadcast_arrays(*arrays))
-    return by_rows(kernel, *(array.reshape(-1) for array in arrays)).reshape(arrays[0].shape)
+def by_tiles(
+    fill: Callable[[list[Array], list[Array]], object], results: list[Array], arrays: Sequence[Array]
+) -> None:
+    """Calls `fill` with like parts of the results and of the arrays, which are broadcast unless scalar."""
+    shape = results[0].shape
+    arrays = [x if x.shape in ((), shape) else np.broadcast_to(x, shape) for x in arrays]
+    tiles: list[tuple[Any, ...]] = [(...,)]
+    if results[0].size > PART_ELEMENTS:
+        axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= PART_ELEMENTS)
+        parts = parts_of(shape[axis], math.prod(shape[axis + 1 :]))
+        tiles = [(*outer, part) for outer in np.ndindex(shape[:axis]) for part in parts]
+    in_parallel(
+        lambda tile: fill([y[tile] for y in results], [x[tile] if x.ndim else x for x in arrays]), tiles
+    )
+
+
+def by_elements(kernel: Callable[..., Array], x: Array) -> Array:
+    """`kernel(x)`, for an elementwise kernel. It is given vectors."""
+    return by_rows(kernel, x.reshape(-1)).reshape(x.shape)

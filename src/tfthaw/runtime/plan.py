@@ -1,7 +1,9 @@
 """Runs a block: ONNX segments, with host steps between them."""
 
 import time
+import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -14,19 +16,19 @@ from tfthaw.errors import ExecutionError, TfthawError
 from tfthaw.formats.storage import release_mapped_pages
 from tfthaw.onnx.builder import building
 from tfthaw.onnx.folding import fold_constants
-from tfthaw.onnx.ir import DEFERRED, Block, Effect, Node, Value, nodes_freed_with, producers
+from tfthaw.onnx.ir import DEFERRED, TILES, Block, Effect, Node, Value, nodes_freed_with, producers
 from tfthaw.onnx.legalize import legalize
+from tfthaw.onnx.legalize.large_tensors import Sizes
 from tfthaw.onnx.legalize.targets import CPU
 from tfthaw.onnx.passes import copy_nodes
 from tfthaw.runtime.packed import PackedStrings, is_marked
+from tfthaw.runtime.large import LARGE_INPUT, Planner, Run, by_size, is_light, legalize_for
 from tfthaw.runtime.parallel import in_parallel, thread_limit
 from tfthaw.runtime.schedule import constant_nodes, schedule, segment_block
 from tfthaw.runtime.segment import Segment
 from tfthaw.runtime.sessions import Settings
 from tfthaw.runtime.stepwise import as_single_step
 from tfthaw.runtime.stopping import raise_if_stopped
-
-Run = Callable[..., Sequence[Array]]
 
 # How NumPy and its kin reject a value or a shape. Any other exception, such as a TypeError or an IndexError,
 # is a bug in an op, and is left to surface as one.
@@ -38,22 +40,36 @@ _TRUE = np.array(True)
 
 def prepare(block: Block, settings: Settings) -> Run:
     """The block as a function from input arrays to output arrays that the caller owns."""
-    _make_runnable(block, settings, folds=True)
-    return Plan(block, settings).entry()
+    _fold(block)
+    if settings.int8 or not is_light(block):
+        return Plan(_legalized(block, settings), settings).entry()
+
+    def plan(block: Block, sizes: Sizes) -> Run:
+        sized = replace(settings, sizes=sizes)
+        plan_tile = partial(Plan, settings=replace(settings, threads=1), nested=True)
+        return Plan(_legalized(block, sized, plan_tile), sized).entry()
+
+    return by_size(block, plan)
 
 
 def prepare_step(block: Block, settings: Settings, is_stepwise: bool) -> Run:
     """Like `prepare`, for a block that is one host step of another plan."""
-    _make_runnable(block, settings, folds=not is_stepwise)
-    return Plan(block, settings, is_stepwise, nested=True)
+    if not is_stepwise:
+        _fold(block)
+    return Plan(_legalized(block, settings), settings, is_stepwise, nested=True)
 
 
-def _make_runnable(block: Block, settings: Settings, folds: bool) -> None:
+def _fold(block: Block) -> None:
+    """ONNX Runtime would fold too, but with every intermediate copy of the weights alive."""
     with building(Block([]), evaluate):
-        # ONNX Runtime would fold too, but with every intermediate copy of the weights alive.
-        if folds and fold_constants(block) > MANY_FOLDED_BYTES:
+        if fold_constants(block) > MANY_FOLDED_BYTES:
             release_mapped_pages()
-        legalize(block, settings.target)
+
+
+def _legalized(block: Block, settings: Settings, planner: Planner | None = None) -> Block:
+    with building(Block([]), evaluate):
+        legalize_for(block, settings.target, settings.sizes, planner)
+    return block
 
 
 def evaluate(values: Sequence[Value]) -> None:
@@ -149,12 +165,13 @@ class Plan:
         token = thread_limit.set(self._settings.threads)
         try:
             with np.errstate(all="ignore"):
-                results = self(*arrays)
+                results = [*self(*arrays)]
         finally:
             thread_limit.reset(token)
-        return [
-            array if owned else array.copy() for array, owned in zip(results, self._is_owned, strict=True)
-        ]
+        for position, is_owned in enumerate(self._is_owned):
+            if not (is_owned or _is_fresh(results, position)):
+                results[position] = results[position].copy()
+        return results
 
     def __call__(self, *arrays: Array) -> Sequence[Array]:
         slots: list[Any] = [*arrays, *self._constants]
@@ -216,6 +233,18 @@ def _read_as_arrays(block: Block, items: list[Node | list[Node]]) -> set[Value]:
     return {value for value in (*block.outputs, *read) if value.dtype is dtypes.string}
 
 
+def _is_fresh(results: list[Array], position: int) -> bool:
+    """Whether a result is large, and nothing else refers to it or to its memory. A copy would add nothing."""
+    # Two references are the list's or the view's, and the argument's.
+    if results[position].size < LARGE_INPUT or sys.getrefcount(results[position]) > 2:
+        return False
+    array = results[position]
+    if array.base is not None and (type(array.base) is not np.ndarray or sys.getrefcount(array.base) > 2):
+        return False
+    owner = array if array.base is None else array.base
+    return array.flags.carray and owner.flags.owndata and owner.nbytes == array.nbytes
+
+
 def _is_computed(node: Node) -> bool:
     return bool(node.outputs) and all(value.array is not None for value in node.outputs)
 
@@ -269,7 +298,7 @@ def _kernel_step(node: Node, as_arrays: set[Value]) -> Run:
     assert kernel is not None
     wanted = [(v.dtype.numpy, partial(_as_result, v.dtype, v not in as_arrays)) for v in node.outputs]
     only, convert_only = wanted[0] if len(wanted) == 1 else (None, None)
-    names_itself = node.op_type == DEFERRED
+    names_itself = node.op_type in (DEFERRED, TILES)
 
     def run(*arrays: Array) -> Sequence[Array]:
         try:

@@ -24,7 +24,8 @@ from tfthaw.runtime import sessions
 
 FEW_ITERATIONS = 10_000
 MAX_COPIED_BYTES = 2**26  # of the weights in one segment's bodies
-# Threads pay off only in a segment with one of these, or in one that is the whole model.
+WORTH_THREADS = 2**17  # elements
+# Threads pay off only in a segment with large tensors or one of these, or that is the whole model.
 _HEAVY_OPS = frozenset(
     {
         "MatMul",
@@ -149,7 +150,8 @@ class Segment:
         self._weights = serializer.weights
         op_types = {node.op_type for node in walk(block.nodes)}
         self._may_be_endless = "Loop" in op_types and not all(map(_ends_soon, walk(block.nodes)))
-        is_light = not (is_alone and block.inputs) and op_types.isdisjoint(_HEAVY_OPS)
+        is_large = settings.sizes.of(*block.inputs, *block.outputs) >= WORTH_THREADS
+        is_light = not (is_alone and block.inputs) and op_types.isdisjoint(_HEAVY_OPS) and not is_large
         self._is_watched = self._may_be_endless or not is_light
         self._create_session = partial(
             sessions.create_session,

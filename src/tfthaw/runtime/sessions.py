@@ -17,6 +17,7 @@ from tfthaw.cores import usable_cores
 from tfthaw.dtypes import Array
 from tfthaw.errors import InputError
 from tfthaw.onnx.legalize import optimizers, targets
+from tfthaw.onnx.legalize.large_tensors import USUAL_SIZES, Sizes
 from tfthaw.onnx.pipeline import switches
 from tfthaw.runtime.stopping import current_stopper
 
@@ -50,6 +51,7 @@ class Settings:
     optimize: bool = True  # False for work that is done once or rarely, and should leave no memory behind
     packs_weights: bool = True  # False where another session holds the packed copy
     int8: "Recipe | None" = None
+    sizes: Sizes = USUAL_SIZES  # what to expect of those that are unknown
 
     @property
     def target(self) -> targets.Target:

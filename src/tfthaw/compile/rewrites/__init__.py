@@ -38,10 +38,17 @@ ON_THE_BLOCK = (
     Pass("duplicates", merge_duplicates),  # late, since the fusions above want values that have one user
     Pass("unrolled_cells", on_use("onnx.optimize.unrolled_cells.fuse_unrolled_cells"), ["Tanh"]),
 )
-_NAMES = [*(step.name for step in WHILE_LOWERING + ON_THE_BLOCK), "slow_kernels", "onnxruntime"]
+_NAMES = [
+    *(step.name for step in WHILE_LOWERING + ON_THE_BLOCK),
+    "slow_kernels",
+    "large_tensors",
+    "onnxruntime",
+]
 
 
 def optimize(block: Block) -> None:
-    if unknown := {*switches()} - {"dump", "check", *(f"-{name}" for name in _NAMES)}:
-        raise InputError(f"TFTHAW_PASSES has {min(unknown)!r}. Use dump, check or -{', -'.join(_NAMES)}")
+    if unknown := {*switches()} - {"dump", "check", "large", *(f"-{name}" for name in _NAMES)}:
+        raise InputError(
+            f"TFTHAW_PASSES has {min(unknown)!r}. Use dump, check, large or -{', -'.join(_NAMES)}"
+        )
     run_passes(block, *ON_THE_BLOCK)

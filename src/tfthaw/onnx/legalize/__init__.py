@@ -13,6 +13,7 @@ from tfthaw.onnx.legalize.targets import Target
 from tfthaw.onnx.matching import made_by
 from tfthaw.onnx.passes import rewrite
 from tfthaw.onnx.pipeline import Pass, run_passes
+from tfthaw.onnx.shortcuts import SHORTCUT
 
 Form = Callable[[Node], Value | Sequence[Value] | None]
 
@@ -33,6 +34,8 @@ class _Legalizer:
     def __call__(self, node: Node) -> Sequence[Value] | None:
         if node.kernel or node.bodies or all(value.array is not None for value in node.outputs):
             return None
+        if node.op_type == SHORTCUT:
+            return [next(node.operands())]
         op_type, dtype, target = node.op_type, main_dtype(node), self._target
         if dtype is dtypes.float32 and op_type not in _SPECIAL_OPS and op_type not in target.mends:
             return None

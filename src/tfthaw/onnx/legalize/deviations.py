@@ -96,7 +96,7 @@ def _magnitude(x: Value) -> int:
     return 1 if origin.dtype is dtypes.bool_ else 1 << 8 * origin.dtype.itemsize
 
 
-def _is_long(reduction: Reduction) -> bool:
+def is_long_sum(reduction: Reduction) -> bool:
     if reduction.x.dtype is not dtypes.float32 or not reduction.takes_last_axis:
         return False
     return reduction.static_count is None or reduction.static_count > LONG_SUM
@@ -104,7 +104,7 @@ def _is_long(reduction: Reduction) -> bool:
 
 def _float_sum(node: Node, reduction: Reduction) -> Value:
     x = reduction.x
-    if not _is_long(reduction):
+    if not is_long_sum(reduction):
         return again(node, op_type="ReduceSum")
     if x.shape is None or not 1 < len(reduction.axes) < x.rank:
         return ox.cast(again(node, ox.cast(x, dtypes.float64), op_type="ReduceSum"), x.dtype)
@@ -117,7 +117,7 @@ def _sum(node: Node) -> Value | None:
     reduction = Reduction(node)
     x = reduction.x
     if x.dtype.is_float:
-        return _float_sum(node, reduction) if _is_long(reduction) else None
+        return _float_sum(node, reduction) if is_long_sum(reduction) else None
     bound = _magnitude(x) * (ASSUMED_COUNT if reduction.static_count is None else reduction.static_count)
     if has_only_sizes(x) or bound < 2**31:
         return None
@@ -135,7 +135,7 @@ def _product(node: Node) -> Value | None:
 def _mean(node: Node) -> Value | None:
     """The mean of nothing is NaN."""
     reduction = Reduction(node)
-    if reduction.static_count and not _is_long(reduction):
+    if reduction.static_count and not is_long_sum(reduction):
         return None
     return _float_sum(node, reduction) / ox.cast(reduction.count(), reduction.x.dtype)
 

@@ -28,17 +28,17 @@ class Reduction:
         return [axis % self.x.rank for axis in ox.static_ints(self._given)]
 
     @property
-    def _has_known_axes(self) -> bool:
+    def has_known_axes(self) -> bool:
         return self.x.shape is not None and (self._given is None or self._given.is_constant)
 
     @property
     def takes_last_axis(self) -> bool:
-        return self.x.rank - 1 in self.axes if self._has_known_axes else self._takes_all
+        return self.x.rank - 1 in self.axes if self.has_known_axes else self._takes_all
 
     @property
     def static_count(self) -> int | None:
         """How many elements go into each result."""
-        sizes = integers(tuple(self.x.dims[axis] for axis in self.axes)) if self._has_known_axes else None
+        sizes = integers(tuple(self.x.dims[axis] for axis in self.axes)) if self.has_known_axes else None
         return None if sizes is None else math.prod(sizes)
 
     def count(self) -> Value:

@@ -1,0 +1,110 @@
+"""Runs a long chain of elementwise nodes tile by tile, on all cores.
+
+Node by node, each would read and write the whole tensor, and many of ONNX Runtime's kernels have one thread.
+A tile stays in the core's cache from the first node to the last. The kernels are the same, so the bits are.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from tfthaw.dtypes import Array
+from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.builder import building, current, parameter
+from tfthaw.onnx.ir import TILES, Block, Node, PartialShape, Value, is_precomputed, new_dim, walk
+from tfthaw.onnx.legalize.kernels import POOLED
+from tfthaw.onnx.legalize.large_tensors import LARGE_SIZES, Sizes, quicker_forms
+from tfthaw.onnx.passes import use_counts
+from tfthaw.onnx.pipeline import run_passes
+from tfthaw.runtime.large import Planner
+from tfthaw.runtime.large.numpy_kernels import WORTH_A_HOST_STEP
+from tfthaw.runtime.parallel import by_tiles
+
+LEAST_COST = 10  # in passes over memory
+_THREADED = """
+    Add Sub Mul Div Max Min Neg Abs Sqrt Reciprocal Exp Tanh Sigmoid Erf Floor Ceil Clip Cast Relu LeakyRelu
+    Elu Selu Softsign HardSigmoid Gelu Pow Equal Less LessOrEqual Greater GreaterOrEqual And Or Xor Not IsNaN
+    IsInf Round BitwiseAnd BitwiseOr BitwiseXor BitwiseNot BitShift
+"""
+_SERIAL = "Mod Sin Cos Tan Sinh Cosh Asinh Acosh Atanh"
+_COSTS = {
+    **dict.fromkeys(_THREADED.split(), 1),
+    **dict.fromkeys(("Where", "Sign"), 2),
+    **dict.fromkeys(("Log", "Asin", "Acos", "Atan"), 5),
+    **dict.fromkeys(_SERIAL.split(), LEAST_COST),
+}
+
+
+def cut_into_tiles(sizes: Sizes, planner: Planner, block: Block) -> None:
+    def known_sizes(node: Node) -> tuple[int | None, ...]:
+        """Neighbours that agree in these form a chain. Other nodes have none."""
+        if node.kernel or node.op_type not in _COSTS or sizes.of(*node.outputs) < WORTH_A_HOST_STEP:
+            return ()
+        if any(x.shape is None or x.dtype in POOLED for x in (*node.operands(), *node.outputs)):
+            return ()
+        return tuple(size if isinstance(size, int) else None for size in node.outputs[0].dims)
+
+    if any(node.op_type == "Conv" for node in walk(block.nodes)):  # it would lose its layout and its fusions
+        return
+    uses = use_counts(block)
+    nodes, block.nodes = sorted(block.nodes, key=lambda node: not is_precomputed(node)), []
+    for shape, group in groupby(nodes, known_sizes):
+        chain = list(group)
+        if not shape or sum(_COSTS[node.op_type] for node in chain) < LEAST_COST:
+            block.nodes += chain
+            continue
+        inside, whole = use_counts(Block([], chain)), Block([], chain)
+        whole.inputs = [x for x in whole.captures() if x.array is None or x.rank]
+        whole.outputs = [x for node in chain for x in node.outputs if uses[x] > inside[x]]
+        step = Node(TILES, [*whole.inputs], whole.outputs, chain[-1].source, kernel=_Tiled(whole, planner))
+        for value in step.outputs:
+            value.producer = step
+        block.nodes.append(step)
+
+
+def _with_shapes(chain: Block, shape_of: Callable[[Value], PartialShape]) -> Block:
+    copies = {x: parameter(x.dtype, shape_of(x)) for x in chain.inputs}
+    with building(Block([*copies.values()])) as block:
+        for node in chain.nodes:
+            current().source = node.source
+            operands = [None if x is None else copies.get(x, x) for x in node.inputs]
+            copies[node.outputs[0]] = ox.emit(node.op_type, *operands, **node.attrs)
+    block.outputs = [copies[x] for x in chain.outputs]
+    run_passes(block, quicker_forms(LARGE_SIZES))
+    return block
+
+
+class _Tiled:
+    def __init__(self, chain: Block, planner: Planner) -> None:
+        length = new_dim()
+        self._on_vectors = planner(_with_shapes(chain, lambda x: [length] if x.rank else []))
+        self._on_whole = cache(partial(planner, _with_shapes(chain, lambda x: x.shape)))
+        origins = {x: {position} for position, x in enumerate(chain.inputs)}
+        for node in chain.nodes:
+            origins[node.outputs[0]] = set().union(*(origins.get(x, ()) for x in node.operands()))
+        self._origins = [origins[x] for x in chain.outputs]  # the positions of the inputs that each needs
+        self._dtypes = [x.dtype.numpy for x in chain.outputs]
+
+    def __call__(self, *arrays: Array) -> Any:
+        if (shape := self._common_shape(arrays)) is None:
+            results = self._on_whole()(*arrays)
+        else:
+            results = [np.empty(shape, dtype) for dtype in self._dtypes]
+            by_tiles(self._fill, results, arrays)
+        return results[0] if len(results) == 1 else results
+
+    def _common_shape(self, arrays: Sequence[Array]) -> tuple[int, ...] | None:
+        """That of all outputs, if they have one."""
+        with suppress(ValueError):
+            (shape,) = {np.broadcast_shapes(*(arrays[i].shape for i in needed)) for needed in self._origins}
+            return None if 0 in shape else shape
+        return None
+
+    def _fill(self, results: list[Array], tiles: list[Array]) -> None:
+        vectors = [tile.ravel() if tile.ndim else tile for tile in tiles]
+        for result, vector in zip(results, self._on_vectors(*vectors), strict=True):
+            result[...] = vector.reshape(result.shape)

@@ -1,0 +1,138 @@
+"""The forms for large tensors give TensorFlow's answers. The switch `large` puts small ones through them."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from support.oracle import Case, assert_same, check, check_rejects, sample
+from support.unusual import check_unusual
+
+from tfthaw.runtime import large, parallel, sessions
+
+DYNAMIC = ["dynamic"]
+
+
+@pytest.fixture(params=["with host steps", "in ONNX alone"])
+def forms(request, monkeypatch):
+    monkeypatch.setenv("TFTHAW_PASSES", "check,large")
+    monkeypatch.setattr(parallel, "PART_ELEMENTS", 10)
+    if request.param == "in ONNX alone":
+        legalize_for = large.legalize_for
+        monkeypatch.setattr("tfthaw.runtime.plan.legalize_for", lambda *given: legalize_for(*given[:3]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int64", "uint8", "bool"])
+def test_choices_keep_every_bit(forms, dtype):
+    def build(flags, x, y, column, single):
+        pairs = [(x, y), (x, y[0, 0]), (x[0, 0], y), (x[0], y), (x[0, 0], y[0, 0]), (single, y), (x, single)]
+        chosen = [tf.where(flags, *pair) for pair in pairs]
+        return *chosen, tf.where(column[:, 0, None], x, y), tf.where(column, x[0], y[0])
+
+    x, y = (sample(dtype, 5, 7, seed=seed, extremes=True) for seed in (1, 2))
+    case = Case(build, [sample("bool", 5, 7), x, y, sample("bool", 5, 1), x[:1]], "dynamic")
+    for position, (got, want) in enumerate(zip(case.tfthaw(), case.tensorflow(), strict=True)):
+        assert_same(got, want, 0)
+        assert position > 2 or got.tobytes() == want.tobytes()
+
+
+def test_a_threshold(forms):
+    check_unusual(
+        lambda x: [tf.where(x > 0.5, x, zero) for zero in (0.0, -0.0, 1.0)], sample("float32", 5, 7)
+    )
+
+
+def test_choices_of_shapes_that_do_not_fit(forms):
+    check_rejects(
+        tf.where, sample("bool", 5, 7), sample("float32", 5, 7), sample("float32", 4, 7), match="broadcast"
+    )
+
+
+def test_extremes_with_and_without_nan(forms):
+    def build(x):
+        reduced = [f(x, axis) for f in (tf.reduce_max, tf.reduce_min) for axis in (0, 1, None)]
+        return *reduced, tf.argmax(tf.pad(x, [[0, 0], [0, 1]], constant_values=-9), 1)
+
+    check_unusual(build, sample("float32", 5, 7))
+    lowest = np.finfo("float32").min
+    rows = np.float32([[-np.inf, lowest], [np.nan, 1], [np.inf, -np.inf]])
+    for x in (rows, *rows[:, None]):
+        check(lambda x: (tf.argmax(x, 1), tf.argmin(-x, 1)), x, shapes=DYNAMIC)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "int32", "uint64"])
+def test_sums_and_products(forms, dtype):
+    def build(x):
+        reductions = (tf.reduce_sum, tf.reduce_prod, tf.reduce_mean)
+        return [
+            f(x, axes, keeps) for f in reductions for axes in (0, 2, [1, 2], None) for keeps in (False, True)
+        ]
+
+    x = sample(dtype, 4, 3, 5, extremes=dtype != "float32")
+    for part in (x, x[:0], x[:, :, :0]):
+        check(build, part, shapes=DYNAMIC, tolerance=1e-4)
+
+
+@pytest.mark.parametrize(
+    "gather",
+    [
+        lambda x, picks: tf.gather(tf.reshape(x, [-1]), picks),
+        lambda x, picks: (tf.gather(x, picks, axis=1), tf.gather(x, tf.reshape(picks, [-1]), axis=-1)),
+        lambda x, picks: tf.gather(x, picks, batch_dims=1),
+        lambda x, picks: tf.gather_nd(x, tf.ensure_shape(picks, [None, 2])),
+    ],
+)
+def test_gathers_of_single_elements(forms, gather):
+    check_unusual(gather, sample("float32", 6, 7), abs(sample("int32", 6, 2)) % 6, axes=[0])
+
+
+def test_a_bad_index_is_named(forms):
+    check_rejects(tf.gather, sample("float32", 6), np.int32([1, 6]), match=r"index 6 is not in \[0, 6\)")
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "uint32"])
+def test_remainders(forms, dtype):
+    check(lambda x: (x % 7, x % 1, x % np.array([2, 127], dtype)), sample(dtype, 9, 2, extremes=True))
+
+
+def test_reversals(forms):
+    check_unusual(lambda x: (tf.reverse(x, [0, 1]), x[:, 5:1:-2], x[:, -20::-1]), sample("float32", 5, 7))
+
+
+@pytest.mark.parametrize(
+    "shapes", [[(4, 3, 7), (4, 3, 7)], [(2, 30, 1), (1, 30, 4)], [(1, 2, 25), (3, 1, 1)]]
+)
+def test_tiles_follow_broadcasting(forms, shapes):
+    def build(x, y):
+        wave = tf.sin(x)  # it may be smaller than the rest of its chain
+        return tf.math.erfc(wave * y), tf.where(wave > y, y, tf.cos(x + y)) > 0, wave
+
+    x, y = (sample("float32", *shape, extremes=True) for shape in shapes)
+    check(build, x, y, shapes=DYNAMIC)
+    check(lambda x, y: build(x, y)[:2], x, y, shapes=DYNAMIC)
+    check(build, x[:, :0], y[:, :0], shapes=DYNAMIC)
+
+
+def test_an_error_in_a_tile_names_its_node(forms):
+    check_rejects(lambda x, y: tf.sin(x) + y + 1, sample("float32", 30), sample("float32", 31))
+    check_rejects(lambda x, y: x % y + 1, sample("int32", 30), np.arange(30, dtype="int32")[::-1].copy())
+
+
+def test_the_first_large_input_adds_the_last_sessions(monkeypatch):
+    opened, create = [], sessions.create_session
+    monkeypatch.setattr(sessions, "create_session", lambda *a, **k: opened.append(0) or create(*a, **k))
+    case = Case(lambda x: tf.where(x > 0, tf.sin(x), x), [sample("float32", 3)], "dynamic")
+    predict, counts = case.compile(), []
+    for size in (3, large.LARGE_INPUT, 5, 3 * large.LARGE_INPUT + 1):
+        x = sample("float32", size)
+        assert_same(*predict(x).values(), np.where(x > 0, np.sin(x), x))
+        counts.append(len(opened))
+    assert counts[0] < counts[1] == counts[-1]
+
+
+def test_large_results_of_host_steps_belong_to_the_caller():
+    def build(x, text):
+        made = tf.math.cumprod(x)
+        return x, tf.reshape(x, [1, -1]), made, made, tf.reshape(made, [1, -1]), tf.strings.length(text)
+
+    case = Case(build, [np.ones(large.LARGE_INPUT, "float32"), np.array(b"a")], "dynamic")
+    arrays = [*case.feeds.values(), *case.tfthaw()]
+    assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
