@@ -136,3 +136,51 @@ def test_large_results_of_host_steps_belong_to_the_caller():
     case = Case(build, [np.ones(large.LARGE_INPUT, "float32"), np.array(b"a")], "dynamic")
     arrays = [*case.feeds.values(), *case.tfthaw()]
     assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
+
+
+@pytest.mark.parametrize("width", [(), (2,), (3, 4)])
+@pytest.mark.parametrize("kind", ["sum", "prod", "max", "min"])
+def test_segments(forms, monkeypatch, kind, width):
+    def build(x, ids):
+        return getattr(tf.math, f"unsorted_segment_{kind}")(x, ids, 9)
+
+    monkeypatch.setattr("tfthaw.ops.array.scatter.PART_ELEMENTS", 10)
+    ids = np.maximum(sample("int32", 40), -1) % 9 - 1
+    for dtype in ("float32", "int32"):
+        x = sample(dtype, 40, *width, extremes=True)
+        check(build, x, ids, shapes=DYNAMIC, tolerance=0)
+    check_unusual(
+        getattr(tf.math, f"segment_{kind}"), sample("float32", 40, *width), np.sort(ids + 1), axes=[0]
+    )
+
+
+def test_positions_and_partitions(forms):
+    def build(x):
+        flags = x > 0
+        return tf.where(flags), tf.boolean_mask(x, flags), tf.dynamic_partition(x, tf.cast(flags, "int32"), 2)
+
+    check_unusual(build, sample("float32", 5, 7))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64"])
+@pytest.mark.parametrize(("height", "width"), [(1, 0), (1, 1), (1, 30), (3, 30), (1, 100), (3, 65)])
+def test_searches(dtype, height, width, monkeypatch):
+    def build(rows, values):
+        edges = np.linspace(-4, 4, width).tolist()
+        buckets = tf.raw_ops.Bucketize(input=tf.cast(values, "float32"), boundaries=edges)
+        return tf.searchsorted(rows, values, "left"), tf.searchsorted(rows, values, "right"), buckets
+
+    monkeypatch.setenv("TFTHAW_PASSES", "check,large")
+    monkeypatch.setattr(parallel, "PART_ELEMENTS", 900)
+    rows = np.sort(sample("float32", height, width).round(1)).astype(sample(dtype).dtype)
+    values = np.hstack([sample(dtype, height, 2000, extremes=True), rows])
+    check(build, rows, values, shapes=DYNAMIC)
+
+
+def test_transforms_in_parts(monkeypatch):
+    def build(x):
+        spectrum = tf.signal.rfft2d(x)
+        return tf.abs(tf.signal.rfft(x, [4])), tf.signal.irfft2d(spectrum), tf.signal.fft3d(spectrum)
+
+    monkeypatch.setattr(parallel, "PART_ELEMENTS", 10)
+    check(build, sample("float32", 2, 3, 4, 6), tolerance=1e-4)

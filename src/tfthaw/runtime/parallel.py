@@ -61,6 +61,11 @@ def in_parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     return results
 
 
+def in_parallel_if_large(work: Callable[[T], R], items: Sequence[T], elements: int) -> list[R]:
+    """For items that share so many elements. Small ones would only fight over the GIL."""
+    return in_parallel(work, items) if 4 * elements >= len(items) * PART_ELEMENTS else [*map(work, items)]
+
+
 def parts_of(count: int, width: int = 1) -> list[slice]:
     """Slices that cut `count` rows of `width` elements into parts of a good size. There is at least one."""
     step = max(PART_ELEMENTS // max(width, 1), 1)

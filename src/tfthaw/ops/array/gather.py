@@ -7,6 +7,7 @@ from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
+from tfthaw.onnx.shortcuts import with_shortcut
 from tfthaw.ops.common.grouping import unravel
 from tfthaw.ops.common.indices import (
     arange,
@@ -126,7 +127,7 @@ def where(condition: Value) -> Value:
     if follows_host(condition):  # as in feature columns: NumPy is several times faster, and at hand
         outputs = [(dtypes.int64, [None, condition.rank])]
         return ox.host(_where_on_host, [condition], outputs, name="Where", export=_where_in_onnx)[0]
-    return _where_in_onnx(condition)
+    return with_shortcut(_where_in_onnx(condition), _where_on_host, condition)
 
 
 @op("DynamicPartition")
@@ -134,8 +135,12 @@ def dynamic_partition(data: Value, partitions: Value, *, num_partitions: int) ->
     partitions = require_shape(partitions, "partitions", ox.shape_of(data, 0, partitions.rank))
     rows = merge_axes(data, 0, partitions.rank)
     owners = within(merge_axes(partitions, 0, partitions.rank), ox.constant(num_partitions, dtypes.int32))
-    parts = [ox.emit("Compress", rows, ox.equal(owners, part), axis=0) for part in range(num_partitions)]
-    return [ox.with_shape(part, (None, *rows.dims[1:])) for part in parts]
+
+    def chosen(flags: Value) -> Value:
+        kept = ox.with_shape(ox.emit("Compress", rows, flags, axis=0), (None, *rows.dims[1:]))
+        return kept if rows.rank > 1 else with_shortcut(kept, np.compress, flags, rows)
+
+    return [chosen(ox.equal(owners, part)) for part in range(num_partitions)]
 
 
 @op("UnravelIndex")

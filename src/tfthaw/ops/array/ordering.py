@@ -20,6 +20,7 @@ from tfthaw.ops.common.indices import (
     with_spare,
 )
 from tfthaw.ops.common.operands import matched, require_rank
+from tfthaw.ops.common.searching import count_before
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import host_op, op
 
@@ -68,12 +69,10 @@ def in_top_k(predictions: Value, targets: Value, count: Value | None = None, *, 
     places = ox.unsqueeze(ox.where(is_class, targets, classes), 1)
     own = ox.emit("GatherElements", with_spare(predictions, 1), places, axis=1)
 
-    def per_row(flags: Value) -> Value:
-        return ox.emit("ReduceSum", ox.as_int64(flags), [1], keepdims=0)
-
-    is_finite = ox.equal(per_row(ox.emit("IsNaN", predictions) | ox.emit("IsInf", predictions)), 0)
+    is_finite = ox.equal(ox.emit("ReduceSum", predictions * 0, [1], keepdims=0), 0)
+    higher = ox.emit("ReduceSum", ox.cast(predictions > own, dtypes.int32), [1], keepdims=0)
     limit = k if count is None else ox.as_int64(require_rank(count, "k", 0))
-    return is_class & is_finite & (per_row(predictions > own) < limit)
+    return is_class & is_finite & (ox.as_int64(higher) < limit)
 
 
 def _unique_on_host(axis: int, count: int, index: DType, x: Array) -> list[Array]:
@@ -148,25 +147,8 @@ def _search_in_onnx(rows: Value, values: Value, *, out_type: DType, context: Con
     return ox.emit("ReduceSum", ox.cast(is_before, out_type), [2], keepdims=0)
 
 
-_LONGEST_SCAN = 48  # up to this many boundaries, comparing with each beats a binary search
-_FEWEST_FOR_SCAN = 2000
-
-
 @host_op("LowerBound", "UpperBound", shapes=_like_values, export=_search_in_onnx)
 def search_sorted(rows: Array, values: Array, *, context: Context) -> Array:
     if rows.ndim != 2 or values.ndim != 2 or len(rows) != len(values):
         raise ExecutionError(f"it needs two matrices of equal height, not {rows.shape} and {values.shape}")
-    is_lower, width = context.op == "LowerBound", rows.shape[1]
-    if width <= _LONGEST_SCAN and values.size >= _FEWEST_FOR_SCAN:
-        counts = np.zeros(values.shape, np.uint8)
-        for column in rows.T[:, :, None]:
-            counts += (column < values if is_lower else values < column).view(np.uint8)
-        return counts if is_lower else width - counts
-    if len(rows) == 1 and rows.dtype.kind in "iuf":
-        found = np.searchsorted(rows[0], values, "left" if is_lower else "right")
-        return np.where(np.isnan(values), 0, found) if is_lower else found
-    found = np.zeros(values.shape, np.int64)
-    for step in (1 << bit for bit in reversed(range(width.bit_length()))):  # all rows at once
-        probes = np.take_along_axis(rows, np.minimum(found + step, width) - 1, 1)
-        found += step * ((probes < values if is_lower else ~(values < probes)) & (found + step <= width))
-    return found
+    return count_before(rows, values, counts_equal=context.op == "UpperBound")

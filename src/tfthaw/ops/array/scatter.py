@@ -13,8 +13,10 @@ from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
+from tfthaw.onnx.shortcuts import with_shortcut
 from tfthaw.ops.array.shapes import broadcast_to, empty
 from tfthaw.ops.array.slicing import MASKS, Subscript, strided_slice
+from tfthaw.ops.common.grouping import runs_by_length, stable_order
 from tfthaw.ops.common.indices import (
     arange,
     concat,
@@ -34,7 +36,10 @@ from tfthaw.ops.common.operands import require_min_rank, require_rank
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import op
 from tfthaw.ops.state.variables import LOCKING, read_to_change, update_in_place
+from tfthaw.runtime.parallel import PART_ELEMENTS, in_parallel_if_large
 
+_PLAIN_NUMBERS = (dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64)
+_WIDE_ROW = 8  # from here on, sorting the rows costs less than finding each element
 _ND_KINDS = ("Update", "Add", "Sub", "Min", "Max")
 _KINDS = (*_ND_KINDS, "Mul", "Div")
 _UFUNCS: dict[str, np.ufunc] = {
@@ -52,10 +57,40 @@ def _kind(context: Context) -> str:
     return str(re.findall("[A-Z][a-z]+", context.op)[-1])
 
 
-def _combine_in_place(kind: str, x: Array, rows: Array, updates: Array) -> None:
-    """`scatter_rows` in NumPy, for a contiguous `x`. It touches no other row."""
+def _check_rows(x: Array, rows: Array) -> None:
     if rows.size and rows.max() >= len(x):
         raise ExecutionError(f"index {rows.max()} is not in [0, {len(x)})")
+
+
+def _accumulate(combine: np.ufunc, x: Array, rows: Array, updates: Array) -> None:
+    """`combine.at(x, rows, updates)`, which is quick only for vectors."""
+    width = math.prod(x.shape[1:])
+    if width < _WIDE_ROW or updates.size < PART_ELEMENTS or x.dtype.kind not in "iuf" or x.itemsize < 4:
+        places = rows if width == 1 else (rows[:, None] * width + np.arange(width)).ravel()
+        combine.at(x.reshape(-1), places, updates.ravel())
+        return
+    rows = np.where(rows < 0, rows + len(x), rows)
+    order = stable_order(rows, len(x))
+
+    def combine_runs(places: Array) -> None:
+        sources = order.take(places)
+        targets, terms = rows.take(sources[0]), updates.take(sources, 0)
+        combine(x.take(targets, 0), terms[0], out=terms[0])
+        x[targets] = combine.reduce(terms, 0, x.dtype, initial=None)
+
+    in_parallel_if_large(combine_runs, runs_by_length(rows.take(order), width), updates.size)
+
+
+def _accumulated(kind: str, x: Array, rows: Array, updates: Array) -> Array:
+    """`scatter_in_order` in NumPy."""
+    _check_rows(x, rows)
+    _accumulate(_UFUNCS[kind], result := x.copy(), rows, updates)
+    return result
+
+
+def _combine_in_place(kind: str, x: Array, rows: Array, updates: Array) -> None:
+    """`scatter_rows` in NumPy, for a contiguous `x`. It touches no other row."""
+    _check_rows(x, rows)
     if kind == "Update":
         x[rows] = updates
     elif kind == "Div" and x.dtype.kind in "iu":  # it rounds towards zero
@@ -69,8 +104,7 @@ def _combine_in_place(kind: str, x: Array, rows: Array, updates: Array) -> None:
     else:
         if kind in ("Min", "Max") and (is_nan := updates != updates).any():
             updates = np.where(is_nan, x[rows], updates)
-        width = math.prod(x.shape[1:])  # `at` is many times faster on vectors
-        _UFUNCS[kind].at(x.reshape(-1), (rows[:, None] * width + np.arange(width)).ravel(), updates.ravel())
+        _accumulate(_UFUNCS[kind], x, rows, updates)
 
 
 def _combine_on_host(kind: str, x: Array, rows: Array, updates: Array) -> Array:
@@ -92,6 +126,13 @@ def scatter_rows(x: Value, rows: Value, updates: Value, kind: str = "Update") ->
 
 def scatter_in_order(x: Value, rows: Value, updates: Value, kind: str) -> Value:
     """ONNX's ScatterND of rows, which is safe for repeated ones. A NaN wins over any number."""
+    result = _scatter_in_onnx(x, rows, updates, kind)
+    if kind == "Update" or x.dtype not in _PLAIN_NUMBERS:
+        return result
+    return with_shortcut(result, partial(_accumulated, kind), x, rows, updates)
+
+
+def _scatter_in_onnx(x: Value, rows: Value, updates: Value, kind: str) -> Value:
     reduction = None if kind == "Update" else kind.lower()
     is_distinct = rows.shape == (1,) or (rows.is_constant and len(np.unique(ox.static(rows))) == rows.dims[0])
     if (
@@ -106,7 +147,7 @@ def scatter_in_order(x: Value, rows: Value, updates: Value, kind: str) -> Value:
         return ox.with_shape(pick(concat([x, updates]), origins), x.shape)
     width = element_count(ox.shape_of(x, 1))
     places = ox.unsqueeze(ox.emit("Min", rows, height) * width, 1) + arange(width)  # Min stops an overflow
-    return ox.reshape(scatter_in_order(flat(x), flat(places), flat(updates), kind), ox.shape_of(x))
+    return ox.reshape(_scatter_in_onnx(flat(x), flat(places), flat(updates), kind), ox.shape_of(x))
 
 
 def occurrences(numbers: Value, limit: Value) -> Value:

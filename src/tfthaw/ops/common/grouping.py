@@ -9,6 +9,7 @@ import numpy as np
 
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
+from tfthaw.runtime.parallel import parts_of
 
 _SPARE_SLOTS = 4096  # integers are looked up in a table if it is not much longer than they are many
 
@@ -81,6 +82,31 @@ def run_starts(keys: Array) -> Array:
     is_first = np.ones(len(keys), bool)
     is_first[1:] = keys[1:] != keys[:-1]
     return np.flatnonzero(is_first)
+
+
+def stable_order(keys: Array, limit: int) -> Array:
+    """`argsort` for integers in [0, limit). NumPy is far faster on 16 bits, or with no order to keep."""
+    if limit <= 2**16:
+        return np.argsort(keys.astype(np.uint16), kind="stable")
+    if limit * len(keys) >= 2**62:
+        return np.argsort(keys, kind="stable")
+    bits = len(keys).bit_length()
+    return np.sort(keys.astype(np.int64) << bits | np.arange(len(keys))) & (2**bits - 1)
+
+
+def runs_by_length(keys: Array, width: int) -> list[Array]:
+    """The positions of the runs of equal keys, in matrices whose columns are runs of one length.
+
+    Each matrix is small enough for rows of `width` elements at its positions to stay in the cache.
+    """
+    starts = run_starts(keys)
+    lengths = np.diff(starts, append=len(keys))
+    by_length = stable_order(lengths, lengths.max(initial=0) + 1)
+    found = []
+    for group in np.split(by_length, run_starts(lengths[by_length]))[1:]:
+        steps = np.arange(lengths[group[0]])[:, None]
+        found += [starts[group[part]] + steps for part in parts_of(len(group), len(steps) * width)]
+    return found
 
 
 def splits_of(lengths: Array) -> Array:

@@ -8,6 +8,7 @@ from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Dim, Effect, PartialShape, Value
 from tfthaw.onnx.ir import CHECK
+from tfthaw.onnx.shortcuts import SHORTCUT
 from tfthaw.ops.common.operands import Size, require_rank
 
 _NEARBY_STEPS = 4
@@ -74,7 +75,7 @@ def _are_positions(x: Value) -> bool:
     node = x.producer
     while (
         node is not None
-        and node.op_type in ("Transpose", "Reshape", "Squeeze")
+        and node.op_type in ("Transpose", "Reshape", "Squeeze", SHORTCUT)
         and node.inputs[0] is not None
     ):
         node = node.inputs[0].producer

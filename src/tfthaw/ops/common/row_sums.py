@@ -9,10 +9,9 @@ from tfthaw.dtypes import Array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.array.scatter import occurrences, scatter_rows
-from tfthaw.ops.common.grouping import run_starts
+from tfthaw.ops.common.grouping import run_starts, runs_by_length, stable_order
 from tfthaw.ops.common.indices import pick, size_hint
-
-_ELEMENTS_AT_ONCE = 1 << 16  # what is fetched is still in the cache when it is added
+from tfthaw.runtime.parallel import in_parallel_if_large
 
 
 def row_sums(
@@ -54,7 +53,7 @@ def sum_rows(
     if len(owners) == count and not np.count_nonzero(owners != np.arange(len(owners))):
         return terms(slice(None))
     if np.count_nonzero(owners[1:] < owners[:-1]):
-        order = np.argsort(owners, kind="stable")
+        order = stable_order(owners, int(count))
         return sum_rows(
             table, picks[order], owners[order], count, None if weights is None else weights[order], kind
         )
@@ -62,15 +61,12 @@ def sum_rows(
     if len(starts) == len(owners):  # no row has two terms
         sums[owners] = terms(slice(None))
         return sums
-    lengths = np.diff(starts, append=len(owners))
-    by_length = np.argsort(lengths, kind="stable")
-    for group in np.split(by_length, run_starts(lengths[by_length]))[1:]:  # sums of equal length go together
-        steps = np.arange(lengths[group[0]])[:, None]
-        width = _ELEMENTS_AT_ONCE // (len(steps) * sums[:1].size + 1) + 1
-        for first in range(0, len(group), width):
-            firsts = starts[group[first : first + width]]
-            found = terms(firsts + steps).sum(0, table.dtype)
-            if kind != "Sum":
-                found /= len(steps) if kind == "Mean" else math.sqrt(len(steps))
-            sums[owners[firsts]] = found
+
+    def add_up(places: Array) -> None:
+        found = terms(places).sum(0, table.dtype)
+        if kind != "Sum":
+            found /= len(places) if kind == "Mean" else math.sqrt(len(places))
+        sums[owners[places[0]]] = found
+
+    in_parallel_if_large(add_up, runs_by_length(owners, sums[:1].size), len(owners) * sums[:1].size)
     return sums

@@ -68,10 +68,9 @@ def _zero_where_first_is(formula: Formula) -> Formula:
 def atan2(y: Value, x: Value) -> Value:
     height, width = ox.emit("Abs", y), ox.emit("Abs", x)
     # Two zeros, or two infinities, have no quotient.
-    slope = ox.where(ox.equal(height, width), ox.emit("Sign", height), height / width)
-    angle = ox.emit("Atan", slope)
-    angle = ox.where(has_sign_bit(x), math.pi - angle, angle)
-    return angle * ox.where(has_sign_bit(y), ox.constant(-1, y.dtype), 1)
+    slope = ox.where(ox.equal(height, width), ox.cast(height > 0, y.dtype), height / width)
+    is_left, is_below = (ox.cast(has_sign_bit(value), y.dtype) for value in (x, y))
+    return ox.emit("Abs", math.pi * is_left - ox.emit("Atan", slope)) * (1 - 2 * is_below)
 
 
 def next_after(x: Value, y: Value) -> Value:

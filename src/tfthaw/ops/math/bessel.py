@@ -8,6 +8,7 @@ import numpy as np
 from tfthaw.dtypes import Array
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import host_op, same_shape
+from tfthaw.runtime.parallel import by_elements
 
 SERIES_LIMIT = 2.0  # beyond this, the series of K cancels and its integral takes over
 ASYMPTOTIC_LIMIT = 20.0  # beyond this, the asymptotic series of I is exact to the last digit
@@ -81,4 +82,4 @@ _BY_NAME = {name.format(order): (compute, order) for name, compute in _FUNCTIONS
 @host_op(*_BY_NAME, shapes=same_shape)
 def bessel(x: Array, *, context: Context) -> Array:
     compute, order = _BY_NAME[context.op]
-    return compute(order, x.astype(np.float64).reshape(-1)).reshape(x.shape)
+    return by_elements(lambda part: compute(order, part.astype(np.float64)), x)

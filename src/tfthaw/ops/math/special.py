@@ -16,6 +16,7 @@ SHIFT = 10  # from here on, the asymptotic series are exact to the last digit
 MAX_TERMS = 2000  # of a series or a continued fraction, as in TensorFlow
 PRECISION = 1e-15
 _TINY = 1e-300
+_HUGE = 1e25  # beyond this, the factors of a shift would overflow, and no longer count
 # The Bernoulli numbers, by their index.
 _BERNOULLI = {
     2: 1 / 6,
@@ -50,19 +51,25 @@ def _is_odd(x: Value) -> Value:
 
 
 def _positive_lgamma(x: Value) -> Value:
-    is_small = x < SHIFT
-    z = ox.where(is_small, x + SHIFT, x)
+    """Stirling's series for x + SHIFT, less the factors that the shift adds."""
+    z = x + SHIFT
     series = polynomial([b / (n * (n - 1)) for n, b in _BERNOULLI.items()], 1 / (z * z)) / z
     stirling = (z - 0.5) * (log(z) - 1) + (math.log(2 * math.pi) - 1) / 2 + series
-    skipped = log(reduce(mul, (x + n for n in range(1, SHIFT)), x))
-    return _first_of((ox.equal(x, 1) | ox.equal(x, 2), 0), (is_small, stirling - skipped), otherwise=stirling)
+    low = ox.emit("Min", x, _HUGE)
+    ends = low * (low + (SHIFT - 1))  # the factors pair up, from both ends
+    skipped = log(reduce(mul, (ends + n * (SHIFT - 1 - n) for n in range(1, SHIFT // 2)), ends))
+    return ox.where(ox.equal(x, 1) | ox.equal(x, 2), 0, stirling - skipped)
 
 
 def lgamma(x: Value) -> Value:
     size = absolute(x)
     result = _positive_lgamma(size)
-    reflected = math.log(math.pi) - log(size) - log(absolute(ox.emit("Sin", _half_turns(x)))) - result
-    return _first_of((ox.equal(size, math.inf), math.inf), (x < 0, reflected), otherwise=result)
+
+    def with_reflection() -> list[Value]:
+        reflected = math.log(math.pi) - log(size) - log(absolute(ox.emit("Sin", _half_turns(x)))) - result
+        return [ox.where((x < 0) & (x > -math.inf), reflected, result)]
+
+    return ox.with_shape(ox.branch(_any(x < 0), with_reflection, lambda: [result])[0], x.shape)
 
 
 def digamma(x: Value) -> Value:

@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
 from tfthaw import dtypes
+from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import add_node, current
 from tfthaw.onnx.emitter import Value
 from tfthaw.onnx.functions import expm1
 from tfthaw.onnx.ir import ERFC, Node
+from tfthaw.onnx.shortcuts import with_shortcut
 from tfthaw.ops.common.elementwise import log1p, onnx_op, or_complex, register, rounded_once
+from tfthaw.ops.common.searching import count_before
 from tfthaw.ops.registry import op
 
 FEW_BOUNDARIES = 64  # up to here, comparing with all of them beats a search
@@ -62,7 +64,9 @@ def bucketize(x: Value, *, boundaries: Sequence[float]) -> Value:
         count = ox.emit("ReduceSum", ox.cast(is_below, dtypes.float32), [0], keepdims=0)
         return len(edges) - ox.cast(count, dtypes.int32)
 
+    def search(x: Array) -> Array:
+        return count_before(edges[None], x.reshape(1, -1), counts_equal=True).reshape(x.shape)
+
     if len(edges) <= FEW_BOUNDARIES:
-        return by_comparing(x)
-    search = partial(np.searchsorted, edges, side="right")
+        return with_shortcut(by_comparing(x), search, x)
     return ox.host(search, [x], [(dtypes.int32, x.shape)], name="Bucketize", export=by_comparing)[0]

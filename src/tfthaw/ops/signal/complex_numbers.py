@@ -13,12 +13,13 @@ from tfthaw.ops.common.elementwise import conjugate
 from tfthaw.ops.context import Context
 from tfthaw.ops.math.arithmetic import atan2
 from tfthaw.ops.registry import op
+from tfthaw.runtime.parallel import by_elements
 
 _MEASURES: dict[str, tuple[Callable[[Array], Array], Callable[[Parts], Value]]] = {
     "Real": (lambda z: z.real.copy(), lambda z: z[0]),
     "Imag": (lambda z: z.imag.copy(), lambda z: z[1]),
-    "ComplexAbs": (np.abs, magnitude),
-    "Angle": (np.angle, lambda z: atan2(z[1], z[0])),
+    "ComplexAbs": (partial(by_elements, np.abs), magnitude),
+    "Angle": (partial(by_elements, np.angle), lambda z: atan2(z[1], z[0])),
 }
 
 op("Complex")(joined)

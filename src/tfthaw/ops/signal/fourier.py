@@ -13,6 +13,7 @@ from tfthaw.onnx.export.complex_parts import Parts, joined, parts
 from tfthaw.ops.common.operands import length, move_axis, require_min_rank
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import op
+from tfthaw.runtime.parallel import by_rows
 
 MAX_BASIS_LENGTH = 1024  # up to here, a product with a constant is faster than ONNX Runtime's DFT
 
@@ -69,11 +70,16 @@ class _Transform:
                 raise ExecutionError(f"axis {axis} has {x.shape[axis]} elements, but it needs {needed}")
         if not x.size or not all(lengths):
             return np.zeros(self.shape(x.shape, lengths), self.dtype.numpy)
-        if len(lengths) == 1:
-            result: Array = getattr(np.fft, self.kind.lower())(x, lengths[0], self.axes[0])
-        else:
-            result = getattr(np.fft, f"{self.kind.lower()}n")(x, lengths, self.axes)
-        return result.astype(self.dtype.numpy, copy=False)
+
+        def transform(signals: Array) -> Array:
+            if len(lengths) == 1:
+                result: Array = getattr(np.fft, self.kind.lower())(signals, lengths[0])
+            else:
+                result = getattr(np.fft, f"{self.kind.lower()}n")(signals, lengths, range(-len(lengths), 0))
+            return result.astype(self.dtype.numpy, copy=False)
+
+        found = by_rows(transform, x.reshape(-1, *x.shape[-len(lengths) :]))
+        return found.reshape(*x.shape[: -len(lengths)], *found.shape[1:])
 
     def shape(self, dims: Sequence[Dim], lengths: Sequence[int] | None) -> list[Dim | None]:
         sizes = (
