@@ -184,3 +184,50 @@ def test_transforms_in_parts(monkeypatch):
 
     monkeypatch.setattr(parallel, "PART_ELEMENTS", 10)
     check(build, sample("float32", 2, 3, 4, 6), tolerance=1e-4)
+
+
+def with_last(x, *sizes):
+    return tf.ensure_shape(x, [None] * (x.shape.rank - len(sizes)) + [*sizes])
+
+
+def test_moves_and_arithmetic_along_a_short_axis(forms):
+    def build(x):
+        x = with_last(x, 3)
+        moved = tf.transpose(x, [0, 2, 1, 3]), x[:, :, ::-2], x[..., 1:], tf.tile(x[..., :1], [1, 1, 1, 3])
+        return *moved, *tf.unstack(x, axis=-1), (x - [1, 2, 3]) / x[..., :1]
+
+    check_unusual(build, sample("float32", 2, 4, 5, 3), axes=[0, 2])
+
+
+@pytest.mark.parametrize(("taps", "strides"), [(2, 2), (3, 1), ((5, 2), (3, 4)), ((1, 3), (1, 2))])
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+def test_a_lone_max_pool(monkeypatch, taps, strides, padding):
+    monkeypatch.setenv("TFTHAW_PASSES", "check,large")
+    x = sample("float32", 2, 5, 7, 9, extremes=True)
+    x[1, :, :, :2] = np.nan, -np.inf
+    for batch in (x, x[:0]):
+        check(
+            lambda x: tf.nn.max_pool2d(with_last(x, 5, 7, 9), taps, strides, padding), batch, shapes=DYNAMIC
+        )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_sorting_is_stable(monkeypatch, dtype):
+    def build(x, k):
+        return tf.math.top_k(x, k), tf.sort(x), tf.argsort(x, direction="DESCENDING", stable=True)
+
+    monkeypatch.setenv("TFTHAW_PASSES", "check,large")
+    x = np.nan_to_num(sample(dtype, 3, 100, extremes=True).round(), posinf=np.inf, neginf=-np.inf)
+    x = np.maximum(x, np.iinfo("int32").min + 1) if dtype == "int32" else x
+    for rows, k in ((x, 100), (x, 40), (x, 3), (x[:0], 100)):
+        check(build, rows, np.int32(k), shapes=DYNAMIC)
+    check_rejects(build, x, np.int32(101), export=False)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64"])
+def test_bits(monkeypatch, dtype):
+    def build(x, places):
+        return tf.bitwise.right_shift(x, places * 9), tf.raw_ops.PopulationCount(x=x)
+
+    monkeypatch.setenv("TFTHAW_PASSES", "check,large")
+    check(build, sample(dtype, 5, 7, extremes=True), sample(dtype, 7), shapes=DYNAMIC)

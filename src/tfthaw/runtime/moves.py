@@ -38,9 +38,10 @@ def _unsqueeze(x: Array, axes: Array) -> Array:
     return x[None] if listed == [0] else np.expand_dims(x, listed)
 
 
-def _slice(
+def sliced(
     x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
 ) -> Array:
+    """A view."""
     index: list[Any] = [slice(None)] * x.ndim
     for axis, start, end, step in zip(
         range(len(starts)) if axes is None else axes.tolist(),
@@ -53,7 +54,7 @@ def _slice(
             raise ExecutionError(f"axis {axis} is out of range for rank {x.ndim}")
         # Going backwards from before the first element, ONNX starts at that element and Python gives nothing.
         index[axis] = slice(max(start, -x.shape[axis]), end, step)
-    return np.asarray(x[*index, ...], order="C")
+    return x[*index, ...]
 
 
 def _gather(x: Array, indices: Array, axis: int = 0) -> Any:
@@ -91,7 +92,7 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "Reshape": _reshape,
     "Shape": lambda x, start=0, end=None: np.array(x.shape[start:end], np.int64),
     "Size": lambda x: np.array(x.size, np.int64),
-    "Slice": _slice,
+    "Slice": lambda *arrays: np.asarray(sliced(*arrays), order="C"),
     "Squeeze": _squeeze,
     "Unsqueeze": _unsqueeze,
     "Where": np.where,

@@ -19,6 +19,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 PART_ELEMENTS = 2**16  # enough to outweigh a call, and few enough for temporaries to stay in the cache
+SHORT_AXIS = 8
 
 thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)  # the function's `threads`
 
@@ -106,3 +107,18 @@ def by_tiles(
 def by_elements(kernel: Callable[..., Array], x: Array) -> Array:
     """`kernel(x)`, for an elementwise kernel. It is given vectors."""
     return by_rows(kernel, x.reshape(-1)).reshape(x.shape)
+
+
+def contiguous(view: Array) -> Array:
+    """`np.asarray(view, order="C")`, several times faster for a large one."""
+    if view.size < PART_ELEMENTS // 8 or view.flags.c_contiguous or view.dtype == object:
+        return np.asarray(view, order="C")
+    result = np.empty(view.shape, view.dtype)
+    by_tiles(lambda results, tiles: _copy(*results, *tiles), [result], [view])
+    return result
+
+
+def _copy(target: Array, source: Array) -> None:
+    """NumPy starts a loop for each stretch of the last axis, so a short one is better taken apart."""
+    for place in range(source.shape[-1]) if source.shape[-1] <= SHORT_AXIS else [slice(None)]:
+        target[..., place] = source[..., place]

@@ -38,11 +38,11 @@ from tfthaw.ops.registry import op
 from tfthaw.ops.state.variables import LOCKING, read_to_change, update_in_place
 from tfthaw.runtime.parallel import PART_ELEMENTS, in_parallel_if_large
 
-_PLAIN_NUMBERS = (dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64)
-_WIDE_ROW = 8  # from here on, sorting the rows costs less than finding each element
+PLAIN_NUMBERS = (dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64)
+WIDE_ROW = 8  # from here on, sorting the rows costs less than finding each element
 _ND_KINDS = ("Update", "Add", "Sub", "Min", "Max")
 _KINDS = (*_ND_KINDS, "Mul", "Div")
-_UFUNCS: dict[str, np.ufunc] = {
+UFUNCS: dict[str, np.ufunc] = {
     "Add": np.add,
     "Sub": np.subtract,
     "Mul": np.multiply,
@@ -65,7 +65,7 @@ def _check_rows(x: Array, rows: Array) -> None:
 def _accumulate(combine: np.ufunc, x: Array, rows: Array, updates: Array) -> None:
     """`combine.at(x, rows, updates)`, which is quick only for vectors."""
     width = math.prod(x.shape[1:])
-    if width < _WIDE_ROW or updates.size < PART_ELEMENTS or x.dtype.kind not in "iuf" or x.itemsize < 4:
+    if width < WIDE_ROW or updates.size < PART_ELEMENTS or x.dtype.kind not in "iuf" or x.itemsize < 4:
         places = rows if width == 1 else (rows[:, None] * width + np.arange(width)).ravel()
         combine.at(x.reshape(-1), places, updates.ravel())
         return
@@ -84,7 +84,7 @@ def _accumulate(combine: np.ufunc, x: Array, rows: Array, updates: Array) -> Non
 def _accumulated(kind: str, x: Array, rows: Array, updates: Array) -> Array:
     """`scatter_in_order` in NumPy."""
     _check_rows(x, rows)
-    _accumulate(_UFUNCS[kind], result := x.copy(), rows, updates)
+    _accumulate(UFUNCS[kind], result := x.copy(), rows, updates)
     return result
 
 
@@ -104,7 +104,7 @@ def _combine_in_place(kind: str, x: Array, rows: Array, updates: Array) -> None:
     else:
         if kind in ("Min", "Max") and (is_nan := updates != updates).any():
             updates = np.where(is_nan, x[rows], updates)
-        _accumulate(_UFUNCS[kind], x, rows, updates)
+        _accumulate(UFUNCS[kind], x, rows, updates)
 
 
 def _combine_on_host(kind: str, x: Array, rows: Array, updates: Array) -> Array:
@@ -127,7 +127,7 @@ def scatter_rows(x: Value, rows: Value, updates: Value, kind: str = "Update") ->
 def scatter_in_order(x: Value, rows: Value, updates: Value, kind: str) -> Value:
     """ONNX's ScatterND of rows, which is safe for repeated ones. A NaN wins over any number."""
     result = _scatter_in_onnx(x, rows, updates, kind)
-    if kind == "Update" or x.dtype not in _PLAIN_NUMBERS:
+    if kind == "Update" or x.dtype not in PLAIN_NUMBERS:
         return result
     return with_shortcut(result, partial(_accumulated, kind), x, rows, updates)
 

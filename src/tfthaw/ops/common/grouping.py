@@ -40,8 +40,10 @@ def _first_of_each(x: Array) -> Array:
         return np.fromiter(map(seen.setdefault, x.tolist(), itertools.count()), np.int64, len(x))
     if x.dtype.kind in "iub":
         return _first_by_hashing(x.astype(np.int64, copy=False).view(np.uint64))
-    comparable = x.astype(np.float32) if x.dtype.kind == "V" else x
-    _, firsts, numbers = np.unique(comparable, return_index=True, return_inverse=True, equal_nan=False)
+    if x.dtype.kind != "c":
+        bits = (x.astype(np.float64) + 0).view(np.uint64)  # the sum makes one of 0 and -0
+        return np.where(x == x, _first_by_hashing(bits), np.arange(len(x)))
+    _, firsts, numbers = np.unique(x, return_index=True, return_inverse=True, equal_nan=False)
     return firsts.take(numbers)
 
 

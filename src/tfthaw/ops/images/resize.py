@@ -149,7 +149,7 @@ def _resampled(images: Value, size: Value, taps: Sampler) -> Value:
         sums = ox.reshape(
             ox.unsqueeze(weights, 1) @ flat, ox.vector(ox.size_of(x, 0), new, ox.shape_of(x, 2))
         )
-        x = ox.transpose(sums, (0, 2, 1, 3))
+        x = ox.transpose(sums, _TO_FIRST if axis else _TO_LAST)  # to swap two axes would be far slower
     return with_size(x, images, target, images)
 
 

@@ -157,6 +157,10 @@ def _contracted(left: Term, right: Term, wanted: list[Label]) -> Term:
     rows = [label for label in wanted if label not in right.labels]
     columns = [label for label in wanted if label not in left.labels]
 
+    if not rows and not columns and left.value.dtype in (dtypes.float32, dtypes.float64):  # many dot products
+        terms = _grouped(left, batch, inner) * _grouped(right, batch, inner)
+        return Term(reduced("ReduceSum", terms, [len(batch)]), batch)
+
     # Against a plain matrix, MatMul takes any number of row axes as they are.
     leading, merged = (batch, rows) if batch else (rows[:-1], rows[-1:])
     result = _grouped(left, leading, merged, inner) @ _grouped(right, batch, inner, columns)

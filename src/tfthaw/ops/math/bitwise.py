@@ -2,9 +2,12 @@
 
 from functools import partial
 
+import numpy as np
+
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
+from tfthaw.onnx.shortcuts import with_shortcut
 from tfthaw.ops.common.elementwise import onnx_op, register, unsigned
 
 _and, _xor = partial(ox.emit, "BitwiseAnd"), partial(ox.emit, "BitwiseXor")
@@ -22,7 +25,8 @@ def right_shift(x: Value, places: Value) -> Value:
     if x.dtype.kind == "uint":
         return _shift(x, places, "RIGHT")
     inversion = -ox.cast(x < 0, x.dtype)
-    return _xor(_shift(_xor(x, inversion), places, "RIGHT"), inversion)
+    result = _xor(_shift(_xor(x, inversion), places, "RIGHT"), inversion)
+    return with_shortcut(result, lambda x, places: x >> places.clip(0, 8 * x.itemsize - 1), x, places)
 
 
 def population_count(x: Value) -> Value:
@@ -31,7 +35,9 @@ def population_count(x: Value) -> Value:
     for field in (2**n for n in range(width.bit_length() - 1)):
         mask = (2**width - 1) // (2**field + 1)
         counts = _and(counts, mask) + _and(ox.emit("BitShift", counts, field, direction="RIGHT"), mask)
-    return ox.cast(counts, dtypes.uint8)
+    return with_shortcut(
+        ox.cast(counts, dtypes.uint8), lambda x: np.bitwise_count(x.view(f"u{x.itemsize}")), x
+    )
 
 
 register(

@@ -1,21 +1,26 @@
 """Reductions of the rows that share a segment id."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tfthaw import dtypes
-from tfthaw.dtypes import DType
+from tfthaw.dtypes import Array, DType
+from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
-from tfthaw.ops.array.scatter import scatter_in_order
+from tfthaw.onnx.shortcuts import with_shortcut
+from tfthaw.ops.array.scatter import PLAIN_NUMBERS, UFUNCS, WIDE_ROW, scatter_in_order
 from tfthaw.ops.common.elementwise import rounded_once
+from tfthaw.ops.common.grouping import run_starts, runs_by_length
 from tfthaw.ops.common.indices import merge_axes, not_negative, within
 from tfthaw.ops.common.operands import dim_of, matched, require_min_rank, require_rank
 from tfthaw.ops.common.row_sums import row_sums
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import op
+from tfthaw.runtime.parallel import in_parallel_if_large
 
 _SCATTERS = {"Sum": "add", "Mean": "add", "SqrtN": "add", "Prod": "mul", "Max": "max", "Min": "min"}
 _PLAIN = ("Sum", "Prod", "Max", "Min")
@@ -75,10 +80,36 @@ def _sorted_reduction(kind: str, data: Value, ids: Value, count: Value) -> Value
     return rounded_once(compute)(data)
 
 
+def _sorted_on_host(kind: str, data: Array, ids: Array) -> Array:
+    if len(ids) != len(data):
+        raise ExecutionError(f"it has {len(ids)} segment ids for {len(data)} rows")
+    starts = run_starts(ids)
+    found = ids.take(starts)
+    if (found[:1] < 0).any() or (found[1:] < found[:-1]).any():
+        raise ExecutionError(f"its segment ids are not increasing from 0: {ids}")
+    result = np.full((int(found.max(initial=-1)) + 1, *data.shape[1:]), kind == "Prod", data.dtype)
+    combine, width = UFUNCS[_SCATTERS[kind].title()], data[:1].size
+
+    def reduce_runs(places: Array) -> None:
+        result[ids.take(places[0])] = combine.reduce(data.take(places, 0), 0, data.dtype)
+
+    if width < WIDE_ROW:
+        result[found] = combine.reduceat(data, starts, 0, data.dtype)
+    else:
+        in_parallel_if_large(reduce_runs, runs_by_length(ids, width), data.size)
+    if kind == "Mean":
+        result[found] /= np.diff(starts, append=len(ids)).reshape(-1, *[1] * (data.ndim - 1))
+    return result
+
+
 @op(*(f"Segment{kind}" for kind in (*_PLAIN, "Mean")))
 def segment_reduction(data: Value, segment_ids: Value, *, context: Context) -> Value:
     require_min_rank(data, "data", 1)
-    return _sorted_reduction(_kind(context), data, *_sorted_ids(segment_ids, data))
+    kind = _kind(context)
+    result = _sorted_reduction(kind, data, *_sorted_ids(segment_ids, data))
+    if data.dtype not in PLAIN_NUMBERS or (kind == "Mean" and data.dtype.is_integer):
+        return result
+    return with_shortcut(result, partial(_sorted_on_host, kind), data, segment_ids)
 
 
 @op(*(f"UnsortedSegment{kind}" for kind in _PLAIN), *(f"Segment{kind}V2" for kind in _PLAIN))

@@ -1,5 +1,6 @@
 """NumPy in place of those kernels of ONNX Runtime's that it beats by more than a host step costs."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,26 +10,25 @@ import numpy as np
 from tfthaw import dtypes
 from tfthaw.dtypes import Array
 from tfthaw.onnx import emitter as ox
-from tfthaw.onnx.ir import Block, Node, Value
+from tfthaw.onnx.infer.shape_values import integers
+from tfthaw.onnx.ir import Block, Dim, Node, Value
 from tfthaw.onnx.legalize.deviations import is_long_sum
 from tfthaw.onnx.legalize.large_tensors import Sizes, thresholded
 from tfthaw.onnx.legalize.reduction import Reduction
-from tfthaw.onnx.matching import constant_ints, expect
+from tfthaw.onnx.matching import constant_ints, expect, made_by
 from tfthaw.onnx.passes import rewrite
 from tfthaw.onnx.shortcuts import SHORTCUT
-from tfthaw.runtime.moves import as_host_step
-from tfthaw.runtime.parallel import by_rows, by_tiles
+from tfthaw.runtime.moves import as_host_step, sliced
+from tfthaw.runtime.parallel import SHORT_AXIS, by_rows, by_tiles, contiguous
 
 WORTH_A_HOST_STEP = 2**16  # elements
+_FEW_TAPS = 49
+_FEW_RANKED = 64
 
 
 def _step(node: Node, kernel: Callable[..., Any], *inputs: Value | None) -> Value:
     (result,) = node.outputs
     return ox.host(kernel, inputs, [(result.dtype, result.shape)], name=node.op_type)[0]
-
-
-def _moved(node: Node) -> Callable[..., Array]:
-    return expect(as_host_step(node).kernel)
 
 
 def _reduced(combine: np.ufunc, axes: tuple[int, ...], keeps_dims: bool, x: Array) -> Array:
@@ -56,15 +56,102 @@ def _reduction(node: Node) -> Value:
 def _gather_nd(node: Node) -> Value:
     x, indices = node.operands()
     expect(not node.attrs.get("batch_dims") and indices.rank > 1 and indices.dims[-1] == x.rank)
-    gather = _moved(node)
+    gather = expect(as_host_step(node).kernel)
     return _step(node, lambda x, indices: by_rows(partial(gather, x), indices), x, indices)
 
 
-def _reversal(node: Node) -> Value:
-    axes, steps = (expect(constant_ints(value)) for value in [*node.inputs, None, None][3:5])
-    last = (-1, node.outputs[0].rank - 1)
-    expect(any(axis in last and step < 0 for axis, step in zip(axes, steps, strict=True)))
-    return _step(node, _moved(node), *node.inputs)
+def _is_short(size: Dim) -> bool:
+    return isinstance(size, int) and size <= SHORT_AXIS
+
+
+def _column(node: Node) -> Value:
+    x, index = node.operands()
+    expect(node.attrs.get("axis", 0) in (-1, x.rank - 1) and not index.rank and index.is_constant)
+    width, place = x.dims[-1], ox.static_int(index)
+    expect(isinstance(width, int) and -width <= place < width)
+    return _step(node, lambda x: contiguous(x[..., place]), x)
+
+
+def _slice(node: Node) -> Value:
+    (result,), (axes, steps) = node.outputs, map(constant_ints, [*node.inputs, None, None][3:5])
+    strides = {axis % result.rank - result.rank: 1 for axis in expect(axes)}
+    strides.update(zip(strides, steps or (), strict=False))
+    is_stepping = strides.get(-2, 1) != 1 or -1 in strides
+    expect(strides.get(-1, 1) < 0 or (_is_short(result.dims[-1]) and is_stepping))
+    return _step(node, lambda *arrays: contiguous(sliced(*arrays)), *node.inputs)
+
+
+def _expand(node: Node) -> Value:
+    def kernel(x: Array, sizes: Array) -> Array:
+        return contiguous(np.broadcast_to(x, np.broadcast_shapes(x.shape, sizes.tolist())))
+
+    x, last = next(node.operands()), node.outputs[0].dims[-1]
+    expect(x.dims[-1:] == (1,) and not x.is_constant and _is_short(last) and last != 1)
+    return _step(node, kernel, *node.inputs)
+
+
+def _transpose(node: Node) -> Value:
+    (x,), perm = node.operands(), node.attrs["perm"]
+    if (pool := made_by(x, "MaxPool")) is not None:
+        return _lone_max_pool(node, pool)
+    expect(perm[-1] == x.rank - 1 and perm[-2] != x.rank - 2 and _is_short(x.dims[-1]))
+    return _step(node, lambda x: contiguous(x.transpose(perm)), x)
+
+
+def _lone_max_pool(node: Node, pool: Node) -> Value:
+    """With no convolution beside it, to move the channels there and back takes longer than to pool."""
+    to_first = expect(made_by(pool.inputs[0], "Transpose"))
+    (x,), pads = to_first.operands(), expect(pool.attrs.get("pads"))
+    expect(to_first.attrs["perm"] == (0, x.rank - 1, *range(1, x.rank - 1)))
+    expect(node.attrs["perm"] == (0, *range(2, x.rank), 1) and x.dtype is dtypes.float32)
+    taps, (*sizes, channels) = pool.attrs["kernel_shape"], expect(integers(node.outputs[0].dims[1:]))
+    expect(math.prod(taps) <= _FEW_TAPS and not _is_short(channels) and integers(x.dims[1:]))
+    slides = [*zip(sizes, taps, pool.attrs["strides"], pads, strict=False)]
+    return _step(node, partial(by_rows, partial(_window_maxima, slides)), x)
+
+
+def _window_maxima(slides: list[tuple[int, int, int, int]], x: Array) -> Array:
+    """Axis by axis. Like TensorFlow, it starts from the lowest finite number and passes over NaN."""
+    for axis, (size, taps, stride, before) in enumerate(slides, 1):
+        found = np.full((*x.shape[:axis], size, *x.shape[axis + 1 :]), np.finfo(x.dtype).min)
+        for offset in range(-before, taps - before):
+            first = max(-(offset // stride), 0)  # of the windows whose tap is no padding
+            source = np.moveaxis(x, axis, 0)[first * stride + offset :: stride][: max(size - first, 0)]
+            target = np.moveaxis(found, axis, 0)[first : first + len(source)]
+            np.fmax(target, source, out=target)
+        x = found
+    return x
+
+
+def _sorted(is_descending: bool, x: Array, k: Array) -> tuple[Array, Array]:
+    """NumPy's quick sort is not stable, so each key is joined to its position."""
+    keys = x
+    if x.dtype.kind == "f":
+        bits = x.view(np.int32)
+        keys = (bits & 0x7FFFFFFF) * (bits >> 31 | 1)
+    places = (~keys if is_descending else keys).astype(np.int64)
+    places <<= 32
+    places |= np.arange(x.shape[-1])
+    places.sort()
+    places = places[..., : k.item()] & 0xFFFFFFFF
+    return np.take_along_axis(x, places, -1), places
+
+
+def _top_k(node: Node) -> list[Value]:
+    """ONNX Runtime's is quick at finding a few, and ten times slower than NumPy at sorting all."""
+    x, k = node.operands()
+    expect(x.dtype in (dtypes.float32, dtypes.int32) and node.attrs["axis"] in (-1, x.rank - 1))
+    expect(not k.is_constant or ox.static_int(k) > _FEW_RANKED)
+    count, length = ox.squeeze(k, 0), ox.size_of(x, -1)
+    is_sort = (count * 4 > length) & (count <= length) & (length > _FEW_RANKED) & (length < 2**32)
+    if x.dtype.is_float:
+        is_sort &= ~ox.emit("IsNaN", ox.emit("ReduceSumSquare", x, keepdims=0))
+    kernel, outputs = partial(_sorted, node.attrs["largest"]), [(y.dtype, y.shape) for y in node.outputs]
+    return ox.branch(
+        is_sort,
+        lambda: ox.host(kernel, [x, k], outputs, name="TopK"),
+        lambda: ox.emit_many("TopK", 2, x, k, **node.attrs),
+    )
 
 
 def _chosen(condition: Array, if_true: Array, if_false: Array) -> Array:
@@ -87,26 +174,32 @@ def _choice(node: Node) -> Value:
     return _step(node, _chosen, *node.inputs)
 
 
-Forms = dict[str, Callable[[Node], Value]]
+Forms = dict[str, Callable[[Node], Value | list[Value]]]
 
+_MOVES: Forms = {
+    "GatherND": _gather_nd,
+    "Gather": _column,
+    "Slice": _slice,
+    "Expand": _expand,
+    "Transpose": _transpose,
+}
 BEFORE_LEGALIZING: Forms = {
     SHORTCUT: lambda node: _step(node, node.attrs["kernel"], *node.inputs[1:]),
     **dict.fromkeys(("ReduceSum", "ReduceMean", "ReduceProd"), _reduction),
-    "GatherND": _gather_nd,
-    "Slice": _reversal,
+    "TopK": _top_k,
+    **_MOVES,
 }
-OUTSIDE_TILES: Forms = {"Where": _choice}
+OUTSIDE_TILES: Forms = {"Where": _choice, "ReduceSum": _reduction}
 
 
 def use_numpy_kernels(forms: Forms, sizes: Sizes, block: Block) -> None:
     outermost = set(block.nodes)  # a host step in a body would take its loop out of ONNX Runtime
 
-    def rule(node: Node) -> Value:
+    def rule(node: Node) -> Value | list[Value]:
         expect(node.op_type in forms and node in outermost and not node.kernel)
         values = [*node.operands(), *node.outputs]
         expect(all(x.shape is not None and x.dtype.numpy.kind in "biuf" for x in values))
-        is_move = node.op_type in ("GatherND", "Slice")
-        expect(sizes.of(*node.outputs if is_move else values) >= WORTH_A_HOST_STEP)
+        expect(sizes.of(*node.outputs if node.op_type in _MOVES else values) >= WORTH_A_HOST_STEP)
         return forms[node.op_type](node)
 
     rewrite(block, rule)

@@ -22,9 +22,9 @@ from tfthaw.onnx.passes import use_counts
 from tfthaw.onnx.pipeline import run_passes
 from tfthaw.runtime.large import Planner
 from tfthaw.runtime.large.numpy_kernels import WORTH_A_HOST_STEP
-from tfthaw.runtime.parallel import by_tiles
+from tfthaw.runtime.parallel import SHORT_AXIS, by_tiles, contiguous
 
-LEAST_COST = 10  # in passes over memory
+LEAST_COST = 7  # in passes over memory
 _THREADED = """
     Add Sub Mul Div Max Min Neg Abs Sqrt Reciprocal Exp Tanh Sigmoid Erf Floor Ceil Clip Cast Relu LeakyRelu
     Elu Selu Softsign HardSigmoid Gelu Pow Equal Less LessOrEqual Greater GreaterOrEqual And Or Xor Not IsNaN
@@ -34,9 +34,19 @@ _SERIAL = "Mod Sin Cos Tan Sinh Cosh Asinh Acosh Atanh"
 _COSTS = {
     **dict.fromkeys(_THREADED.split(), 1),
     **dict.fromkeys(("Where", "Sign"), 2),
-    **dict.fromkeys(("Log", "Asin", "Acos", "Atan"), 5),
+    **dict.fromkeys(("Log", "Asin", "Acos", "Atan"), 4),
     **dict.fromkeys(_SERIAL.split(), LEAST_COST),
 }
+
+
+def _cost(node: Node) -> int:
+    """ONNX Runtime starts a loop wherever an operand begins to repeat, as it may with each pixel's colours."""
+    last = node.outputs[0].dims[-1]
+    if node.outputs[0].rank > 1 and isinstance(last, int) and last <= SHORT_AXIS:
+        ends = [(1, *x.dims)[-2:] for x in node.operands() if x.rank]
+        if any((rows == 1) != (columns != last) for rows, columns in ends):
+            return LEAST_COST
+    return _COSTS[node.op_type]
 
 
 def cut_into_tiles(sizes: Sizes, planner: Planner, block: Block) -> None:
@@ -54,7 +64,7 @@ def cut_into_tiles(sizes: Sizes, planner: Planner, block: Block) -> None:
     nodes, block.nodes = sorted(block.nodes, key=lambda node: not is_precomputed(node)), []
     for shape, group in groupby(nodes, known_sizes):
         chain = list(group)
-        if not shape or sum(_COSTS[node.op_type] for node in chain) < LEAST_COST:
+        if not shape or sum(map(_cost, chain)) < LEAST_COST:
             block.nodes += chain
             continue
         inside, whole = use_counts(Block([], chain)), Block([], chain)
@@ -105,6 +115,6 @@ class _Tiled:
         return None
 
     def _fill(self, results: list[Array], tiles: list[Array]) -> None:
-        vectors = [tile.ravel() if tile.ndim else tile for tile in tiles]
+        vectors = [contiguous(tile).ravel() if tile.ndim else tile for tile in tiles]
         for result, vector in zip(results, self._on_vectors(*vectors), strict=True):
             result[...] = vector.reshape(result.shape)
