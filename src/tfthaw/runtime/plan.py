@@ -1,7 +1,7 @@
 """Runs a block: ONNX segments, with host steps between them."""
 
-import time
 import sys
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -21,14 +21,16 @@ from tfthaw.onnx.legalize import legalize
 from tfthaw.onnx.legalize.large_tensors import Sizes
 from tfthaw.onnx.legalize.targets import CPU
 from tfthaw.onnx.passes import copy_nodes
+from tfthaw.runtime.large import LARGE_INPUT, Planner, by_size, is_light, legalize_for
 from tfthaw.runtime.packed import PackedStrings, is_marked
-from tfthaw.runtime.large import LARGE_INPUT, Planner, Run, by_size, is_light, legalize_for
 from tfthaw.runtime.parallel import in_parallel, thread_limit
 from tfthaw.runtime.schedule import constant_nodes, schedule, segment_block
 from tfthaw.runtime.segment import Segment
 from tfthaw.runtime.sessions import Settings
 from tfthaw.runtime.stepwise import as_single_step
 from tfthaw.runtime.stopping import raise_if_stopped
+
+Run = Callable[..., Sequence[Array]]
 
 # How NumPy and its kin reject a value or a shape. Any other exception, such as a TypeError or an IndexError,
 # is a bug in an op, and is left to surface as one.

@@ -93,7 +93,7 @@ def stable_order(keys: Array, limit: int) -> Array:
     if limit * len(keys) >= 2**62:
         return np.argsort(keys, kind="stable")
     bits = len(keys).bit_length()
-    return np.sort(keys.astype(np.int64) << bits | np.arange(len(keys))) & (2**bits - 1)
+    return np.asarray(np.sort(keys.astype(np.int64) << bits | np.arange(len(keys))) & (2**bits - 1))
 
 
 def runs_by_length(keys: Array, width: int) -> list[Array]:

@@ -40,7 +40,7 @@ _COSTS = {
 
 
 def _cost(node: Node) -> int:
-    """ONNX Runtime starts a loop wherever an operand begins to repeat, as it may with each pixel's colours."""
+    """ONNX Runtime starts a loop wherever an operand begins to repeat, which may be at each pixel."""
     last = node.outputs[0].dims[-1]
     if node.outputs[0].rank > 1 and isinstance(last, int) and last <= SHORT_AXIS:
         ends = [(1, *x.dims)[-2:] for x in node.operands() if x.rank]
