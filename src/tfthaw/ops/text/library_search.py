@@ -117,7 +117,9 @@ def _load(groups: Iterable[tuple[Array, Array]]) -> Tokenizer:
     parts = []
     for keys, scores in groups:
         count, size = keys.shape
-        head, tag = (np.tile(np.uint8(row), (count, 1)) for row in ([0x0A, size + 7, 0x0A, size], [0x15]))
+        head, tag = (
+            np.full((count, len(row)), row, np.uint8) for row in ([0x0A, size + 7, 0x0A, size], [0x15])
+        )
         parts.append(
             np.hstack([head, keys, tag, scores.astype("<f4")[:, np.newaxis].view(np.uint8)]).tobytes()
         )

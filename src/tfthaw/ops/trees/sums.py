@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tfthaw.dtypes import Array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.common.grouping import splits_of
@@ -22,7 +23,7 @@ def with_sums_as_columns(forest: Forest, table: Value) -> tuple[Forest, Value]:
     if not is_sum.any() or splits.item_counts[is_sum].max() > MAX_TERMS:
         return forest, table
     owners, firsts = np.flatnonzero(is_sum), splits_of(splits.item_counts)
-    weights, stages = splits.weights.view(np.uint32), []
+    weights, stages = splits.weights.view(np.uint32), list[tuple[Array, Array]]()
     parts = np.zeros(len(is_sum), np.int64)  # the number of each sum so far, among those of as many terms
     columns, width = splits.columns.copy(), ox.static_size(table, 1)
     columns[owners], total = width, width + 1  # a column of zeros is the sum of nothing
