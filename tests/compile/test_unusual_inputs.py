@@ -273,7 +273,7 @@ def test_reordering_in_a_shape_past_int64():
 
 def test_an_assertion_that_onnx_cannot_express_is_left_out():
     def build(texts, x):
-        is_fine = tf.reduce_all(tf.strings.to_hash_bucket_fast(texts, 5) < 5)
+        is_fine = tf.reduce_all(tf.strings.length(texts) < 5)
         with tf.control_dependencies([tf.Assert(is_fine, [texts])]):
             return x + 1
 

@@ -114,6 +114,13 @@ FAMILIES = (
     "trees.boosted_trees",
     "trees.simple_ml",
 )
+# By how an op's name starts: the families to try first. Models with these ops need few of those before them.
+_LIKELY_FAMILIES = {
+    "Xla": "xla.",
+    "SimpleML": "trees.simple_ml",
+    "BoostedTrees": "trees.",
+    "TFText>FastSentencepiece": "text.fast_sentencepiece",
+}
 
 
 @dataclass(frozen=True)
@@ -228,8 +235,8 @@ def same_shape(x: Value, *others: Any) -> list[PartialShape]:
 
 
 def _load_families(name: str = "") -> Iterator[None]:
-    first = [family for family in FAMILIES if family.startswith("xla.") and name.startswith("Xla")]
-    for family in (*first, *FAMILIES):  # a JAX model needs few of the others
+    likely = tuple(start for prefix, start in _LIKELY_FAMILIES.items() if name.startswith(prefix))
+    for family in (*(family for family in FAMILIES if family.startswith(likely)), *FAMILIES):
         import_module(f"tfthaw.ops.{family}")
         yield
 
