@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import difflib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 from tfthaw.errors import InputError, NotFoundError
-from tfthaw.formats.meta_graphs import node_name
+from tfthaw.formats.meta_graphs import node_name, tensor_name
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.choices import signature_name, signatures_by_preference
 from tfthaw.graph.data_flow import Output, Path
@@ -69,6 +70,23 @@ def find_ends(
     raise errors[0]
 
 
+def shortener(model: BoundModel, importer: Importer, signature: str | None) -> Callable[[str], str]:
+    """Gives the shortest name that stands for a tensor: a feature's, or else a unique ending."""
+    names = _Names(model, importer, signature or next(iter(signatures_by_preference(model)), None))
+
+    def short(tensor: str) -> str:
+        parts = tensor.removesuffix(":0").split("/")
+        features = [key for key, spec in names.features.items() if spec.names == (tensor,)]
+        for name in (*features, *("/".join(parts[-count:]) for count in range(2, len(parts) + 1))):
+            with suppress(InputError, NotFoundError):
+                found = [tensor_name(item) for spec in names.specs(name, "inputs") for item in spec.names]
+                if found == [tensor] and not {",", "="} & set(name):
+                    return name
+        return tensor
+
+    return short
+
+
 class _Names:
     def __init__(self, model: BoundModel, importer: Importer, signature: str | None) -> None:
         self._model, self._importer, self._signature = model, importer, signature
@@ -83,7 +101,7 @@ class _Names:
         return Layers(self._model, self._signature)
 
     @cached_property
-    def _features(self) -> Specs:
+    def features(self) -> Specs:
         return parsed_features(self._layers.flow)
 
     def ends(
@@ -118,7 +136,7 @@ class _Names:
         for item in dict.fromkeys(items):
             key, _, name = (item, "", item) if item in self._keys[side] else item.rpartition("=")
             key, name = key.strip() or name, name.strip()
-            for position, spec in enumerate(self._specs(name, side)):
+            for position, spec in enumerate(self.specs(name, side)):
                 own_key = f"{key}/output_{position}" if position else key
                 if chosen.setdefault(own_key, spec) != spec:
                     raise InputError(
@@ -126,7 +144,7 @@ class _Names:
                     )
         return chosen
 
-    def _specs(self, name: str, side: Side) -> list[TensorSpec]:
+    def specs(self, name: str, side: Side) -> list[TensorSpec]:
         """One, or one for each output of a layer that has several."""
         if name in self._keys[side]:
             return [self._keys[side][name]]
@@ -138,7 +156,7 @@ class _Names:
         if (
             not tensors
             and not any(row.name == name for row in self._layers.rows)
-            and (spec := self._features.get(name))
+            and (spec := self.features.get(name))
         ):
             return [spec]
         return [TensorSpec(None, None, "dense", (tensor,)) for tensor in tensors or self._tensors(name)]
@@ -207,7 +225,7 @@ class _Names:
             *(row.name for row in layers.rows),
             *self._keys["outputs"],
             *self._keys["inputs"],
-            *self._features,
+            *self.features,
         ]
         endings = ["/".join(path[-depth:]) for path in (*layers.scopes, *layers.paths.values())]
         by_spelling = {known.lower()[-_MAX_COMPARED:]: known for known in (*endings, *printed)}

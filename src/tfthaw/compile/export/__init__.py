@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from tfthaw.compile.compiler import Compiler
 from tfthaw.compile.entry import Request, tensor_names
+from tfthaw.compile.export.advice import Choice, Refusal, advice
 from tfthaw.compile.export.features import features_as_inputs
 from tfthaw.compile.export.forms import raise_host_steps, to_plain_onnx
 from tfthaw.compile.export.shapes import ShapeOverrides, input_shapes
@@ -55,23 +59,53 @@ def export_onnx(
     samples: Samples | None = None,
     tolerance: float = TOLERANCE,
 ) -> Exported:
-    is_int8 = wants_int8(precision, samples, tolerance)
-    entry = compiler.entry(request := Request.of(signature, inputs, outputs))
+    request = Request.of(signature, inputs, outputs)
+    given = Choice(request.inputs, request.outputs, shapes or {}, state, features)
+    calibration = (
+        (samples, tolerance) if wants_int8(precision, samples, tolerance) and samples is not None else None
+    )
+    try:
+        return write_onnx(compiler, target, signature, given, opset, overwrite, calibration)
+    except Refusal as refusal:
+        from tfthaw.graph.ends import shortener
+
+        with TemporaryDirectory(prefix="tfthaw-") as folder:
+            attempt = partial(
+                write_onnx, compiler, Path(folder, "trial.onnx"), signature, opset=opset, overwrite=True
+            )
+            fixes = advice(refusal, given, attempt, shortener(compiler.model, compiler.importer, signature))
+        raise UnsupportedError("\n".join([str(refusal), *fixes])) from None
+
+
+def write_onnx(
+    compiler: Compiler,
+    target: PathLike,
+    signature: str | None,
+    choice: Choice,
+    opset: int | None = None,
+    overwrite: bool = False,
+    calibration: tuple[Samples, float] | None = None,
+) -> Exported:
+    """Raises a `Refusal` where another choice may do. `calibration` has int8's samples and tolerance."""
+    entry = compiler.entry(request := Request(signature, choice.inputs, choice.outputs))
     input_names, output_names = tensor_names(entry.inputs), tensor_names(entry.outputs)
-    parameters = input_shapes(compiler, entry, input_names, shapes or {})
+    parameters = input_shapes(compiler, entry, input_names, choice.shapes)
     lowered = compiler.lower(entry, parameters, Settings(), set(), is_alone=True)
     block, report = lowered.block, None
-    if is_int8 and samples is not None:
+    if calibration:
         from tfthaw.compile.calling.function import Function
         from tfthaw.compile.int8.search import calibrate
 
-        recipe = calibrate(Function(compiler, request, Settings()), samples, tolerance, for_file=lowered)
+        recipe = calibrate(Function(compiler, request, Settings()), *calibration, for_file=lowered)
         apply_recipe(lowered, recipe)
         report = recipe.report
     with building(Block([]), evaluate):
-        if features:
-            input_names = features_as_inputs(block, input_names, entry.subject)
-        if state:
+        if choice.features:
+            is_cut = choice.inputs is not None
+            input_names = features_as_inputs(block, input_names, entry.subject, is_cut)
+        own_count = len(input_names)
+        if choice.state:
+            _ = compiler.model.variables  # listing them makes their names unique
             variables = thread_state(block)
             input_names += [f"state/{variable.name}" for variable in variables]
             output_names += [f"new_state/{variable.name}" for variable in variables]
@@ -81,7 +115,7 @@ def export_onnx(
             to_plain_onnx(block)
         except (NotStaticError, *BAD_ARGUMENTS) as error:
             raise UnsupportedError(f"{entry.subject} cannot be exported: for one op, {error}") from error
-        raise_host_steps(block, entry, input_names)
+        raise_host_steps(block, entry, input_names, set(block.inputs[own_count:]))
         fold_constants(block)
         run_passes(block, Pass("export", fence_off_misfires))
     output_names = _apart_from(dict(zip(input_names, block.inputs, strict=True)), output_names, block.outputs)

@@ -1,6 +1,7 @@
 """Exports a model that parses examples, with the parsed features as its inputs."""
 
 from tfthaw.compile.calling.examples import MEASURING, Route, trace
+from tfthaw.compile.export.advice import Fix, Refusal
 from tfthaw.errors import InputError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import parameter
@@ -17,20 +18,19 @@ _SUFFIXES = {
 }
 
 
-def features_as_inputs(block: Block, names: list[str], subject: str) -> list[str]:
+def features_as_inputs(block: Block, names: list[str], subject: str, is_cut: bool) -> list[str]:
     """Replace the parse nodes by an input for each of their outputs that is used. Returns all input names."""
     routes = {value: route for value in block.inputs if (route := trace(block, value)).parsers}
-    if not routes:
+    if not routes and not is_cut:  # a cut behind the parser leaves nothing to replace
         raise InputError(f"{subject} parses no examples from its inputs. Export it without --features.")
     kept = dict(zip(names, block.inputs, strict=True))
     added: dict[str, Value] = {}
     for name, source in list(kept.items()):
         if source in routes:
             if not routes[source].is_direct or not set(block.nodes) >= routes[source].parsers.keys():
-                raise UnsupportedError(
-                    f"{subject} does more with {name!r} than parse it whole, so features cannot replace "
-                    "it. Name the parsed tensors with --inputs, or fewer outputs with --outputs."
-                )
+                raise Refusal(
+                    f"{subject} does more with {name!r} than parse it whole, so features cannot replace it."
+                ).offering(Fix("", {"features": False}))
             del kept[name]
             _replace(block, routes[source], kept, added)
     remove_unused(block)

@@ -1,10 +1,12 @@
 """Leaves only ONNX nodes in a block, or says what stands in the way."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from tfthaw import dtypes
-from tfthaw.compile.entry import Entry
+from tfthaw.compile.entry import Entry, tensor_names
+from tfthaw.compile.export.advice import Fix, Refusal
+from tfthaw.compile.export.cuts import cuts
 from tfthaw.compile.refusals import list_by_op
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx.builder import add_node, current
@@ -21,7 +23,6 @@ from tfthaw.onnx.ir import (
     NotStaticError,
     Value,
     is_precomputed,
-    producers,
     walk,
 )
 from tfthaw.onnx.legalize import legalize
@@ -31,6 +32,7 @@ from tfthaw.onnx.pipeline import Pass, run_passes
 from tfthaw.runtime.plan import BAD_ARGUMENTS
 
 MAX_ROUNDS = 4  # an ONNX form may itself need mending, and a mend may need an ONNX form
+_SOME_SIZE = 8
 _CHECK_SUFFIX = "/check_of_inputs"
 _PARSERS = ("ParseExample", "ParseSingleExample", "ParseSequenceExample", "ParseSingleSequenceExample")
 
@@ -112,12 +114,17 @@ def _drop_keys_that_are_not_text(block: Block) -> None:
             attrs["keys_strings"], attrs["values_int64s"] = list(kept), list(kept.values())
 
 
-def raise_host_steps(block: Block, entry: Entry, input_names: Sequence[str]) -> None:
+def raise_host_steps(
+    block: Block, entry: Entry, input_names: Sequence[str], state: Collection[Value]
+) -> None:
+    """`state` has the inputs that stand for variables."""
     steps = list(filter(_is_host_step, walk(block.nodes)))
     if steps:
         lines = list_by_op([(node, _reason(node)) for node in steps])
         heading = f"{entry.subject} cannot be exported, because ONNX cannot express:"
-        raise UnsupportedError("\n  ".join([heading, *lines]) + "\n" + _advice(block, steps, input_names))
+        raise Refusal("\n  ".join([heading, *lines])).offering(
+            *_fixes(block, steps, entry, input_names, state)
+        )
     used = (value for node in walk(block.nodes) for value in node.operands())
     for value in (*block.inputs, *block.outputs, *used):
         if (
@@ -129,8 +136,7 @@ def raise_host_steps(block: Block, entry: Entry, input_names: Sequence[str]) -> 
     for value in (*block.inputs, *block.outputs):
         if value.dtype.is_complex or not value.dtype.onnx:
             raise UnsupportedError(
-                f"{entry.subject} takes or gives {value.dtype}, which ONNX Runtime cannot. "
-                "Choose other tensors with --inputs or --outputs."
+                f"{entry.subject} takes or gives {value.dtype}, which ONNX Runtime cannot."
             )
 
 
@@ -145,33 +151,24 @@ def _reason(node: Node) -> str:
     return f"tfthaw computes it in Python{f', for {kinds}' if kinds else ''}"
 
 
-def _advice(block: Block, steps: list[Node], input_names: Sequence[str]) -> str:
-    hints = []
+def _fixes(
+    block: Block, steps: list[Node], entry: Entry, input_names: Sequence[str], state: Collection[Value]
+) -> Iterator[Fix]:
+    named = dict(zip(block.inputs, input_names, strict=True))
     if any(node.source.op.startswith(_PARSERS) for node in steps):
-        hints.append("To make the parsed features its inputs, add --features.")
+        yield Fix("make the parsed features its inputs", {"features": True})
     if any(node.op_type == DEFERRED and isinstance(node.attrs["cause"], NotStaticError) for node in steps):
-        vague = [n for n, v in zip(input_names, block.inputs, strict=False) if integers(v.shape) is None]
-        hints += [f"Fixed sizes may help: --shape {name}=SIZE,SIZE,…" for name in vague[:1]]
-    return "\n".join([*hints, _cut(block, input_names)]).strip()
-
-
-def _cut(block: Block, input_names: Sequence[str]) -> str:
-    """The tensors behind the last host steps, or else those in front of the first."""
-    on_host = {node for node in block.nodes if any(map(_is_host_step, walk([node])))}
-    ends = [value for node in on_host for value in node.outputs]
-    # Only the outputs of whole TensorFlow nodes have names, so the cut runs between those.
-    sources = {node.source for node in on_host}
-    ends += [value for node in block.nodes if node.source in sources for value in node.outputs]
-    before = {*producers(ends, lambda value: value.is_constant), *on_host}
-    after = [node for node in block.nodes if node not in before and not is_precomputed(node)]
-    if after:
-        keys = dict(zip(block.inputs, input_names, strict=False))
-        fed = [value for value in Block([], after, block.outputs).captures() if not value.is_constant]
-        found = [keys.get(value) or value.tensor for value in fed]
-        option, side = "--inputs", "behind"
-    else:
-        fetched = [v for node in block.nodes if node in on_host for v in node.operands() if not v.is_constant]
-        found = [v.tensor for v in fetched if v.producer is not None and v.producer.source not in sources]
-        option, side = "--outputs", "in front of"
-    names = ",".join(dict.fromkeys(found))
-    return f"To export what is {side} them, add {option} {names}" if found and all(found) else ""
+        shapes = {
+            name: [size if isinstance(size, int) else _SOME_SIZE for size in value.shape or (1, None)]
+            for value, name in named.items()
+            if integers(value.shape) is None
+        }
+        yield Fix("export it for fixed sizes, such as these", {"shapes": shapes})
+    # A tensor is fed by its key, and a feature by that of the records which it is parsed from.
+    keys = {name: key for key, spec in entry.inputs.items() for name in tensor_names({key: spec})}
+    records = [key for name, key in keys.items() if name not in input_names]
+    sources = {
+        value: [] if value in state else [keys[name]] if name in keys else records
+        for value, name in named.items()
+    }
+    yield from cuts(block, {node for node in block.nodes if any(map(_is_host_step, walk([node])))}, sources)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tfthaw.compile.export.advice import Fix, Refusal
 from tfthaw.errors import UnsupportedError
 from tfthaw.graph.variables import Variable
 from tfthaw.onnx.builder import host, parameter
@@ -9,6 +10,7 @@ from tfthaw.onnx.ir import CHECK, UPDATE, Block, Effect, Node, Value, walk
 from tfthaw.onnx.passes import remove_unused, rewrite
 from tfthaw.ops.context import stored_as
 from tfthaw.ops.state.variables import ASSIGN, READ, read_during_run
+from tfthaw.wording import listed
 
 
 def refuse_state(block: Block, subject: str) -> None:
@@ -19,9 +21,8 @@ def refuse_state(block: Block, subject: str) -> None:
     if variables := dict.fromkeys(
         repr(n.attrs["variable"].name) for n in writers if n.op_type in (ASSIGN, UPDATE)
     ):
-        raise UnsupportedError(
-            f"{subject} assigns {', '.join(list(variables)[:5])}, and an ONNX file keeps no state. "
-            "With --state, each such variable becomes an input and an output."
+        raise Refusal(f"{subject} assigns {listed(variables)}, and an ONNX file keeps no state.").offering(
+            Fix("pass such variables in and out", {"state": True})
         )
     if writers and ("Dataset" in writers[0].source.op or "Iterator" in writers[0].source.op):
         raise UnsupportedError(
