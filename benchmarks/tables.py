@@ -8,12 +8,8 @@ best, and gets the columns as tensors, so it builds and parses no tf.Example.
 """
 
 import argparse
-import json
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -21,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from timed_jobs import best, child_or, run
 
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", ORT_DISABLE_TELEMETRY="1")
 
@@ -154,33 +151,6 @@ def with_tensorflow(model, source, target, batch_size):
     return job
 
 
-def child(step, *arguments):
-    job = globals()[step](*arguments)
-    pa.array([0]).to_numpy()  # Arrow imports pandas on first use, which belongs to the start-up
-    start = time.perf_counter()
-    if job:
-        job()
-    seconds = time.perf_counter() - start
-    peak = next(
-        line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM")
-    )
-    print(json.dumps({"job": seconds, "megabytes": int(peak.split()[1]) / 1000}))
-
-
-def run(*arguments):
-    start = time.perf_counter()
-    done = subprocess.run(
-        [sys.executable, __file__, "--child", *map(str, arguments)], capture_output=True, text=True
-    )
-    if done.returncode:
-        sys.exit(done.stderr)
-    return {**json.loads(done.stdout.splitlines()[-1]), "process": time.perf_counter() - start}
-
-
-def best(runs):
-    return {key: min(result[key] for result in runs) for key in runs[0]}
-
-
 def measure(name, folder, rows, repeats):
     model, source, larger = folder / name, folder / f"{name}-{rows}.parquet", folder / "larger.parquet"
     ours, theirs = folder / "ours.parquet", folder / "theirs.parquet"
@@ -225,4 +195,4 @@ def main():
 
 
 if __name__ == "__main__":
-    child(*sys.argv[2:]) if sys.argv[1:2] == ["--child"] else main()
+    child_or(main)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tfthaw.api.graph_builder import GraphBuilder
     from tfthaw.api.model import Model, load, save_model
     from tfthaw.api.predict import predict
+    from tfthaw.api.run import run
     from tfthaw.compile.calling.composite import RaggedTensor, SparseTensor
     from tfthaw.compile.calling.function import Function
     from tfthaw.compile.custom_ops import register_op, unregister_op
@@ -41,6 +42,7 @@ _HOMES: dict[str, str] = {
     "edit_copy": "tfthaw.edit.editing",
     "convert": "tfthaw.api.convert",
     "predict": "tfthaw.api.predict",
+    "run": "tfthaw.api.run",
     "save_model": "tfthaw.api.model",
     "Function": "tfthaw.compile.calling.function",
     "RaggedTensor": "tfthaw.compile.calling.composite",
@@ -88,6 +90,7 @@ __all__ = [
     "load_checkpoint",
     "predict",
     "register_op",
+    "run",
     "save_checkpoint",
     "save_model",
     "summarize",

@@ -87,8 +87,8 @@ def test_results_are_printed_or_written(expected, tmp_path):
 
 def test_a_file_is_one_string_and_stays_text_in_the_terminal(tmp_path):
     save(tmp_path / "model", f=(lambda text: text, tf.TensorSpec([None], tf.string, "text")))
-    (tmp_path / "note.txt").write_bytes(b"a\x1b[31m\n\0")
-    assert run(tmp_path / "model", "-i", tmp_path / "note.txt")[1].endswith("[b'a\\x1b[31m\\n\\x00']\n")
+    (tmp_path / "note.md").write_bytes(b"a\x1b[31m\n\0")
+    assert run(tmp_path / "model", "-i", tmp_path / "note.md")[1].endswith("[b'a\\x1b[31m\\n\\x00']\n")
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_a_file_is_one_string_and_stays_text_in_the_terminal(tmp_path):
         ("x.csv", b"1,5;2;3;4\n", "--decimal-comma"),
         ("x.npy", b"\x93NUMPY\x01", "cannot be read"),
         ("x.json", b"[[1, 2, 3, null]]", "float32"),
-        ("x.png", b"", "Use .npy"),
+        ("x.bin", b"", "such as .npy"),
         ("absent.npy", None, "neither a file nor a JSON value"),
     ],
 )

@@ -199,7 +199,7 @@ def test_folders_and_patterns(function, tmp_path):
     ):
         assert predict(function(), tables, keep="id").to_pylist() == SCORES
     assert predict(function(), tmp_path / "data", keep="day")["day"].to_pylist() == ["0"] * 20 + ["1"] * 20
-    with pytest.raises(TfthawError, match=r"no table at .*nothing"):
+    with pytest.raises(TfthawError, match=r"no table, .* at .*nothing"):
         predict(function(), tmp_path / "nothing*")
 
 

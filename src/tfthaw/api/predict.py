@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from typing import Any, Literal
@@ -13,6 +14,8 @@ from tfthaw.compile.int8 import TOLERANCE, Precision
 from tfthaw.errors import InputError, MissingExtraError
 from tfthaw.formats.model_files import Tags
 from tfthaw.formats.storage import PathLike
+from tfthaw.graph.choices import Names
+from tfthaw.media.labels import Labels, Ranking
 
 
 def predict(
@@ -22,12 +25,17 @@ def predict(
     *,
     columns: Mapping[str, str | Sequence[str]] | None = None,
     keep: str | Sequence[str] = (),
+    pixels: str | None = None,
+    rate: int | None = None,
+    top: int | None = None,
+    labels: Labels | None = None,
+    skip_unreadable: bool = False,
     tags: Tags = None,
     checkpoint: PathLike | None = None,
     custom_layers: Mapping[str, Any] | None = None,
     signature: str | None = None,
-    inputs: Sequence[str] | None = None,
-    outputs: Sequence[str] | None = None,
+    inputs: Names | None = None,
+    outputs: Names | None = None,
     batch_size: int | None = None,
     threads: int | None = None,
     mmap: bool = False,
@@ -50,6 +58,10 @@ def predict(
     as a frame for a frame, and otherwise as an Arrow table. With `output` they are streamed to that file,
     and the number of rows is returned.
 
+    Images and WAV files are rows too, and so are the lines of .txt files. `pixels` is the range that images
+    get, such as "0..1", and `rate` the one that sounds are resampled to. `top` and `labels`, a file or a
+    list, put the best classes in place of scores.
+
     `ray` is True or a cluster's address. `threads` is then the number of CPUs for each worker.
     For `precision`, see `Model.compile`. `samples` are tables here, and `on_report` is given what int8 costs.
     """
@@ -63,7 +75,16 @@ def predict(
 
     job = Job(tables, output, encoding=encoding, overwrite=overwrite, escape_formulas=escape_formulas)
     mapped = {name: _names(names) for name, names in (columns or {}).items()}
-    options = Options(mapped, _names(keep), batch_size, decimal_comma, empty_rows)
+    options = Options(
+        mapped,
+        _names(keep),
+        batch_size,
+        decimal_comma,
+        empty_rows,
+        pixels=pixels,
+        rate=rate,
+        skip_unreadable=skip_unreadable,
+    )
     if isinstance(model, Function | Model) and (checkpoint or custom_layers):
         raise InputError("A loaded model has its weights and layers already. Pass its path to give others.")
     if isinstance(model, Function):
@@ -93,6 +114,8 @@ def predict(
         )
     if function.report and on_report:
         on_report(function.report)
+    if top is not None or labels is not None:
+        options = replace(options, ranking=Ranking(function.outputs, top, labels, encoding))
     return job.run(function, options, threads=threads, ray=ray, progress=progress)
 
 

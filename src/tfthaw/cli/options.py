@@ -48,6 +48,23 @@ EmptyRows = Annotated[
     Literal["skip", "score"] | None,
     typer.Option("--empty-rows", help="What to do with CSV rows whose cells are all empty."),
 ]
+Pixels = Annotated[
+    str | None,
+    typer.Option(
+        "--pixels",
+        metavar="LOW..HIGH",
+        help="The range that images get: 0..1, -1..1, 0..255, torch or caffe.",
+    ),
+]
+Rate = Annotated[
+    int | None, typer.Option("--rate", metavar="HZ", help="Resample sounds to the model's rate.")
+]
+Top = Annotated[
+    int | None, typer.Option("--top", metavar="K", help="Give the K best classes in place of scores.")
+]
+Labels = Annotated[
+    str | None, typer.Option("--labels", metavar="FILE", help="The classes' names, one on each line.")
+]
 Mmap = Annotated[
     bool,
     typer.Option("--mmap", help="Map the weights, for a model larger than memory. They must not change."),
@@ -95,7 +112,7 @@ def samples_in(sources: list[str] | None, *table_options: Any) -> Any:
     """What reads the --samples, once a function says which inputs it takes."""
     if not sources:
         return None
-    from tfthaw.cli.run_files import InputReader
+    from tfthaw.api.run_inputs import InputReader
 
     return lambda function: InputReader(function, *table_options).samples(sources)
 

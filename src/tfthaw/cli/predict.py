@@ -17,12 +17,12 @@ _RAY_ADDRESS = re.compile(r"auto|local|ray://.*|[\w.\[\]:-]+:\d+")
 
 def predict(
     model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A SavedModel, Hub module, graph or .meta file.")
+        str, typer.Argument(metavar="MODEL", help="A SavedModel, graph, Keras file or any other model.")
     ],
     tables: Annotated[
         list[str],
         typer.Argument(
-            metavar="TABLE...", help="Parquet, CSV, JSON Lines or TFRecord: files, folders, patterns."
+            metavar="FILE...", help="Tables, .txt, images or WAV files; or folders or patterns of those."
         ),
     ],
     output: Annotated[
@@ -33,6 +33,14 @@ def predict(
     keep: Annotated[
         list[str] | None, typer.Option("--keep", "-k", metavar="A,B", help="Columns to copy to the output.")
     ] = None,
+    pixels: options.Pixels = None,
+    rate: options.Rate = None,
+    top: options.Top = None,
+    labels: options.Labels = None,
+    skip_unreadable: Annotated[
+        bool,
+        typer.Option("--skip-unreadable", help="Name the images or sounds that cannot be read, and go on."),
+    ] = False,
     signature: options.Signature = None,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
@@ -65,14 +73,17 @@ def predict(
     mmap: options.Mmap = False,
     force: options.Force = False,
 ) -> None:
-    """Run a model on every row of some tables.
+    """Run a model on every row of some tables, or on every image or sound.
 
-    Columns feed the inputs of the same name, or the features of a model that takes tf.Example. The output has
-    a row for each row, in order: the kept columns, then the model's outputs.
+    Tables are Parquet, CSV, JSON Lines or TFRecord. Columns feed the inputs of the same name, or the features
+    of a model that takes tf.Example. The output has a row for each row, line or file, in order: the kept
+    columns or the file's name, then the model's outputs.
 
     Examples:
       tfthaw predict model rows.parquet --output scores.parquet --keep id
       tfthaw predict model iris.csv --column features=a,b,c,d --output scores.csv
+      tfthaw predict model photos --pixels 0..1 --top 3 --labels labels.txt --output tags.csv
+      tfthaw predict model clips --rate 16000 --output scores.jsonl
       tfthaw predict s3://models/taxi 's3://trips/*.tfrecord.gz' --output scores.jsonl --ray auto
     """
     from tfthaw.api.predict import predict as score
@@ -84,6 +95,11 @@ def predict(
             output,
             columns=options.column_mapping(column),
             keep=[name for names in keep or [] for name in options.split_commas(names) or []],
+            pixels=pixels,
+            rate=rate,
+            top=top,
+            labels=labels,
+            skip_unreadable=skip_unreadable,
             tags=options.split_commas(tags),
             signature=signature,
             inputs=options.split_commas(inputs),

@@ -1,6 +1,7 @@
 """`tfthaw run`"""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -9,11 +10,18 @@ from tfthaw.cli.report import print_cost, printing_notes
 from tfthaw.cli.terminal import printable
 from tfthaw.compile.int8 import TOLERANCE
 
+if TYPE_CHECKING:
+    from tfthaw.graph.signatures import TensorSpec
+
 
 def run(
     path: Annotated[
         str, typer.Argument(metavar="MODEL", help="A SavedModel, graph, Keras file or any other model.")
     ],
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[FILE]...", help="Inputs, as for --input.", show_default=False),
+    ] = None,
     sources: Annotated[
         list[str] | None,
         typer.Option(
@@ -24,6 +32,10 @@ def run(
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the results to .npz or .json.")
     ] = None,
+    pixels: options.Pixels = None,
+    rate: options.Rate = None,
+    top: options.Top = None,
+    labels: options.Labels = None,
     signature: options.Signature = None,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
@@ -46,47 +58,73 @@ def run(
 ) -> None:
     """Make one prediction.
 
-    Values come from .npy or .json files, or from a table as `predict` reads it. For a string input, any other
-    file is one string. Without NAME=, a file holds the only input, or all inputs by name.
+    Values come from .npy or .json files, TensorFlow Serving's request bodies, images, WAV files, folders of
+    those, .txt with a row on each line, or a table as `predict` reads it. For a string input, any other file
+    is one string. Without NAME=, a file holds the only input, or all inputs by name.
 
     Examples:
       tfthaw run model --sample
       tfthaw run model --input features=rows.npy
       tfthaw run model --input 'features=[[5.1, 3.5, 1.4, 0.2]]' --json
+      tfthaw run model cat.jpg dog.png --pixels 0..1 --top 3 --labels labels.txt
+      tfthaw run model request.json --json
       tfthaw run frozen.pb --input image:0=cat.jpg --outputs scores:0 --output scores.npz
     """
-    import json
+    from tfthaw.api.model import load
+    from tfthaw.api.run import run as predict
+    from tfthaw.api.run import signature_in
 
-    import numpy as np
-
-    from tfthaw import load
-
+    given, columns = [*(files or ()), *(sources or ())], options.column_mapping(column)
     layers = options.custom_layers_in(custom_layers)
     model = load(path, options.split_commas(tags), checkpoint=checkpoint, custom_layers=layers, mmap=mmap)
-    table_options = options.column_mapping(column), encoding, decimal_comma, empty_rows
     with printing_notes():
         function = model.compile(
-            signature,
+            signature or signature_in(given),
             inputs=options.split_commas(inputs),
             outputs=options.split_commas(outputs),
             threads=threads,
             precision=precision,
-            samples=options.samples_in(samples, *table_options),
+            samples=options.samples_in(samples, columns, encoding, decimal_comma, empty_rows, pixels, rate),
             tolerance=tolerance,
         )
-        # This imports the compiler, which `compile` does while it reads the weights.
-        from tfthaw.cli.run_files import InputReader, plain, with_samples, write_outputs
-
         print_cost(function.report)
-        feeds = InputReader(function, *table_options).feeds(sources or [])
-        results = function(with_samples(function, feeds) if sample else feeds)
-    if output is not None:
-        write_outputs(results, output, overwrite=force)
-    if as_json:
-        print(json.dumps({key: plain(value) for key, value in results.items()}))
-        return
+        results = predict(
+            function,
+            given,
+            sample=sample,
+            pixels=pixels,
+            rate=rate,
+            top=top,
+            labels=labels,
+            columns=columns,
+            encoding=encoding,
+            decimal_comma=decimal_comma,
+            empty_rows=empty_rows,
+        )
+    if output is not None or as_json:
+        from tfthaw.cli import run_files
+
+        if output is not None:
+            run_files.write_outputs(results, output, overwrite=force)
+        if as_json:
+            print(run_files.as_json(results))
+            return
+    _print_results(results, function.outputs, with_values=output is None)
+
+
+def _print_results(results: Mapping[str, Any], specs: Mapping[str, "TensorSpec"], with_values: bool) -> None:
+    """File names and labels come first, with a line for each row."""
+    import numpy as np
+
+    columns = {key: np.atleast_1d(value) for key, value in results.items() if key not in specs}
+    if columns and with_values:
+        from tfthaw.cli.run_files import table_lines
+
+        print(*map(printable, table_lines(columns)), sep="\n")
     for key, value in results.items():
-        spec = function.outputs[key]
-        print(f"{printable(key)}: {spec.dtype} {list(value.shape) if spec.kind == 'dense' else spec.kind}")
-        if output is None:
+        if spec := specs.get(key):
+            print(
+                f"{printable(key)}: {spec.dtype} {list(value.shape) if spec.kind == 'dense' else spec.kind}"
+            )
+        if spec and with_values:
             print(np.array2string(value, separator=", ") if spec.kind == "dense" else value)

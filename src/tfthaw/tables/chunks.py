@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from tfthaw.tables.sources import Source
 
 Cells: TypeAlias = "pa.Array[Any]"
-Format: TypeAlias = Literal["parquet", "csv", "json", "tfrecord"]
+Format: TypeAlias = Literal["parquet", "csv", "json", "tfrecord", "lines", "image", "sound", "stray"]
 EmptyRows: TypeAlias = Literal["skip", "score"]
 
 CHUNK_ROWS = 2**15
 CHUNK_BYTES = 2**22
 MAX_ROW_BYTES = 2**28
+MEDIA = ("image", "sound")
+CONTENT = "content"  # the column that holds the bytes of images or sounds
 RECORDS = "<record>"  # the column that holds a TFRecord file's records as they are
 IS_EMPTY = "<empty row>"  # the column that marks a CSV file's rows of empty cells, if a chunk has any
 AS_KEPT = "<kept>"  # before a column's name: its values for the output, where they differ from the model's
@@ -65,6 +67,8 @@ class Scored:
     question: RowError | None = None  # about an empty row; it matters only if a scored row follows
     last_row: int = -1  # that was scored
     escaped: int = 0  # cells that looked like formulas
+    unreadable: Sequence[str] = ()  # why files were left out
+    cut: Sequence[str] = ()  # the sounds that were longer than the input
 
 
 class RowError(InputError):

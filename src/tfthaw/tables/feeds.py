@@ -51,8 +51,8 @@ class Wiring:
         self.defaults = function.defaults
         self.keep = list(dict.fromkeys(keep))
         features = [name for specs in self.features.values() for name in specs]
-        targets = list(dict.fromkeys([*self.inputs, *features]))
-        self.mapped = {_target(name, targets): list(names) for name, names in columns.items()}
+        targets = _targets(function, only)
+        self.mapped = {target_for(name, function, only): list(names) for name, names in columns.items()}
         self.columns = {target: [target] for target in targets} | self.mapped
         if not self.inputs:
             raise InputError("The function has no inputs, so it has no use for a table. Use `tfthaw run`.")
@@ -73,7 +73,15 @@ class Wiring:
         )
 
 
-def _target(name: str, targets: Sequence[str]) -> str:
+def _targets(function: Function, only: Collection[str] | None) -> list[str]:
+    inputs = [key for key in function.inputs if only is None or key in only]
+    return list(
+        dict.fromkeys([*inputs, *(name for key in inputs for name in function.features.get(key, ()))])
+    )
+
+
+def target_for(name: str, function: Function, only: Collection[str] | None = None) -> str:
+    targets = _targets(function, only)
     matches = [name] if name in targets else [target for target in targets if loose(target) == loose(name)]
     if len(matches) != 1:
         raise InputError(f"The model has no input or feature {name!r}. It has {listed(targets)}.")
@@ -98,6 +106,8 @@ class Feeder:
             if all(name in found for name in columns)
         }
         self.defaulted: set[str] = set()
+        #: For an input of images or sounds, with whether it has a batch axis. Its column then has indices.
+        self.decoded: dict[str, tuple[list[Array], bool]] = {}
         self._plain: dict[str, list[int]] = {}  # the inputs that take columns as they are
         for key in wiring.inputs:
             if key in wiring.features and RECORDS in names:
@@ -177,6 +187,8 @@ class Feeder:
     def _tensor(self, key: str, spec: TensorSpec, table: pa.Table, has_batch_axis: bool) -> Any:
         assert spec.dtype is not None
         positions, rows = self._plain[key], table.num_rows
+        if key in self.decoded:
+            return _batch_of(*self.decoded[key], table.column(positions[0]).to_pylist(), has_batch_axis)
         flat = self._flat(table, positions, spec.dtype, spec.kind != "dense")
         with self._naming(positions):
             if spec.kind == "dense":
@@ -200,6 +212,15 @@ class Feeder:
             with self._naming(positions):
                 _refuse_counts(counts, (lengths != spec.size) & (lengths != ABSENT), repr(spec))
         return Column(flat.values, lengths)
+
+
+def _batch_of(items: list[Array], is_batched: bool, rows: list[Any], has_batch_axis: bool) -> Array:
+    if not is_batched and has_batch_axis:
+        raise NoBatchAxis
+    chosen = [items[row] for row in rows]
+    if any(item.shape != chosen[0].shape for item in chosen):
+        raise Uneven(np.array([item.shape for item in chosen]))
+    return np.stack(chosen) if is_batched else chosen[0]
 
 
 def _marked(counts: Array, is_empty: Array | None) -> Array:

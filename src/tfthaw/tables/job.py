@@ -14,6 +14,7 @@ from tfthaw.cores import usable_cores
 from tfthaw.errors import InputError
 from tfthaw.formats import storage
 from tfthaw.tables.chunks import RowError, Scored
+from tfthaw.tables.media_files import as_rows
 from tfthaw.tables.memory import as_frame, is_frame, is_in_memory, read_memory
 from tfthaw.tables.notes import Notes
 from tfthaw.tables.reading import parts_of, placed, read_part
@@ -44,8 +45,6 @@ class Job:
         self._rows = 0
         if self._table is None:
             self._sources = find_sources(tables if isinstance(tables, list | tuple) else [tables], encoding)
-        if self._target and any(storage.is_same(self._target.path, source.path) for source in self._sources):
-            raise InputError(f"{output} is one of the tables to score. Write the results somewhere else.")
 
     def run(
         self,
@@ -59,11 +58,17 @@ class Job:
         """The number of rows that were written, or without a target the results."""
         if threads is not None and threads < 1:
             raise InputError(f"threads must be at least 1, not {threads}")
+        if self._sources:
+            self._sources, options = as_rows(self._sources, function, options)
+        if self._target and any(storage.is_same(self._target.path, source.path) for source in self._sources):
+            raise InputError(
+                f"{self._target.path} is one of the tables to score. Write the results somewhere else."
+            )
         # An Arrow table, like Parquet, has one type for each column. A frame gets its own columns back.
         in_memory = Encoder(None if is_frame(self._table) else "parquet")
         encoder = self._target.encoder if self._target else in_memory
         scorer, notes = Scorer(function, replace(options, encoder=encoder)), Notes()
-        header, escaped_names = encoder.header([*scorer.wiring.keep, *function.outputs])
+        header, escaped_names = encoder.header([*scorer.wiring.keep, *scorer.outputs])
         try:
             with closing(self._scored(scorer, threads, ray)) as scored:
                 contents = self._contents(scorer, scored, notes, progress)

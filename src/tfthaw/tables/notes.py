@@ -2,6 +2,7 @@
 
 import warnings
 
+from tfthaw.media.decoding import warn_of_cut_sounds
 from tfthaw.tables.chunks import RowError, Scored
 from tfthaw.tables.names import listed
 from tfthaw.tables.sources import TableWarning
@@ -14,6 +15,8 @@ class Notes:
     def __init__(self) -> None:
         self.lacking: dict[str, frozenset[str]] = {}  # features, by file; JSON may bring up a column late
         self._questions: dict[str, RowError] = {}  # by file
+        self._unreadable: list[str] = []
+        self._cut: list[str] = []
         self._skipped = self._escaped = 0
 
     def add(self, result: Scored) -> None:
@@ -25,6 +28,8 @@ class Notes:
         self.lacking[origin] = result.defaulted & self.lacking.get(origin, result.defaulted)
         self._skipped += result.skipped
         self._escaped += result.escaped
+        self._unreadable += result.unreadable
+        self._cut += result.cut
 
     def warn(self, escaped_names: int = 0) -> None:
         defaulted, escaped = set[str]().union(*self.lacking.values()), self._escaped + escaped_names
@@ -35,5 +40,6 @@ class Notes:
             f"Put ' before {counted(escaped, 'cell')} that a spreadsheet would run as a formula. To keep "
             "such text as it is, add --no-escape-formulas.": escaped,
         }
-        for note in filter(notes.get, notes):
+        for note in (*filter(notes.get, notes), *(f"{why} It is left out." for why in self._unreadable)):
             warnings.warn(note, TableWarning, stacklevel=1)
+        warn_of_cut_sounds(self._cut)

@@ -9,7 +9,8 @@ import pyarrow.parquet as pq
 
 from tfthaw.errors import InputError
 from tfthaw.tables import csv_files, json_files
-from tfthaw.tables.chunks import Chunk, RowError, rows_per_chunk
+from tfthaw.tables.chunks import MEDIA, Chunk, RowError, rows_per_chunk
+from tfthaw.tables.media_files import read_files, read_text
 from tfthaw.tables.names import Wanted, loose
 from tfthaw.tables.record_files import read_records
 from tfthaw.tables.sources import Source, open_file
@@ -18,7 +19,14 @@ PART_ROWS = 2**20
 _BUFFER_BYTES = 2**18  # for each column of a Parquet file; without a buffer, Arrow loads a whole row group
 _CODE_BYTES = 4  # text that is stored plainly takes as many for its length alone
 
-_READERS = {"csv": csv_files.read_csv, "json": json_files.read_json, "tfrecord": read_records}
+_READERS = {
+    "csv": csv_files.read_csv,
+    "json": json_files.read_json,
+    "tfrecord": read_records,
+    "lines": read_text,
+    "image": read_files,
+    "sound": read_files,
+}
 _LINE_FINDERS = {"csv": csv_files.line_of_row, "json": json_files.line_of_row}
 
 
@@ -101,6 +109,10 @@ def _categories(footer: pq.FileMetaData, groups: list[int], kept: Wanted) -> lis
 def placed(error: RowError, wanted: Wanted) -> InputError:
     """The error as users see it. Rows are counted from 1, below the header."""
     source = error.source
+    if source and source.format in MEDIA:
+        return InputError(f"{source.files[error.row][0]}: {error.reason}")
+    if source and source.format == "lines":
+        return InputError(f"{source.path}, line {error.row + 1}: {error.reason}")
     place = f"{source.path if source else 'The table'}, row {error.row + 1}"
     if source and source.format in _LINE_FINDERS:
         place += f" (line {_LINE_FINDERS[source.format](source, wanted, error.row)})"

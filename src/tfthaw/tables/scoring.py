@@ -10,10 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from tfthaw.compile.calling.function import Function
-from tfthaw.errors import ExecutionError, InputError, UnsupportedError
+from tfthaw.dtypes import Array
+from tfthaw.errors import ExecutionError, FormatError, InputError, UnsupportedError
+from tfthaw.media.decoding import Decoder
+from tfthaw.media.labels import Ranking
 from tfthaw.onnx.ir import walk
 from tfthaw.tables.cells import Converter
-from tfthaw.tables.chunks import Chunk, EmptyRows, RowError, Scored
+from tfthaw.tables.chunks import CONTENT, Chunk, EmptyRows, RowError, Scored
 from tfthaw.tables.empty_rows import sift
 from tfthaw.tables.feeds import Feeder, NoBatchAxis, Uneven, Wiring
 from tfthaw.tables.results import as_rows, row_count, to_column, with_batch_axis
@@ -34,6 +37,11 @@ class Options:
     decimal_comma: bool = False
     empty_rows: EmptyRows | None = None
     encoder: Encoder = field(default_factory=Encoder)
+    pixels: str | None = None
+    rate: int | None = None
+    skip_unreadable: bool = False
+    decoder: Decoder | None = None  # for images or sounds
+    ranking: Ranking | None = None
 
 
 class Scorer:
@@ -42,6 +50,7 @@ class Scorer:
     def __init__(self, function: Function, options: Options) -> None:
         self.function, self.options = function, options
         self.wiring = Wiring(function, options.columns, options.keep, options.encoder.format)
+        self.outputs = options.ranking.outputs if options.ranking else function.outputs
         self._is_stopped = False
         self._converter = Converter(options.decimal_comma)
         if not function.outputs:
@@ -73,6 +82,9 @@ class Scorer:
     def __call__(self, chunk: Chunk) -> Scored:
         feeder = Feeder(self.wiring, chunk, self._converter)
         table, places, question = sift(chunk, feeder, self.options.empty_rows)
+        skipped, unreadable, cut = chunk.table.num_rows - table.num_rows, list[str](), list[str]()
+        if decoder := self.options.decoder:
+            table, places = self._decoded(decoder, chunk, feeder, unreadable, cut)
         try:
             outputs = self._score(feeder, table) if table.num_rows else self.no_rows()
         except RowError as error:
@@ -81,22 +93,54 @@ class Scorer:
             outputs = outputs.add_column(position, name, table.column(column))
         content, escaped = self.options.encoder(outputs)
         rows, defaulted = table.num_rows, frozenset(feeder.defaulted)
-        skipped, last = chunk.table.num_rows - rows, places[-1] if rows else -1
-        return Scored(chunk.origin, content, rows, chunk.size, defaulted, skipped, question, last, escaped)
+        notes = skipped, question, places[-1] if rows else -1, escaped, unreadable, cut
+        return Scored(chunk.origin, content, rows, chunk.size, defaulted, *notes)
+
+    def _decoded(
+        self, decoder: Decoder, chunk: Chunk, feeder: Feeder, unreadable: list[str], cut: list[str]
+    ) -> tuple[pa.Table, Array]:
+        """The rows whose files can be read, and their places. The feeder gets what they hold."""
+        assert chunk.source is not None
+        table, rows, items = chunk.table, list[int](), list[Array]()
+        for row, data in enumerate(table[CONTENT]):
+            path, name = chunk.source.files[chunk.first_row + row]
+            try:
+                value, is_cut = decoder(data.as_py(), path)
+            except FormatError as error:
+                if not self.options.skip_unreadable:
+                    raise FormatError(
+                        f"{error} To go on without such files, add --skip-unreadable."
+                    ) from None
+                unreadable.append(str(error))
+                continue
+            rows.append(row)
+            items.append(value)
+            cut += [name] * is_cut
+        feeder.decoded[decoder.key] = items, decoder.has_batch_axis
+        is_feature = decoder.key not in self.function.inputs or decoder.key in self.function.features
+        cells = (
+            pa.array([item.item() for item in items], pa.binary())
+            if is_feature
+            else pa.array(range(len(items)))
+        )
+        return pa.table(
+            {"file": table["file"].take(pa.array(rows, pa.int64())), CONTENT: cells}
+        ), chunk.first_row + np.array(rows)
 
     def stop(self) -> None:
         """End the calls that other threads have under way, after their current batch."""
         self._is_stopped = True
 
-    def _run(self, feeds: dict[str, Any]) -> dict[str, Any]:
+    def _run(self, feeds: dict[str, Any], has_batch_axis: bool = True) -> dict[str, Any]:
         if self._is_stopped:
             raise CancelledError
-        return self.function(feeds)
+        results, ranking = self.function(feeds), self.options.ranking
+        return ranking(results, has_batch_axis) if ranking else results
 
     def no_rows(self) -> pa.Table:
         """The outputs' columns, as far as the model declares them."""
         columns = {}
-        for key, spec in self.function.outputs.items():
+        for key, spec in self.outputs.items():
             if spec.dtype is None or spec.kind != "dense":
                 columns[key] = pa.nulls(0)
             else:
@@ -125,7 +169,7 @@ class Scorer:
 
     def _alone(self, feeder: Feeder, row: pa.Table) -> pa.Table:
         try:
-            results = self._run(feeder.feeds(row, has_batch_axis=False))
+            results = self._run(feeder.feeds(row, has_batch_axis=False), has_batch_axis=False)
         except ExecutionError as error:
             raise RowError(0, f"the model rejects it. {error}") from None
         return pa.table({key: to_column(with_batch_axis(result), None) for key, result in results.items()})
@@ -180,7 +224,7 @@ class Scorer:
 
     def _table(self, batches: list[tuple[dict[str, Any], int]]) -> pa.Table:
         columns = {}
-        for key, spec in self.function.outputs.items():
+        for key, spec in self.outputs.items():
             results = [self._by_row(key, outputs[key], size) for outputs, size in batches]
             if len(results) > 1 and len({result.shape[1:] for result in results}) == 1:
                 results = [np.concatenate(results)]
@@ -189,7 +233,7 @@ class Scorer:
         return pa.table(columns)
 
     def _by_row(self, key: str, result: Any, rows: int) -> Any:
-        shape = self.function.outputs[key].shape
+        shape = self.outputs[key].shape
         can_follow = not shape or shape[0] in (None, self._fixed_size)
         if can_follow and row_count(result) == rows:
             return result

@@ -6,7 +6,6 @@ import glob
 import lzma
 import re
 import struct
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -19,6 +18,7 @@ import pyarrow as pa
 from tfthaw.errors import FormatError, InputError, NotFoundError, TfthawError
 from tfthaw.formats import storage
 from tfthaw.formats.wire import crc32c, masked
+from tfthaw.media.files import file_kind, files_under, is_hidden, named_kind, with_mark
 from tfthaw.tables.chunks import Format
 
 FORMATS: dict[str, Format] = {
@@ -54,6 +54,8 @@ class Source:
     encoding: str = "utf-8"
     partition: dict[str, str | None] = field(default_factory=dict)  # from folders named `column=value`
     is_matrix: bool = False  # a CSV file of numbers alone, which need not have a header
+    folder: Path | None = None  # that it was found in, unless it was named itself
+    files: tuple[tuple[Path, str], ...] = ()  # for all but tables: those it stands for, with their names
 
     def __repr__(self) -> str:
         return f"<Source {str(self.path)!r}: {self.format}>"
@@ -68,10 +70,7 @@ def named_format(path: Path) -> Format | None:
 
 def find_sources(given: Iterable[storage.PathLike], encoding: str) -> list[Source]:
     """The files that paths, folders and patterns stand for. Those of one path are sorted by name."""
-    try:
-        "".encode(encoding)
-    except LookupError:
-        raise InputError(f"There is no encoding {encoding!r}. Name one such as cp1252 or utf-16.") from None
+    with_mark(encoding)  # refuses an unknown one
     sources = [source for path in given for source in _sources_at(storage.as_path(path), encoding)]
     if not sources:
         raise InputError("No table was given. Name a file, a folder or a pattern.")
@@ -83,22 +82,22 @@ def _sources_at(path: Path, encoding: str) -> Iterator[Source]:
     is_pattern = bool(re.search(r"[*?[]", str(path))) and not storage.is_file(path)
     found = False
     for match in _matches(path) if is_pattern and not storage.list_names(path) else [path]:
-        is_named = storage.is_file(match)
-        for file, partition in [(match, {})] if is_named else _files_under(match, {}):
-            if format := _format_of(file):
-                found = True
-                yield Source(file, format, storage.file_size(file), encoding, partition)
-            elif is_named:
+        is_file = storage.is_file(match)
+        folder = (match.parent if match != path else None) if is_file else match
+        for file in [match] if is_file else files_under(match):
+            format = _format_of(file)
+            if format == "stray" and folder is None:
                 raise FormatError(
-                    f"{file} is not a Parquet, CSV, JSON Lines or TFRecord file. Save it as one of these; "
-                    "if it is CSV, give it a name that ends in .csv."
+                    f"{file} is not a Parquet, CSV, JSON Lines or TFRecord file, an image or a sound. If it "
+                    "is CSV, give it a name that ends in .csv; if it has a row on each line, in .txt."
                 )
-            else:
-                warnings.warn(f"{file} is not a table, so it is left out.", TableWarning, stacklevel=1)
+            found |= format != "stray"
+            partition = {} if is_file else _partition(file.parts[len(match.parts) - 1 : -1])
+            yield Source(file, format, storage.file_size(file), encoding, partition, folder=folder)
     if not found:
         if storage.is_local(path) and path.exists() and not path.is_dir():
             raise InputError(f"{path} is not a regular file. Save the table to a file first.")
-        raise NotFoundError(f"There is no table at {path}. Check the path.")
+        raise NotFoundError(f"There is no table, text, image or sound at {path}. Check the path.")
 
 
 def _matches(pattern: Any) -> list[Path]:
@@ -111,37 +110,19 @@ def _matches(pattern: Any) -> list[Path]:
             raise storage.read_error(pattern, error) from error
         paths = [type(pattern)(name, protocol=pattern.protocol, **pattern.storage_options) for name in names]
     matched = set(paths)  # `**` matches a folder and what is in it
-    return [path for path in paths if not _is_hidden(path.name) and matched.isdisjoint(path.parents)]
+    return [path for path in paths if not is_hidden(path.name) and matched.isdisjoint(path.parents)]
 
 
-def _is_hidden(name: str) -> bool:
-    """Spark and Hadoop leave such files beside their data."""
-    return name.startswith((".", "_")) and "=" not in name
+def _partition(folders: Iterable[str]) -> dict[str, str | None]:
+    pairs = (name.partition("=") for name in folders if "=" in name)
+    return {
+        unquote(column): None if value == _NULL_PARTITION else unquote(value) for column, _, value in pairs
+    }
 
 
-def _files_under(
-    folder: Path, partition: dict[str, str | None]
-) -> Iterator[tuple[Path, dict[str, str | None]]]:
-    waiting = [(folder, partition)]
-    while waiting:
-        path, partition = waiting.pop()
-        if storage.is_file(path):
-            yield path, partition
-            continue
-        column, is_partition, value = path.name.partition("=")
-        if is_partition:
-            partition = {**partition, unquote(column): None if value == _NULL_PARTITION else unquote(value)}
-        if (
-            storage.is_local(path)
-            and path.is_symlink()
-            and path.parent.resolve().is_relative_to(path.resolve())
-        ):
-            continue  # it leads round in a circle
-        names = [name for name in storage.list_names(path) if not _is_hidden(name)]
-        waiting += [(path / name, partition) for name in reversed(names)]
-
-
-def _format_of(file: Path) -> Format | None:
+def _format_of(file: Path) -> Format:
+    if kind := named_kind(file.name):
+        return kind
     if storage.is_local(file):
         storage.refuse_lfs_pointer(file)
     if format := named_format(file):
@@ -150,7 +131,13 @@ def _format_of(file: Path) -> Format | None:
         head = stream.read(_HEAD_SIZE)
     if head.startswith(b"PAR1"):
         return "parquet"
-    return "tfrecord" if starts_with_record(head) else None
+    if starts_with_record(head):
+        return "tfrecord"
+    return (
+        "lines"
+        if re.search(r"\.te?xt(\.(gz|bz2|zst|lz4|xz))?$", file.name.lower())
+        else file_kind(file) or "stray"
+    )
 
 
 def starts_with_record(head: bytes) -> bool:

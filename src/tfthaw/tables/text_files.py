@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from tfthaw.errors import FormatError, LimitError
+from tfthaw.errors import LimitError
+from tfthaw.media.files import with_mark, wrong_encoding
 from tfthaw.tables.chunks import CHUNK_BYTES, MAX_ROW_BYTES
 from tfthaw.tables.sources import Source, open_stream
 
@@ -13,15 +14,11 @@ from tfthaw.tables.sources import Source, open_stream
 @contextmanager
 def open_text(source: Source) -> Iterator[tuple[IO[str], IO[bytes]]]:
     """The text, with its line ends as they are, and the file whose position shows the progress."""
-    encoding = "utf-8-sig" if source.encoding.lower() in ("utf-8", "utf8") else source.encoding
     with open_stream(source.path) as (stream, file):
         try:
-            yield io.TextIOWrapper(stream, encoding, newline=""), file
+            yield io.TextIOWrapper(stream, with_mark(source.encoding), newline=""), file
         except UnicodeError:
-            raise FormatError(
-                f"{source.path} is not {source.encoding.upper()} text. Save it as UTF-8, or name its "
-                "encoding, as in --encoding cp1252 or --encoding utf-16."
-            ) from None
+            raise wrong_encoding(source.path, source.encoding) from None
 
 
 def blocks(

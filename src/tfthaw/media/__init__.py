@@ -1,0 +1,1 @@
+"""Images, sounds and lines of text as a model's inputs, and labels for its scores."""
