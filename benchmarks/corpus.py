@@ -15,6 +15,7 @@ import os
 import statistics
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import corpus_cases
@@ -27,7 +28,6 @@ MEASURES = {"cold": "Cold (s)", "warm": "Warm (ms)", "large": "Large batch (ms)"
 LARGE_ROWS = 256
 LARGE_BYTES = 2 << 20  # where rows are big, a large batch has fewer of them
 ROUNDS = 3  # the engines take turns, so that a drifting machine treats all alike
-SECONDS_PER_ROUND = 0.08
 
 
 def larger(feeds):
@@ -108,12 +108,12 @@ def cold_seconds(loader, case):
     return seconds if is_done else math.nan
 
 
-def warm_milliseconds(predicts, feeds, clock):
+def warm_milliseconds(predicts, feeds, clock, seconds):
     """The median time of the first function, and the best such time of the others."""
     samples = [[] for _ in predicts]
     for _ in range(ROUNDS):
         for predict, times in zip(predicts, samples, strict=True):
-            deadline = time.perf_counter() + SECONDS_PER_ROUND
+            deadline = time.perf_counter() + seconds
             while time.perf_counter() < deadline:
                 start = clock()
                 predict(feeds)
@@ -122,7 +122,7 @@ def warm_milliseconds(predicts, feeds, clock):
     return ours, min(theirs)
 
 
-def measure(case, measures, clock):
+def measure(case, measures, timed):
     """Our time and TensorFlow's by measure, and the rows of the large batch."""
     runners, wanted = tensorflow_runners(case)
     if not runners:
@@ -136,7 +136,7 @@ def measure(case, measures, clock):
         if not all(agrees(got[key], results[key]) for key in results):
             sys.exit(f"tfthaw gives other results than TensorFlow for {case.folder.name}")
     found = {
-        k: warm_milliseconds(predicts, feeds, clock) for k, (feeds, _) in batches.items() if k in measures
+        k: timed(predicts, feeds) for k, (feeds, _) in batches.items() if k in measures
     }
     if "cold" in measures:
         found["cold"] = cold_seconds("tfthaw", case), cold_seconds(next(iter(runners)), case)
@@ -151,12 +151,12 @@ def print_row(*cells):
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def report(cases, measures, clock):
+def report(cases, measures, timed):
     print_row("Model", *(f"{MEASURES[key]}: tfthaw / TensorFlow | Ratio" for key in measures), "Rows")
     print(f"|---|{'---:|' * (2 * len(measures) + 1)}")
     ratios = {key: [] for key in measures}
     for case in cases:
-        found, rows = measure(case, measures, clock)
+        found, rows = measure(case, measures, timed)
         cells = dict.fromkeys(measures, "|")
         for key, (ours, theirs) in found.items():
             ratios[key].append(theirs / ours)
@@ -168,6 +168,9 @@ def report(cases, measures, clock):
         )
     means = [f"| {statistics.geometric_mean(found):.2f}" if found else "|" for found in ratios.values()]
     print_row("Geometric mean", *means, "")
+    if warm := [ratio for key in ("warm", "large") for ratio in ratios.get(key, ())]:
+        mean, slow = statistics.geometric_mean(warm), sum(ratio < 0.9 for ratio in warm)
+        print(f"\nAll {len(warm)} warm timings: geometric mean {mean:.2f}, least {min(warm):.2f}, {slow} below 0.9")
 
 
 def main():
@@ -176,6 +179,7 @@ def main():
     parser.add_argument("--cases", nargs="+", default=["*"], help="names or patterns")
     parser.add_argument("--measures", nargs="+", choices=MEASURES, default=list(MEASURES))
     parser.add_argument("--cpu", action="store_true", help="warm times in CPU time, for a busy machine")
+    parser.add_argument("--seconds", type=float, default=0.05, help="of each engine's turn in a warm timing")
     arguments = parser.parse_args()
     cases = [
         corpus_cases.Case(file.parent)
@@ -187,7 +191,8 @@ def main():
         sys.exit(f"{arguments.folder} has no such case with recorded runs")
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     compileall.compile_dir(Path(tfthaw.__file__).parent, quiet=1)  # as pip does for TensorFlow
-    report(cases, arguments.measures, time.process_time if arguments.cpu else time.perf_counter)
+    clock = time.process_time if arguments.cpu else time.perf_counter
+    report(cases, arguments.measures, partial(warm_milliseconds, clock=clock, seconds=arguments.seconds))
 
 
 if __name__ == "__main__":

@@ -117,7 +117,9 @@ class Table:
         if keys.size >= _WORTH_AN_INDEX and self._rows and not self.key_shape:
             if self.key_dtype.is_integer and (index := self._kept_index(_integer_index, keys.size)):
                 return index(np.asarray(keys, np.int64).ravel())
-            is_worth_it = keys.size >= (WORTH_PACKING if type(keys) is PackedStrings else _WORTH_A_STRING_INDEX)
+            is_worth_it = keys.size >= (
+                WORTH_PACKING if type(keys) is PackedStrings else _WORTH_A_STRING_INDEX
+            )
             if is_worth_it and keys.dtype == object and (index := self._kept_index(StringIndex, keys.size)):
                 return in_parts(index, keys)
         items = self._hashable(keys)

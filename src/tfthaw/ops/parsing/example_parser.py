@@ -18,7 +18,7 @@ from tfthaw.ops.strings import rows
 
 WORTH_ARRAYS = 200  # features, or steps of feature lists, in all records
 _BYTES_OF_A_STEP = 12  # as a rule
-FEATURES_AT_ONCE = 2**15  # so that the reader's arrays stay in the processor's cache
+FEATURES_AT_ONCE = 2**16  # so that the reader's arrays stay in the processor's cache
 
 # A feature's parts. TensorFlow's outputs end with these names.
 PARTS = {
@@ -180,7 +180,7 @@ def _sequence(spec: FeatureSpec, column: Column) -> tuple[Array, ...]:
         indices = np.zeros((len(inner), 3), np.int64)
         indices[:, 1:] = inner
         if len(steps) > 1:
-            indices[:, :2] = rows.sparse_layout(steps)[0][inner[:, 0]]
+            indices[:, :2] = rows.sparse_layout(steps)[0].take(inner[:, 0], 0)
         return column.values, indices, np.array([len(steps), longest, widest])
     counts = column.counts(total)
     if spec.kind == "ragged":
