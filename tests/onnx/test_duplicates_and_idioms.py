@@ -120,6 +120,14 @@ def test_a_bound_that_is_both_least_and_most():
     assert ops_of(build, np.int32([3, -9, 2]))["Min"] == 2
 
 
+def test_a_fixed_number_of_bins_needs_no_largest_value():
+    def build(x):
+        sizes = [(3, 3), (tf.shape(x)[0],) * 2, (2, 4)]
+        return [tf.math.bincount(x * 1, minlength=least, maxlength=most) for least, most in sizes]
+
+    assert ops_of(build, np.int32([0, 2, 2, 7, 1]))["Min"] == 1
+
+
 def test_the_same_size_of_one_parser_is_taken_once():
     def build(x):
         parsed = tf.io.parse_example(x, {name: tf.io.VarLenFeature(tf.int64) for name in "ab"})

@@ -65,7 +65,7 @@ def _of_one(item: bytes) -> Word:
 def _of_many(packed: PackedStrings) -> Array:
     hashes = np.empty(packed.size, np.uint64)
     kinds = _KIND_BY_LENGTH.take(packed.lengths, mode="clip")
-    for kind in np.bincount(kinds).nonzero()[0].tolist():
+    for kind in filter(kinds.tobytes().__contains__, range(len(RULES) + 1)):
         group = (kinds == kind).nonzero()[0]
         if kind == len(RULES):  # the longest go one by one, as they would be nearly alone in the last rounds
             group = group[np.argsort(-packed.lengths[group])]

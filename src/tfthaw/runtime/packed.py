@@ -6,7 +6,7 @@ reads them is marked with `takes_packed`, and makes an array of them otherwise.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
@@ -51,12 +51,14 @@ class PackedStrings:
     dtype = np.dtype(object)
 
     @classmethod
-    def of(cls, items: Sequence[bytes]) -> "PackedStrings":
-        """They lie in order, with a zero byte after each."""
-        data = b"\0".join([*items, SLACK])
-        if packed := cls.from_joined(data, (len(items),)):
+    def of(cls, strings: "Iterable[bytes] | Strings") -> "PackedStrings":
+        """A vector in which they lie in order, with a zero byte after each."""
+        items = strings.ravel().tolist() if isinstance(strings, np.ndarray | PackedStrings) else [*strings]
+        count = len(items)
+        items.append(SLACK)
+        if packed := cls.from_joined(data := b"\0".join(items), (count,)):
             return packed
-        lengths = np.fromiter(map(len, items), np.int64, len(items))
+        lengths = np.fromiter(map(len, items), np.int64, count)
         return cls(data, (lengths + 1).cumsum() - lengths - 1, lengths, lengths.shape)
 
     @classmethod
@@ -165,7 +167,7 @@ class PackedStrings:
 
     def split_at(self, marks: bytes) -> tuple["PackedStrings", Array]:
         """The pieces between any of these bytes, empty ones too, and the row splits."""
-        whole = self if self.is_joined else PackedStrings.of(self.tolist())
+        whole = self if self.is_joined else PackedStrings.of(self)
         text = (
             whole.data
             if len(marks) == 1
@@ -190,7 +192,7 @@ def _between(ends: Array) -> tuple[Array, Array]:
 def packed(strings: Strings) -> PackedStrings:
     if isinstance(strings, PackedStrings):
         return strings
-    return PackedStrings.of(strings.ravel().tolist()).reshape(strings.shape)
+    return PackedStrings.of(strings).reshape(strings.shape)
 
 
 def moved(move: Callable[..., Any], strings: PackedStrings, *operands: Array) -> PackedStrings:

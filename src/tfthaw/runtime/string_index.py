@@ -35,7 +35,7 @@ class StringIndex:
     """Does what `rows.get(key, -1)` does. The dict must stay as it is."""
 
     def __init__(self, rows: Mapping[Any, int]) -> None:
-        keys, self._dict = PackedStrings.of(list(rows)), rows
+        keys, self._dict = PackedStrings.of(rows), rows
         self._longest = int(keys.lengths.max())
         usual = np.sort(keys.lengths)[int(_SHARE_INDEXED * keys.size)]
         self._width = min(int(usual) // 8 * 8 + 8, _MAX_WIDTH)

@@ -47,11 +47,19 @@ def _element(vector: Value, position: int, steps: int) -> Value:
 
 
 def _pinned(node: Node) -> Value:
-    """`min(n, max(n, x))` is `n`. So `bincount` spells its size when a ragged tensor is made from row ids."""
+    """`min(n, max(n, x))` is `n`. So `bincount` spells a size that its caller fixes, as Keras's layers do."""
     expect(len(node.inputs) == 2 and node.outputs[0].dtype.is_integer and node.outputs[0].shape == ())
     bound, raised = node.operands()
-    expect(bound in expect(made_by(raised, "Max")).inputs)
+    expect(any(_is_same(bound, least) for least in expect(made_by(raised, "Max")).operands()))
     return bound
+
+
+def _is_same(first: Value, second: Value) -> bool:
+    """Of two scalars of one dtype."""
+    if first.is_constant and second.is_constant:
+        return constant_ints(first) == constant_ints(second)
+    casts = [made_by(value, "Cast") for value in (first, second)]
+    return first is second or (None not in casts and len({cast.inputs[0] for cast in casts if cast}) == 1)
 
 
 def _sum_of_lookups(node: Node) -> Value:

@@ -35,25 +35,25 @@ def _count(
     values: Array, size: Array, weights: Array, is_binary: bool, rows: Array | None = None, height: int = 1
 ) -> Array:
     """A matrix of counts. Values of `size` or more are left out."""
-    if size.ndim or size < 0:
+    if size.ndim or (width := size.item()) < 0:
         raise ExecutionError(f"size must be one number that is not negative, but is {size}")
     if weights.size not in (0, values.size):
         raise ExecutionError(f"weights of shape {list(weights.shape)} do not fit {list(values.shape)}")
-    width, bins, amounts = int(size), values.reshape(-1), weights.reshape(-1)
-    if bins.min(initial=0) < 0:
-        raise ExecutionError(f"its input must not be negative, but holds {bins.min()}")
-    is_counted = bins < width
-    bins = bins if rows is None else rows * width + bins
-    if not is_counted.all():
-        bins, amounts = bins[is_counted], amounts[is_counted] if amounts.size else amounts
-    if weights.size and not is_binary:
-        counts = np.zeros(height * width, weights.dtype)
-        np.add.at(counts, bins, amounts)
-    elif is_binary:
-        counts = np.zeros(height * width, weights.dtype)
-        counts[bins] = 1
+    bins = values.astype(np.int64, copy=False)
+    places, amounts = (bins if rows is None else rows * width + bins).ravel(), weights.ravel()
+    if bins.size and np.maximum.reduce(bins.view(np.uint64), None) >= width:  # negative ones are huge
+        if bins.min() < 0:
+            raise ExecutionError(f"its input must not be negative, but holds {bins.min()}")
+        is_counted = (bins < width).ravel()
+        places, amounts = places[is_counted], amounts[is_counted] if amounts.size else amounts
+    is_sparse = len(places) < min(height * width // 4, 2**24)  # then casting the counts is most of the work
+    if not (weights.size or is_binary or is_sparse):
+        return np.bincount(places, minlength=height * width).reshape(height, width)
+    counts = np.zeros(height * width, weights.dtype)
+    if is_binary:
+        counts[places] = 1
     else:
-        counts = np.bincount(bins, minlength=height * width)
+        np.add.at(counts, places, amounts if weights.size else weights.dtype.type(1))
     return counts.reshape(height, width)
 
 
@@ -104,7 +104,7 @@ def dense_bincount(values: Array, size: Array, weights: Array, *, binary_output:
     _check_weights(weights, values)
     if values.ndim < 2:
         return _count(values, size, weights, binary_output).reshape(-1)
-    rows = np.repeat(np.arange(len(values)), values.shape[1])
+    rows = np.arange(len(values))[:, None]
     return _count(values, size, weights, binary_output, rows, len(values))
 
 

@@ -23,6 +23,8 @@ _LIST_TAGS = {dtypes.string: _FIRST, dtypes.float32: _SECOND, dtypes.int64: _THI
 _MULTIPLIERS = np.array([pow(0x9E3779B97F4A7C15, 1 + n, 2**64) for n in range(MAX_WIDTH // 8)], np.uint64)
 _WORTH_A_STEP = 40  # messages; Python reads a field of fewer sooner than NumPy
 
+Groups = list[tuple[DType, int, int]]  # the range of rows that have each dtype
+
 
 class Irregular(Exception):
     """The records need the general reader."""
@@ -189,11 +191,9 @@ class ArrayReader:
         else:
             parts = [(buffer.only_field(_FIRST, buffer.starts, buffer.ends), buffer.ends)]
         columns: dict[int, Column] = {}
-        for wanted, part, split in zip(self._maps, parts, (_columns, _list_columns), strict=False):
-            starts, ends, is_found = wanted.locate(buffer, *part)
-            for dtype, chosen, positions in wanted.groups:
-                found = split(buffer, dtype, starts[chosen], ends[chosen], is_found[chosen])
-                columns.update(zip(positions, found, strict=True))
+        for wanted, part, read in zip(self._maps, parts, (_columns, _list_columns), strict=False):
+            found = read(buffer, wanted.groups, *wanted.locate(buffer, *part))
+            columns.update(zip(wanted.positions, found, strict=True))
         return [columns[position] for position in range(len(columns))]
 
 
@@ -201,12 +201,13 @@ class _Map:
     """Finds the entries with certain names, in the maps of features or of feature lists."""
 
     def __init__(self, specs: dict[int, FeatureSpec]) -> None:
-        self.groups: list[tuple[DType, slice, list[int]]] = []  # the rows of a dtype, and their specs
-        keys: list[bytes] = []
+        self.groups: Groups = []
+        self.positions: list[int] = []  # of the spec that each row stands for
         for dtype in _LIST_TAGS:
-            if positions := [position for position, spec in specs.items() if spec.dtype is dtype]:
-                self.groups.append((dtype, slice(len(keys), len(keys) + len(positions)), positions))
-                keys += [specs[position].key for position in positions]
+            if chosen := [position for position, spec in specs.items() if spec.dtype is dtype]:
+                self.groups.append((dtype, len(self.positions), len(self.positions) + len(chosen)))
+                self.positions += chosen
+        keys = [specs[position].key for position in self.positions]
         longest = max(map(len, keys), default=0)
         self._is_able = longest < MAX_WIDTH
         self._width = min(longest // 8 * 8 + 8, MAX_WIDTH)
@@ -219,8 +220,8 @@ class _Map:
     def _hashes(self, words: Array) -> Array:
         return words @ _MULTIPLIERS[: self._width // 8]
 
-    def locate(self, buffer: _Buffer, starts: Array, ends: Array) -> tuple[Array, Array, Array]:
-        """For each name and map: where the last value with that name starts and ends, and if there is one."""
+    def locate(self, buffer: _Buffer, starts: Array, ends: Array) -> tuple[Array, Array]:
+        """For each name, a row of where its last value in each map starts and ends; 0 if there is none."""
         _expect(self._is_able)
         count = len(starts)
         owners, starts, ends = buffer.repeated(starts, ends)
@@ -233,8 +234,7 @@ class _Map:
             names, numbers = self._names(buffer.packed.spans(key_starts, key_ends - key_starts))
             places = names * count + owners[numbers]
             found_starts[places], found_ends[places] = starts[numbers], ends[numbers]
-        found_starts, found_ends = found_starts.reshape(-1, count), found_ends.reshape(-1, count)
-        return found_starts, found_ends, found_ends > 0
+        return found_starts.reshape(-1, count), found_ends.reshape(-1, count)
 
     def _names(self, keys: PackedStrings) -> tuple[Array, Array | slice]:
         """The number of each wanted key's name, and which keys those are."""
@@ -252,26 +252,26 @@ class _Map:
         return names, numbers
 
 
-def _columns(buffer: _Buffer, dtype: DType, starts: Array, ends: Array, _: Array) -> Iterator[Column]:
-    """The arrays have a row for each feature, and a column for each example."""
-    values, lengths = _features(buffer, dtype, starts.ravel(), ends.ravel())
-    lengths = lengths.reshape(starts.shape)
-    bounds = splits_of(np.maximum(lengths, 0).sum(axis=1)).tolist()
-    extremes = zip(lengths.min(axis=1).tolist(), lengths.max(axis=1).tolist(), strict=True)
-    for (start, end), row, (least, most) in zip(pairwise(bounds), lengths, extremes, strict=True):
-        yield Column(values[start:end], least if least == most else row)
+def _columns(buffer: _Buffer, groups: Groups, starts: Array, ends: Array) -> Iterator[Column]:
+    for dtype, first, last in groups:
+        values, lengths = _features(buffer, dtype, starts[first:last].ravel(), ends[first:last].ravel())
+        lengths = lengths.reshape(last - first, -1)
+        bounds = splits_of(np.maximum(lengths, 0).sum(axis=1)).tolist()
+        extremes = zip(lengths.min(axis=1).tolist(), lengths.max(axis=1).tolist(), strict=True)
+        for (start, end), row, (least, most) in zip(pairwise(bounds), lengths, extremes, strict=True):
+            yield Column(values[start:end], least if least == most else row)
 
 
-def _list_columns(
-    buffer: _Buffer, dtype: DType, starts: Array, ends: Array, is_found: Array
-) -> Iterator[Column]:
-    step_starts, step_ends, steps = buffer.elements(starts.ravel(), ends.ravel())
-    values, lengths = _features(buffer, dtype, step_starts, step_ends)
-    steps = steps.reshape(starts.shape)
-    bounds = splits_of(steps.sum(axis=1))
-    value_bounds = splits_of(np.maximum(lengths, 0)).take(bounds).tolist()
-    for row, (first, last), (start, end) in zip(
-        np.where(is_found, steps, ABSENT), pairwise(bounds.tolist()), pairwise(value_bounds), strict=True
-    ):
-        is_single = end - start == last - first == np.count_nonzero(lengths[first:last] == 1)
-        yield Column(values[start:end], 1 if is_single else lengths[first:last], row)
+def _list_columns(buffer: _Buffer, groups: Groups, starts: Array, ends: Array) -> Iterator[Column]:
+    step_starts, step_ends, counts = buffer.elements(starts.ravel(), ends.ravel())
+    counts = counts.reshape(starts.shape)
+    steps, bounds = np.where(ends > 0, counts, ABSENT), splits_of(counts.sum(axis=1)).tolist()
+    for dtype, first, last in groups:
+        chosen = slice(bounds[first], bounds[last])
+        values, lengths = _features(buffer, dtype, step_starts[chosen], step_ends[chosen])
+        for row in range(first, last):
+            own = lengths[bounds[row] - chosen.start : bounds[row + 1] - chosen.start]
+            is_single = np.count_nonzero(own == 1) == len(own)
+            size = len(own) if is_single else np.maximum(own, 0).sum()
+            yield Column(values[:size], 1 if is_single else own, steps[row])
+            values = values[size:]

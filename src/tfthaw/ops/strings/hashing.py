@@ -81,6 +81,8 @@ def _sparse_column(indices: Array, values: Array, shape: Array) -> _Column:
     if shape.shape != (2,) or values.ndim != 1 or indices.shape != (len(values), 2):
         raise ExecutionError("its sparse inputs must be matrices, with a row of indices for each value")
     owners, count = indices[:, 0], int(shape[0])
+    if rows.has_every_entry(indices, [count, 1]):
+        return values, np.ones(count, np.int64)
     if owners.size and (owners[0] < 0 or owners[-1] >= count or (owners[1:] < owners[:-1]).any()):
         raise ExecutionError("the rows of its sparse inputs must be in range and in order")
     rows.check_size(8 * count, "the rows")
@@ -100,10 +102,10 @@ def _cross(columns: list[_Column], prepare: Callable[[Array], Array]) -> tuple[l
         raise ExecutionError(f"its inputs must all have one batch size, got {sorted(sizes)}")
     if not columns:
         return [prepare(np.empty(0, object))], np.empty(0, np.int64)
+    if all(len(values) == len(lengths) == np.count_nonzero(lengths) for values, lengths in columns):
+        return [prepare(values) for values, _ in columns], columns[0][1]  # every row has one of each
     counts = np.prod([lengths for _, lengths in columns], axis=0, dtype=np.float64)
     rows.check_size(8 * counts.sum(), "the crosses")
-    if (counts == 1).all():
-        return [prepare(values) for values, _ in columns], counts.astype(np.int64)
     totals = counts.astype(np.int64)
     remaining = ranges(0, totals)
     parts = []

@@ -70,8 +70,8 @@ def flattened(rows: Iterable[list[bytes]]) -> tuple[Array, Array]:
 
 def sparse_layout(lengths: Array) -> tuple[Array, Array]:
     """The indices and dense shape of a sparse matrix whose rows are filled from the left."""
-    if len(lengths) == 1:
-        return even_layout(1, int(lengths[0]))
+    if 0 < len(lengths) <= _KEPT_INDICES and not np.count_nonzero(lengths != lengths.item(0)):
+        return even_layout(len(lengths), lengths.item(0))
     return _layout(lengths)
 
 

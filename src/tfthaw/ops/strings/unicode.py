@@ -17,7 +17,7 @@ from tfthaw.ops.common.grouping import row_lengths, splits_of
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import host_op, same_shape
 from tfthaw.ops.strings import rows
-from tfthaw.runtime.packed import SLACK, WORTH_PACKING, PackedStrings, Strings, takes_packed
+from tfthaw.runtime.packed import SLACK, WORTH_JOINING, PackedStrings, Strings, takes_packed
 
 SCRIPTS_FILE = Path(__file__).with_name("unicode_scripts.npy")  # from tools/generate_unicode_scripts.py
 LAST_CODE_POINT = 0x10FFFF
@@ -93,7 +93,7 @@ def _decode(
 
 def _encode(codes: Array, splits: Array, encoding: str) -> Strings:
     text = codes.astype("<i4").tobytes().decode("utf-32-le", "replace")
-    if len(splits) > WORTH_PACKING:
+    if len(splits) > 2 * WORTH_JOINING:
         codes = np.frombuffer(text.encode("utf-32-le"), "<i4")  # with the replacements
         bounds = splits_of(byte_counts(codes, encoding)).take(splits)
         return PackedStrings(text.encode(encoding) + SLACK, bounds[:-1], np.diff(bounds), (len(splits) - 1,))
