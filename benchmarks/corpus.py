@@ -135,9 +135,7 @@ def measure(case, measures, timed):
         got = predicts[0](feeds)
         if not all(agrees(got[key], results[key]) for key in results):
             sys.exit(f"tfthaw gives other results than TensorFlow for {case.folder.name}")
-    found = {
-        k: timed(predicts, feeds) for k, (feeds, _) in batches.items() if k in measures
-    }
+    found = {k: timed(predicts, feeds) for k, (feeds, _) in batches.items() if k in measures}
     if "cold" in measures:
         found["cold"] = cold_seconds("tfthaw", case), cold_seconds(next(iter(runners)), case)
     return found, rows
@@ -170,7 +168,7 @@ def report(cases, measures, timed):
     print_row("Geometric mean", *means, "")
     if warm := [ratio for key in ("warm", "large") for ratio in ratios.get(key, ())]:
         mean, slow = statistics.geometric_mean(warm), sum(ratio < 0.9 for ratio in warm)
-        print(f"\nAll {len(warm)} warm timings: geometric mean {mean:.2f}, least {min(warm):.2f}, {slow} below 0.9")
+        print(f"\n{len(warm)} warm timings: mean {mean:.2f}, least {min(warm):.2f}, {slow} below 0.9")
 
 
 def main():

@@ -57,6 +57,8 @@ def test_the_other_moves_agree_with_onnx():
     assert_moves_alike("GatherND", CUBE, [[[1, -1]], [[0, 0]]])
     assert_moves_alike("GatherND", CUBE, [1, 2, 3], batch_dims=0)
     assert_moves_alike("Expand", CUBE[:, :1], [2, 1, 5, 1])
+    assert_moves_alike("Expand", CUBE[:, :1], [0, 1])
+    assert_moves_alike("CumSum", np.int32([2**31 - 1, 1, 5]), -1)
     assert_moves_alike("Concat", CUBE, CUBE[..., :1], axis=-1)
     assert_moves_alike("Shape", CUBE, start=-2, end=9)
     assert_moves_alike("Size", CUBE)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,10 @@ def _pick(look_up: Callable[[], Any]) -> Any:
 
 
 def _expand(x: Array, sizes: Array) -> Array:
-    return np.broadcast_to(x, np.broadcast_shapes(x.shape, sizes.tolist())).copy()
+    pairs = zip_longest(reversed(x.shape), reversed(sizes.tolist()), fillvalue=1)
+    result = np.empty([own if size == 1 else size for own, size in pairs][::-1], x.dtype)
+    result[...] = x
+    return result
 
 
 def _cast(x: Array, to: DType) -> Array:
@@ -86,6 +90,7 @@ def _cast(x: Array, to: DType) -> Array:
 _MOVES: dict[str, Callable[..., Any]] = {
     "Cast": _cast,
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "CumSum": lambda x, axis: x.cumsum(axis.item(), x.dtype),  # no move, but as cheap for row splits
     "Expand": _expand,
     "Gather": _gather,
     "GatherND": _gather_nd,
@@ -103,7 +108,11 @@ _OF_ONE_TENSOR = _MOVES.keys() - {"Concat", "Where"}
 def is_move(node: Node) -> bool:
     if node.kernel or node.op_type not in _MOVES or node.attrs.get("batch_dims"):
         return False
-    return node.op_type != "Cast" or all(v.dtype.is_integer for v in (*node.operands(), *node.outputs))
+    if node.op_type == "CumSum" and (node.attrs or len(node.outputs[0].shape or ()) != 1):
+        return False
+    return node.op_type not in ("Cast", "CumSum") or all(
+        v.dtype.is_integer for v in (*node.operands(), *node.outputs)
+    )
 
 
 def as_host_step(node: Node) -> Node:

@@ -20,7 +20,7 @@ from tfthaw.onnx.ir import (
 from tfthaw.onnx.legalize.kernels import POOLED
 from tfthaw.runtime.moves import as_host_step, is_move
 
-CHEAPER_ON_HOST = 5  # moves; starting a segment costs about as much
+CHEAPER_ON_HOST = 8  # moves; starting a segment costs about as much
 MAX_SEGMENT_NODES = 5000  # the time that ONNX Runtime takes to load a graph grows faster than the graph
 
 

@@ -114,16 +114,7 @@ class _Fusion:
             starts.pop()
         # ONNX Runtime needs at least one step. The results for a sequence with none are not used.
         lengths = ox.cast(ox.emit("Max", self._mask.lengths, 1), dtypes.int32) if self._mask else None
-        sequence, *finals = ox.emit_many(
-            cell.op_type,
-            1 + len(cell.states),
-            *(x, *map(ox.constant, cell.weights), lengths, *starts),
-            hidden_size=units,
-            activations=[function.name for function in cell.activations],
-            activation_alpha=[f.alpha for f in cell.activations if f.alpha is not None] or None,
-            activation_beta=[f.beta for f in cell.activations if f.beta is not None] or None,
-            linear_before_reset=1 if cell.resets_after else None,
-        )
+        sequence, *finals = cell.emit(x, lengths, *starts)
         self._sequences[self._updates[cell.states[0]]] = ox.squeeze(sequence, 1)
         for state, final in zip(cell.states, finals, strict=True):
             self._finals[self._updates[state]] = ox.squeeze(final, 0)

@@ -11,6 +11,7 @@ from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.runtime.parallel import parts_of
 
+_FEW_RUNS = 6  # sorting them by length would take longer than it saves
 _SPARE_SLOTS = 4096  # integers are looked up in a table if it is not much longer than they are many
 
 
@@ -102,6 +103,8 @@ def runs_by_length(keys: Array, width: int) -> list[Array]:
     Each matrix is small enough for rows of `width` elements at its positions to stay in the cache.
     """
     starts = run_starts(keys)
+    if len(starts) <= _FEW_RUNS:
+        return [np.arange(*run)[:, None] for run in itertools.pairwise([*starts.tolist(), len(keys)])]
     lengths = np.diff(starts, append=len(keys))
     by_length = stable_order(lengths, lengths.max(initial=0) + 1)
     found = []
