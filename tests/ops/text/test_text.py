@@ -68,7 +68,14 @@ def test_every_op_is_in_a_recorded_graph(recorded):
 
 
 @pytest.mark.parametrize(
-    "name", ["bert lower", "fast_wordpiece words", "sentencepiece marks", "normalize NFC"]
+    "name",
+    [
+        "bert lower",
+        "fast_wordpiece words",
+        "sentencepiece marks",
+        "fast_sentencepiece unigram",
+        "normalize NFC",
+    ],
 )
 def test_a_function_pickles(recorded, name):
     function, inputs, outputs = load(recorded / name)

@@ -17,6 +17,7 @@ from tfthaw.formats.wire import pack_varint
 from tfthaw.onnx.legalize.trees import ensemble, levels, masks
 from tfthaw.ops.trees import message_arrays, sums, ydf_files
 from tfthaw.ops.trees.forest import MAX_DEPTH
+from tfthaw.ops.trees.records import split_records
 
 CASES = recorded_files()
 SAVED_MODEL = CASES.pop("saved model")
@@ -231,6 +232,19 @@ def test_the_deepest_tree_runs(tmp_path):
     feeds["categories"][:, 0] = np.arange(len(feeds["categories"])) % 2 + 7
     got = model_of(tmp_path, "random votes", trees(1, *tree)).compile()(feeds)["predictions"]
     assert got.argmax(1)[:4].tolist() == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_records_are_found_among_bytes_that_look_like_their_starts(seed):
+    dice = np.random.default_rng(seed)
+    sizes = [*dice.integers(0, 12, 10_000), 2**16, 2**19, *dice.integers(0, 300, 100)]
+    contents = [
+        np.uint8([0, 0, 0, 0, 1, 2, 10]).take(dice.integers(7, size=size)).tobytes() for size in sizes
+    ]
+    contents = [b"\x0a" * seed + content for content in contents]
+    data = b"".join(struct.pack("<I", len(content)) + content for content in contents)
+    spans = split_records(data + message_arrays.PADDING)
+    assert [data[start:end] for start, end in zip(spans.starts, spans.ends, strict=True)] == contents
 
 
 def test_expansion_is_limited(tmp_path):

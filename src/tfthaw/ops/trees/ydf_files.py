@@ -11,8 +11,9 @@ import numpy as np
 from tfthaw.dtypes import Array
 from tfthaw.errors import LimitError, UnsupportedError
 from tfthaw.formats.wire import Damage
-from tfthaw.ops.trees.forest import MAX_NODES, Trees
+from tfthaw.ops.trees.forest import Trees
 from tfthaw.ops.trees.message_arrays import PADDING, Spans
+from tfthaw.ops.trees.records import split_records
 from tfthaw.ops.trees.schemas import expect, parse
 
 Read = Callable[[str], bytes]  # by a file's name without the model's prefix
@@ -23,7 +24,7 @@ MAX_NODE_FILES = 10_000
 MAX_CATEGORIES = 2**24 - 2  # float32 holds each, with the codes that are added to it
 
 _KINDS = {b"RANDOM_FOREST": "RandomForest", b"GRADIENT_BOOSTED_TREES": "BoostedTrees"}
-_SHARD_HEADER, _LENGTH = struct.Struct("<2sHB3x"), struct.Struct("<I")
+_SHARD_HEADER = struct.Struct("<2sHB3x")
 _GZIP = 1
 
 
@@ -92,18 +93,7 @@ def read_nodes(read: Read, forest: Any) -> Spans:
         parts.append(_records(read(f"nodes-{shard:05}-of-{forest.shards:05}"), room))
         if (room := room - len(parts[-1])) < 0:
             raise LimitError(f"its nodes take more than {MAX_NODE_BYTES:,} bytes")
-    data = b"".join([*parts, PADDING])
-    ends, position, size, length_at = [], 0, len(data) - len(PADDING), _LENGTH.unpack_from
-    for _ in range(MAX_NODES + 1):
-        if position >= size:
-            break
-        position += length_at(data, position)[0] + 4
-        ends.append(position)
-    else:
-        raise LimitError(f"it has more than {MAX_NODES:,} nodes")
-    expect(position == size, "its last node is cut short")
-    bounds = np.concatenate([[0], np.array(ends, np.int64)])
-    return Spans(np.frombuffer(data, np.uint8), bounds[:-1] + _LENGTH.size, bounds[1:])
+    return split_records(b"".join([*parts, PADDING]))
 
 
 def _records(shard: bytes, room: int) -> bytes | memoryview:
