@@ -104,9 +104,14 @@ def conv(
     def grouped() -> list[Value]:
         fits = ox.equal(count * depth, channels) & (count > 0)
         patches = shape.patches(ox.checked(x, fits, message, channels))
-        return [shape.from_last(_convolve_patches(patches, filters, ox.emit("Max", count, 1)))]
+        result = _convolve_patches(patches, filters, ox.emit("Max", count, 1))
+        return [shape.to_first(shape.from_last(result))]
 
-    return ox.branch(ox.equal(channels, depth), lambda: [convolve(x, filters, shape, 1)], grouped)[0]
+    def plain() -> list[Value]:
+        return [shape.to_first(convolve(x, filters, shape, 1))]
+
+    # The channels leave the branch first, so that the next convolution can take them as they are.
+    return shape.from_first(ox.branch(ox.equal(channels, depth), plain, grouped)[0])
 
 
 @op("Conv", ignore=["groups"])  # TensorFlow's kernel, too, goes by the shapes

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfthaw import dtypes
-from tfthaw.dtypes import Array
+from tfthaw.dtypes import Array, DType
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import Block, Dim, Node, Value
@@ -31,25 +31,29 @@ def _step(node: Node, kernel: Callable[..., Any], *inputs: Value | None) -> Valu
     return ox.host(kernel, inputs, [(result.dtype, result.shape)], name=node.op_type)[0]
 
 
-def _reduced(combine: np.ufunc, axes: tuple[int, ...], keeps_dims: bool, x: Array) -> Array:
-    kernel = partial(combine.reduce, axis=axes, dtype=x.dtype, keepdims=keeps_dims)
+def _reduced(combine: np.ufunc, axes: tuple[int, ...], keeps_dims: bool, dtype: DType, x: Array) -> Array:
+    kernel = partial(combine.reduce, axis=axes, dtype=dtype.numpy, keepdims=keeps_dims)
     return kernel(x) if 0 in axes else by_rows(kernel, x)
 
 
 def _reduction(node: Node) -> Value:
     """Where ONNX Runtime would round integers or a long sum, or would walk down the columns."""
     reduction = Reduction(node)
-    x = reduction.x
+    x = given = reduction.x
     expect(reduction.has_known_axes and reduction.axes)
     axes, is_product = sorted(reduction.axes), node.op_type == "ReduceProd"
     if x.dtype.is_integer:
         expect(node.op_type != "ReduceMean")
+        source = next(cast.operands()) if (cast := made_by(x, "Cast")) else x
+        given = source if source.dtype.kind in ("int", "bool") else x  # NumPy casts as it goes
     elif is_product:
         expect(x.dtype in (dtypes.float32, dtypes.float64) and not reduction.takes_last_axis)
     else:  # NumPy adds pairwise, as TensorFlow does, if the elements lie together
         expect(is_long_sum(reduction) and axes == [*range(axes[0], x.rank)])
-    kernel = partial(_reduced, np.multiply if is_product else np.add, tuple(axes), reduction.keeps_dims)
-    result = _step(node, kernel, x)
+    kernel = partial(
+        _reduced, np.multiply if is_product else np.add, tuple(axes), reduction.keeps_dims, x.dtype
+    )
+    result = _step(node, kernel, given)
     return result / ox.cast(reduction.count(), x.dtype) if node.op_type == "ReduceMean" else result
 
 

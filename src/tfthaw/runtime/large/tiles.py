@@ -4,10 +4,10 @@ Node by node, each would read and write the whole tensor, and many of ONNX Runti
 A tile stays in the core's cache from the first node to the last. The kernels are the same, so the bits are.
 """
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from tfthaw.dtypes import Array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import building, current, parameter
-from tfthaw.onnx.ir import TILES, Block, Node, PartialShape, Value, is_precomputed, new_dim, walk
+from tfthaw.onnx.ir import TILES, Block, Effect, Node, PartialShape, Value, new_dim, walk
 from tfthaw.onnx.legalize.kernels import POOLED
 from tfthaw.onnx.legalize.large_tensors import LARGE_SIZES, Sizes, quicker_forms
 from tfthaw.onnx.passes import use_counts
@@ -42,38 +42,58 @@ _COSTS = {
 def _cost(node: Node) -> int:
     """ONNX Runtime starts a loop wherever an operand begins to repeat, which may be at each pixel."""
     last = node.outputs[0].dims[-1]
-    if node.outputs[0].rank > 1 and isinstance(last, int) and last <= SHORT_AXIS:
+    if node.outputs[0].rank > 1 and isinstance(last, int) and 1 < last <= SHORT_AXIS:
         ends = [(1, *x.dims)[-2:] for x in node.operands() if x.rank]
         if any((rows == 1) != (columns != last) for rows, columns in ends):
             return LEAST_COST
     return _COSTS[node.op_type]
 
 
-def cut_into_tiles(sizes: Sizes, planner: Planner, block: Block) -> None:
-    def known_sizes(node: Node) -> tuple[int | None, ...]:
-        """Neighbours that agree in these form a chain. Other nodes have none."""
-        if node.kernel or node.op_type not in _COSTS or sizes.of(*node.outputs) < WORTH_A_HOST_STEP:
-            return ()
-        if any(x.shape is None or x.dtype in POOLED for x in (*node.operands(), *node.outputs)):
-            return ()
-        return tuple(size if isinstance(size, int) else None for size in node.outputs[0].dims)
+def _known_sizes(node: Node, sizes: Sizes) -> tuple[int | None, ...]:
+    """Those of a node that can be part of a chain. All in one chain agree in them."""
+    if node.kernel or node.op_type not in _COSTS or sizes.of(*node.outputs) < WORTH_A_HOST_STEP:
+        return ()
+    if any(x.shape is None or x.dtype in POOLED for x in (*node.operands(), *node.outputs)):
+        return ()
+    return tuple(size if isinstance(size, int) else None for size in node.outputs[0].dims)
 
+
+def _in_chains(nodes: list[Node], sizes: Sizes) -> Iterator[Node | list[Node]]:
+    """The nodes in an order in which they can run. One that needs nothing of a chain goes ahead of it."""
+    chain: dict[Value, Node] = {}
+    shape: tuple[int | None, ...] = ()
+    for node in nodes:
+        own = _known_sizes(node, sizes)
+        must_follow = node.effect is not Effect.NONE or not chain.keys().isdisjoint(node.operands())
+        if own != shape if own else must_follow:
+            yield [*chain.values()]
+            chain = {}
+        if own:
+            shape, chain[node.outputs[0]] = own, node
+        else:
+            yield node
+    yield [*chain.values()]
+
+
+def cut_into_tiles(sizes: Sizes, planner: Planner, block: Block) -> None:
     if any(node.op_type == "Conv" for node in walk(block.nodes)):  # it would lose its layout and its fusions
         return
-    uses = use_counts(block)
-    nodes, block.nodes = sorted(block.nodes, key=lambda node: not is_precomputed(node)), []
-    for shape, group in groupby(nodes, known_sizes):
-        chain = list(group)
-        if not shape or sum(map(_cost, chain)) < LEAST_COST:
-            block.nodes += chain
-            continue
-        inside, whole = use_counts(Block([], chain)), Block([], chain)
-        whole.inputs = [x for x in whole.captures() if x.array is None or x.rank]
-        whole.outputs = [x for node in chain for x in node.outputs if uses[x] > inside[x]]
-        step = Node(TILES, [*whole.inputs], whole.outputs, chain[-1].source, kernel=_Tiled(whole, planner))
-        for value in step.outputs:
-            value.producer = step
-        block.nodes.append(step)
+    uses, nodes, block.nodes = use_counts(block), block.nodes, []
+    for item in _in_chains(nodes, sizes):
+        if isinstance(item, Node):
+            block.nodes.append(item)
+        else:
+            block.nodes += item if sum(map(_cost, item)) < LEAST_COST else [_host_step(item, uses, planner)]
+
+
+def _host_step(nodes: list[Node], uses: Counter[Value], planner: Planner) -> Node:
+    inside = use_counts(chain := Block([], nodes))
+    chain.inputs = [x for x in chain.captures() if x.array is None or x.rank]
+    chain.outputs = [x for node in nodes for x in node.outputs if uses[x] > inside[x]]
+    step = Node(TILES, [*chain.inputs], chain.outputs, nodes[-1].source, kernel=_Tiled(chain, planner))
+    for value in step.outputs:
+        value.producer = step
+    return step
 
 
 def _with_shapes(chain: Block, shape_of: Callable[[Value], PartialShape]) -> Block:
