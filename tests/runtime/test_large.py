@@ -231,3 +231,20 @@ def test_bits(monkeypatch, dtype):
 
     monkeypatch.setenv("TFTHAW_PASSES", "check,large")
     check(build, sample(dtype, 5, 7, extremes=True), sample(dtype, 7), shapes=DYNAMIC)
+
+
+@pytest.mark.parametrize("filler", [0.5, np.inf])
+def test_crops(forms, filler):
+    def build(images, boxes, which):
+        return tf.image.crop_and_resize(images, boxes, which, [3, 4], extrapolation_value=filler)
+
+    boxes = np.float32([[0, 0, 1, 1], [0.9, -0.3, 0.2, 1.4], [2, 2, 3, 3]])
+    images = sample("float32", 2, 5, 6, 3, extremes=True)
+    for given in (images, sample("uint8", 2, 5, 6, 3)):
+        check(build, given, boxes, np.int32([1, 0, 1]), shapes=DYNAMIC)
+    check(build, images, boxes[:0], np.int32([]), shapes=DYNAMIC)
+    check_rejects(build, images, boxes, np.int32([1, 2, 0]), export=False)
+
+
+def test_a_last_axis_of_one(forms):
+    check_unusual(lambda x: ([2.0] - with_last(x, 1), x > [0.5]), sample("float32", 4, 5, 1), axes=[0])

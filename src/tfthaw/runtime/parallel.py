@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar, copy_context
 from functools import cache
@@ -20,6 +21,7 @@ R = TypeVar("R")
 
 PART_ELEMENTS = 2**16  # enough to outweigh a call, and few enough for temporaries to stay in the cache
 SHORT_AXIS = 8
+_WORTH_SHARING = 120e-6  # seconds
 
 thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)  # the function's `threads`
 
@@ -64,7 +66,18 @@ def in_parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
 def in_parallel_if_large(work: Callable[[T], R], items: Sequence[T], elements: int) -> list[R]:
     """For items that share so many elements. Small ones would only fight over the GIL."""
-    return in_parallel(work, items) if 4 * elements >= len(items) * PART_ELEMENTS else [*map(work, items)]
+    return in_parallel(work, items) if elements >= 4 * len(items) * PART_ELEMENTS else [*map(work, items)]
+
+
+def in_parallel_if_slow(work: Callable[[T], object], items: Sequence[T]) -> None:
+    """For items that are alike. The first shows whether they take longer than to hand over the GIL."""
+    start = time.perf_counter()
+    work(items[0])
+    if time.perf_counter() - start > _WORTH_SHARING:
+        in_parallel(work, items[1:])
+    else:
+        for item in items[1:]:
+            work(item)
 
 
 def parts_of(count: int, width: int = 1) -> list[slice]:
@@ -84,7 +97,7 @@ def by_rows(kernel: Callable[..., Array], *arrays: Array) -> Array:
     def fill(part: slice) -> None:
         result[part] = kernel(*(array[part] for array in arrays))
 
-    in_parallel(fill, parts)
+    in_parallel_if_slow(fill, parts)
     return result
 
 
@@ -99,7 +112,7 @@ def by_tiles(
         axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= PART_ELEMENTS)
         parts = parts_of(shape[axis], math.prod(shape[axis + 1 :]))
         tiles = [(*outer, part) for outer in np.ndindex(shape[:axis]) for part in parts]
-    in_parallel(
+    in_parallel_if_slow(
         lambda tile: fill([y[tile] for y in results], [x[tile] if x.ndim else x for x in arrays]), tiles
     )
 

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Effect, PartialShape, Value
 from tfthaw.onnx.functions import round_half_away
+from tfthaw.onnx.shortcuts import with_shortcut
 from tfthaw.ops.common.indices import arange
 from tfthaw.ops.common.operands import length, matched, require_min_rank, require_rank
 from tfthaw.ops.context import Context
@@ -24,6 +27,9 @@ from tfthaw.ops.images.geometry import (
     with_size,
 )
 from tfthaw.ops.registry import host_op, op
+from tfthaw.runtime.parallel import in_parallel_if_slow, parts_of
+
+Operand = TypeVar("Operand", Value, Array)
 
 
 def _is_within(spots: Value, size: Value) -> Value:
@@ -81,16 +87,42 @@ def crop_and_resize(
     def merged(value: Value) -> Value:
         return ox.reshape(value, ox.vector(ox.shape_of(value, 0, 2), target[1] * depth))
 
-    def between(near: Value, far: Value, share: Value) -> Value:
-        return near + (far - near) * share
-
     (left, _), (right, right_share) = cols
     across = merged(ox.expand(ox.unsqueeze(right_share, 3), [depth]))
-    upper, lower = (between(merged(read(row, left)), merged(read(row, right)), across) for row, _ in rows)
-    result = ox.reshape(between(upper, lower, rows[1][1]), [length(boxes, 0), *target, depth])
+    upper, lower = (_between(merged(read(row, left)), merged(read(row, right)), across) for row, _ in rows)
+    result = ox.reshape(_between(upper, lower, rows[1][1]), [length(boxes, 0), *target, depth])
     if math.isinf(extrapolation_value):  # between two infinities lies NaN
         result = ox.where(ox.unsqueeze(rows[0][0] + left >= count, 3), extrapolation_value, result)
+    offsets = [first_pixels + row for row, _ in rows]
+    kernel = partial(_crops_on_host, extrapolation_value)
+    result = with_shortcut(result, kernel, images, *offsets, rows[1][1], left, right, right_share)
     return with_size(result, boxes, target, images)
+
+
+def _between(near: Operand, far: Operand, share: Operand) -> Operand:
+    return near + (far - near) * share
+
+
+def _crops_on_host(filler: float, images: Array, *taps: Array) -> Array:
+    """A few boxes at a time, so that their pixels stay in the cache."""
+    depth = images.shape[3]
+    pixels = images.reshape(math.prod(images.shape[:3]), depth)
+    crops = np.empty((*(taps[0] + taps[3]).shape, depth), np.float32)
+
+    def crop(boxes: slice) -> None:
+        top, bottom, down, left, right, right_share = (tap[boxes] for tap in taps)
+        across = right_share.repeat(depth, 2)
+
+        def read(places: Array) -> Array:
+            found = pixels.take(places, 0, mode="clip").astype(np.float32, copy=False)
+            return found.reshape(*places.shape[:2], across.shape[2])
+
+        upper, lower = (_between(read(row + left), read(row + right), across) for row in (top, bottom))
+        crops[boxes] = _between(upper, lower, down).reshape(crops[boxes].shape)
+        crops[boxes][top + left >= len(pixels)] = filler
+
+    in_parallel_if_slow(crop, parts_of(len(crops), crops[:1].size))
+    return crops
 
 
 def _neighbours(

@@ -61,15 +61,21 @@ def _positive_lgamma(x: Value) -> Value:
     return ox.where(ox.equal(x, 1) | ox.equal(x, 2), 0, stirling - skipped)
 
 
+def _if_negative(x: Value, reflected: Callable[[], Value], otherwise: Value) -> Value:
+    """The reflection takes as long as the rest, and is seldom needed."""
+    (result,) = ox.branch(_any(x < 0), lambda: [ox.where(x < 0, reflected(), otherwise)], lambda: [otherwise])
+    return ox.with_shape(result, otherwise.shape)
+
+
 def lgamma(x: Value) -> Value:
     size = absolute(x)
     result = _positive_lgamma(size)
 
-    def with_reflection() -> list[Value]:
-        reflected = math.log(math.pi) - log(size) - log(absolute(ox.emit("Sin", _half_turns(x)))) - result
-        return [ox.where((x < 0) & (x > -math.inf), reflected, result)]
+    def reflected() -> Value:
+        found = math.log(math.pi) - log(size) - log(absolute(ox.emit("Sin", _half_turns(x)))) - result
+        return ox.where(x > -math.inf, found, math.inf)
 
-    return ox.with_shape(ox.branch(_any(x < 0), with_reflection, lambda: [result])[0], x.shape)
+    return _if_negative(x, reflected, result)
 
 
 def digamma(x: Value) -> Value:
@@ -77,12 +83,11 @@ def digamma(x: Value) -> Value:
     z = y + SHIFT
     series = polynomial([0, *(b / n for n, b in _BERNOULLI.items())], 1 / (z * z))
     result = log(z) - 0.5 / z - series - reduce(add, (1 / (y + n) for n in range(SHIFT)))
-    return _first_of(
-        (ox.equal(x, 0), -math.inf),
-        ((x < 0) & _is_whole(x), math.nan),
-        (x < 0, result - math.pi / ox.emit("Tan", _half_turns(x))),
-        otherwise=result,
-    )
+
+    def reflected() -> Value:
+        return ox.where(_is_whole(x), math.nan, result - math.pi / ox.emit("Tan", _half_turns(x)))
+
+    return _if_negative(x, reflected, ox.where(ox.equal(x, 0), -math.inf, result))
 
 
 def _positive_zeta(s: Value, q: Value) -> Value:
@@ -101,16 +106,15 @@ def zeta(s: Value, q: Value) -> Value:
     fraction = q - ox.emit("Floor", q)
     result = _positive_zeta(s, ox.where(q < 0, fraction, q))
 
-    def with_negative_terms() -> list[Value]:
+    def with_negative_terms() -> Value:
         terms = _positive_zeta(s, 1 - fraction) - _positive_zeta(s, 1 - q)
-        return [ox.where(q < 0, result + ox.where(_is_odd(s), -terms, terms), result)]
+        return result + ox.where(_is_odd(s), -terms, terms)
 
-    (total,) = ox.branch(_any(q < 0), with_negative_terms, lambda: [result])
     is_pole = (q <= 0) & _is_whole(q)
     return _first_of(
         (ox.equal(s, 1) | (is_pole & (s > 1) & ~_is_odd(s)), math.inf),
         ((s < 1) | is_pole | ((q < 0) & ~_is_whole(s)), math.nan),
-        otherwise=ox.with_shape(total, result.shape),
+        otherwise=_if_negative(q, with_negative_terms, result),
     )
 
 

@@ -111,20 +111,23 @@ def _lone_max_pool(node: Node, pool: Node) -> Value:
     taps, (*sizes, channels) = pool.attrs["kernel_shape"], expect(integers(node.outputs[0].dims[1:]))
     expect(math.prod(taps) <= _FEW_TAPS and not _is_short(channels) and integers(x.dims[1:]))
     slides = [*zip(sizes, taps, pool.attrs["strides"], pads, strict=False)]
+    expect(all((size - 1) * step < int(x.dims[axis]) for axis, (size, _, step, _) in enumerate(slides, 1)))
     return _step(node, partial(by_rows, partial(_window_maxima, slides)), x)
 
 
 def _window_maxima(slides: list[tuple[int, int, int, int]], x: Array) -> Array:
-    """Axis by axis. Like TensorFlow, it starts from the lowest finite number and passes over NaN."""
+    """Axis by axis. Like TensorFlow, it passes over NaN, and gives at least the lowest finite number."""
     for axis, (size, taps, stride, before) in enumerate(slides, 1):
-        found = np.full((*x.shape[:axis], size, *x.shape[axis + 1 :]), np.finfo(x.dtype).min)
-        for offset in range(-before, taps - before):
-            first = max(-(offset // stride), 0)  # of the windows whose tap is no padding
-            source = np.moveaxis(x, axis, 0)[first * stride + offset :: stride][: max(size - first, 0)]
-            target = np.moveaxis(found, axis, 0)[first : first + len(source)]
+        rows = x.swapaxes(0, axis)
+        found = rows[::stride][:size].copy("K")
+        for offset in {*range(-before, taps - before)} - {0}:
+            first = max(-(offset // stride), 0)  # of the windows in which this tap is no padding
+            source = rows[first * stride + offset :: stride][: max(size - first, 0)]
+            target = found[first : first + len(source)]
             np.fmax(target, source, out=target)
-        x = found
-    return x
+        x = found.swapaxes(0, axis)
+    lowest = np.finfo(x.dtype).min
+    return x if x.min(initial=0) >= lowest else np.fmax(x, lowest)
 
 
 def _sorted(is_descending: bool, x: Array, k: Array) -> tuple[Array, Array]:
