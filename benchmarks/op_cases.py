@@ -290,12 +290,17 @@ def strings():
     vocabulary = tf.lookup.KeyValueTensorInitializer([b"Word%d" % i for i in range(15_000)], range(15_000))
     table, many, texts = tf.lookup.StaticHashTable(vocabulary, -1), words(100_000), sentences(5000)
     numbers = then(normal(100_000), lambda x: x.astype(bytes).astype(object))
+    hashed = tf.strings.to_hash_bucket_fast
     return {
-        "hash": (lambda x: tf.strings.to_hash_bucket_fast(x, 1000), many),
+        "hash": (lambda x: hashed(x, 1000), many),
         "lookup": (lambda x: table.lookup(x), many),
         "split": (tf.strings.split, texts),
         "lower, split and look up": (lambda x: table.lookup(tf.strings.split(tf.strings.lower(x))), texts),
         "regex_replace": (lambda x: tf.strings.regex_replace(x, "[0-4]+", ""), texts),
+        "regex_replace, any pattern": (lambda x: tf.strings.regex_replace(x, r"\bW\w+[05]\b", "#"), texts),
+        "regex_full_match": (lambda x: tf.strings.regex_full_match(x, ".*d1[0-4].*"), texts),
+        "keyed hash": (lambda x: tf.strings.to_hash_bucket_strong(x, 1000, [1, 2]), many),
+        "hashed bigrams": (lambda x: hashed(tf.strings.ngrams(tf.strings.split(x), 2).values, 1000), texts),
         "join": (lambda x, y: tf.strings.join([x, y], "_"), many, many),
         "substr": (lambda x: tf.strings.substr(x, 1, 4), many),
         "length": (tf.strings.length, many),
@@ -313,9 +318,16 @@ def parsing():
         message.features.feature["word"].bytes_list.value.append(b"%.1f" % row[0])
         return message.SerializeToString()
 
+    def sequence(row):
+        message = tf.train.SequenceExample()
+        for number in row[row > -1]:
+            message.feature_lists.feature_list["numbers"].feature.add().float_list.value.append(number)
+        return message.SerializeToString()
+
     def records(write):
         return then(normal(5000, 16), lambda rows: np.array([*map(write, rows)], object))
 
+    lists = {"numbers": tf.io.FixedLenSequenceFeature([], tf.float32)}
     features = {
         "numbers": tf.io.FixedLenFeature([16], tf.float32),
         "ids": tf.io.VarLenFeature(tf.int64),
@@ -323,6 +335,7 @@ def parsing():
     }
     return {
         "examples": (lambda x: tf.io.parse_example(x, features), records(example)),
+        "sequences": (lambda x: tf.io.parse_sequence_example(x, None, lists), records(sequence)),
         "csv": (lambda x: tf.io.decode_csv(x, [0.0] * 16), records(lambda row: b",".join(row.astype(bytes)))),
         "raw": (lambda x: tf.io.decode_raw(x, tf.float32), records(lambda row: row.tobytes() * 16)),
     }

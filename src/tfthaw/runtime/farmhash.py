@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfthaw.dtypes import Array
-from tfthaw.runtime.hashes import MASK, Word
+from tfthaw.runtime.hashes import MASK, Word, low
 from tfthaw.runtime.packed import PackedStrings, Strings, in_parts
 
 _K0, _K1, _K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
@@ -103,10 +103,6 @@ def _turned(word: Word, bits: int) -> Word:
     return word >> bits | word << 64 - bits
 
 
-def _low(word: Word) -> Word:
-    return word & MASK if type(word) is int else word
-
-
 def _mixed(word: Word) -> Word:
     if type(word) is int:
         word &= MASK
@@ -114,12 +110,12 @@ def _mixed(word: Word) -> Word:
 
 
 def _merged(first: Word, second: Word, factor: Word) -> Word:
-    return _low(_mixed((second ^ _mixed((first ^ second) * factor)) * factor) * factor)
+    return low(_mixed((second ^ _mixed((first ^ second) * factor)) * factor) * factor)
 
 
 def _up_to_3(length: Word, first: Word, middle: Word, *others: Word) -> Word:
     last = others[-1] if others else middle
-    return _low(_mixed((first + (middle << 8)) * _K2 ^ (length + (last << 2)) * _K0) * _K2)
+    return low(_mixed((first + (middle << 8)) * _K2 ^ (length + (last << 2)) * _K0) * _K2)
 
 
 def _up_to_7(length: Word, head: Word, tail: Word) -> Word:
@@ -160,16 +156,16 @@ def next_state(block: Word, state: Word) -> Sequence[Word]:
 
 def _round(words: Word, factor: Word, weight: int, *state: Word) -> Sequence[Word]:
     x, y, z, v0, v1, w0, w1 = state
-    x = _low(_turned(x + y + v0 + words[1], 37) * factor ^ (w1 if weight == 1 else w1 * weight))
-    y = _low(_turned(y + v1 + words[6], 42) * factor + (v0 if weight == 1 else v0 * weight) + words[5])
-    z = _low(_turned(z + w0, 33) * factor)
+    x = low(_turned(x + y + v0 + words[1], 37) * factor ^ (w1 if weight == 1 else w1 * weight))
+    y = low(_turned(y + v1 + words[6], 42) * factor + (v0 if weight == 1 else v0 * weight) + words[5])
+    z = low(_turned(z + w0, 33) * factor)
     return z, y, x, *_absorbed(words[:4], v1 * factor, x + w0), *_absorbed(words[4:], z + w1, y + words[2])
 
 
 def _absorbed(words: Word, first: Word, second: Word) -> tuple[Word, Word]:
     first = first + words[0]
     total = first + words[1] + words[2]
-    return _low(total + words[3]), _low(_turned(second + first + words[3], 21) + _turned(total, 44) + first)
+    return low(total + words[3]), low(_turned(second + first + words[3], 21) + _turned(total, 44) + first)
 
 
 def finished(length: Word, last: Word, *state: Word) -> Word:

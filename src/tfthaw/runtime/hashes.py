@@ -23,6 +23,11 @@ Fold = Callable[[Step, Sequence[Word]], Sequence[Word]]  # takes a state through
 Formula = Callable[[Fold, Word, Word], Word]  # also takes the bytes that are left over, and the length
 
 
+def low(word: Word) -> Word:
+    """Its low 64 bits, which are all that a vector has."""
+    return word & MASK if type(word) is int else word
+
+
 def fingerprint_pair(first: Array, second: Array) -> Array:
     """FingerprintCat64: one fingerprint from two."""
 
@@ -100,11 +105,11 @@ def sip_formula(key: Sequence[int], fold: Fold, rest: Word, length: Word) -> Wor
 
 def _sip_rounds(count: int, a: Word, b: Word, c: Word, d: Word) -> tuple[Word, Word, Word, Word]:
     for b_bits, d_bits in ((13, 16), (17, 21)) * count:  # half a round, after which a and c swap roles
-        a, c = a + b & MASK, c + d & MASK
+        a, c = low(a + b), low(c + d)
         b, d = _rotate(b, b_bits) ^ a, _rotate(d, d_bits) ^ c
         a, c = c, _rotate(a, 32)
     return a, b, c, d
 
 
 def _rotate(word: Word, bits: int) -> Word:
-    return word << bits & MASK | word >> 64 - bits
+    return low(word << bits) | word >> 64 - bits

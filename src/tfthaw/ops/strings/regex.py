@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
+from itertools import repeat
 from operator import methodcaller
 from typing import Any, AnyStr
 
@@ -59,7 +60,11 @@ def _export_full_match(strings: Value, given: Value | None = None, *, pattern: b
 @host_op("RegexFullMatch", "StaticRegexFullMatch", shapes=same_shape, export=_export_full_match)
 def full_match(strings: Array, given: Array | None = None, *, pattern: bytes = b"") -> Array:
     match = _matcher(compiled(pattern if given is None else rows.scalar(given, "Pattern")), "ANCHOR_BOTH")
-    return _once_each(lambda text: match(text, 0, len(text))[0][0] == 0, strings, np.bool_)
+    texts = rows.items(strings)
+    distinct = [*set(texts)]
+    found = map(match, distinct, repeat(0), map(len, distinct))
+    matching = {text for text, spans in zip(distinct, found, strict=True) if not spans[0][0]}
+    return rows.shaped_like(strings, map(matching.__contains__, texts), np.bool_)
 
 
 def _matcher(regex: Any, anchor: str) -> Match:
@@ -77,11 +82,11 @@ def replace(
     return _replacer(pattern, rewrite, replace_global)(strings)
 
 
-def _once_each(function: Callable[[bytes], object], strings: Strings, dtype: type = object) -> Array:
+def _once_each(function: Callable[[bytes], bytes], strings: Strings) -> Array:
     """A call into RE2 takes many times longer than a lookup, and real columns repeat themselves."""
     texts = rows.items(strings)
     results = {text: function(text) for text in set(texts)}
-    return rows.shaped_like(strings, map(results.__getitem__, texts), dtype)
+    return rows.shaped_like(strings, map(results.__getitem__, texts))
 
 
 @lru_cache(maxsize=256)
