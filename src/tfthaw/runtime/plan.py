@@ -16,7 +16,7 @@ from tfthaw.errors import ExecutionError, TfthawError
 from tfthaw.formats.storage import release_mapped_pages
 from tfthaw.onnx.builder import building
 from tfthaw.onnx.folding import fold_constants
-from tfthaw.onnx.ir import DEFERRED, TILES, Block, Effect, Node, Value, nodes_freed_with, producers
+from tfthaw.onnx.ir import DEFERRED, TILES, Block, Effect, Node, Value, nodes_freed_with, producers, walk
 from tfthaw.onnx.legalize import legalize
 from tfthaw.onnx.legalize.large_tensors import Sizes
 from tfthaw.onnx.legalize.targets import CPU
@@ -25,7 +25,7 @@ from tfthaw.runtime.large import LARGE_INPUT, Planner, by_size, is_light, legali
 from tfthaw.runtime.packed import PackedStrings, is_marked
 from tfthaw.runtime.parallel import in_parallel, thread_limit
 from tfthaw.runtime.schedule import constant_nodes, schedule, segment_block
-from tfthaw.runtime.segment import Segment
+from tfthaw.runtime.segment import HEAVY_OPS, Segment
 from tfthaw.runtime.sessions import Settings
 from tfthaw.runtime.stepwise import as_single_step
 from tfthaw.runtime.stopping import raise_if_stopped
@@ -37,6 +37,7 @@ Run = Callable[..., Sequence[Array]]
 BAD_ARGUMENTS = (ValueError, ArithmeticError, MemoryError)
 MANY_FOLDED_BYTES = 2**24  # past this, the stored weights that they replace are worth letting go of
 _WORTH_THREADS = 60e-6  # seconds for each step; in shorter ones, Python holds the GIL for most of the time
+_PRODUCTS = HEAVY_OPS - {"Resize"}
 _TRUE = np.array(True)
 
 
@@ -201,14 +202,16 @@ class Plan:
     def _host_step(self, node: Node) -> Run:
         if not node.bodies:
             return _kernel_step(node, self._as_arrays)
-        captures = self._captures(node)
+        captures, settings, is_map = self._captures(node), self._settings, _is_map(node)
+        if is_map and all(inner.op_type not in _PRODUCTS for inner in walk([node])):
+            settings = replace(settings, threads=1)  # a session's threads would hinder the other iterations
         plans = [
             # Built on first use: the constants of a branch that is never taken need not be valid.
             cache(
                 partial(
                     Plan,
                     Block([*body.inputs, *captures], body.nodes, body.outputs),
-                    self._settings,
+                    settings,
                     self._is_stepwise,
                     nested=True,
                 )
@@ -217,9 +220,6 @@ class Plan:
         ]
         if node.op_type == "If":
             return lambda condition, *captured: plans[0 if condition.item() else 1]()(*captured)
-        goes_on = node.bodies[0].outputs[0].array
-        is_counted = node.inputs[0] is not None and goes_on is not None and bool(goes_on)
-        is_map = is_counted and len(node.inputs) == 2 and node.effect is Effect.NONE
         return partial(_run_loop, node, is_map, plans[0])
 
     def _captures(self, node: Node) -> list[Value]:
@@ -263,10 +263,18 @@ def _precompute(block: Block, items: list[Node | list[Node]]) -> None:
     evaluate([value for value in wanted if value.is_constant])
 
 
+def _is_map(node: Node) -> bool:
+    """Whether it is a loop with a known number of iterations, none of which depends on another."""
+    if node.op_type != "Loop" or len(node.inputs) > 2 or node.effect is not Effect.NONE:
+        return False
+    goes_on = node.bodies[0].outputs[0].array
+    return node.inputs[0] is not None and goes_on is not None and bool(goes_on)
+
+
 def _run_loop(
     node: Node, is_map: bool, plan: Callable[[], Plan], limit: Any, condition: Any, *arrays: Array
 ) -> list[Array]:
-    """The iterations of a map do not depend on each other. If they prove long, the cores share the rest."""
+    """If the iterations of a map prove long, the cores share the rest."""
     count = len(node.inputs) - 2
     carried, captured = list(arrays[:count]), arrays[count:]
     scanned: list[Sequence[Array]] = []

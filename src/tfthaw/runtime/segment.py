@@ -26,7 +26,7 @@ FEW_ITERATIONS = 10_000
 MAX_COPIED_BYTES = 2**26  # of the weights in one segment's bodies
 WORTH_THREADS = 2**17  # elements
 # Threads pay off only in a segment with large tensors or one of these, or that is the whole model.
-_HEAVY_OPS = frozenset(
+HEAVY_OPS = frozenset(
     {
         "MatMul",
         "Gemm",
@@ -151,7 +151,7 @@ class Segment:
         op_types = {node.op_type for node in walk(block.nodes)}
         self._may_be_endless = "Loop" in op_types and not all(map(_ends_soon, walk(block.nodes)))
         is_large = settings.sizes.of(*block.inputs, *block.outputs) >= WORTH_THREADS
-        is_light = not (is_alone and block.inputs) and op_types.isdisjoint(_HEAVY_OPS) and not is_large
+        is_light = not (is_alone and block.inputs) and op_types.isdisjoint(HEAVY_OPS) and not is_large
         self._is_watched = self._may_be_endless or not is_light
         self._create_session = partial(
             sessions.create_session,
