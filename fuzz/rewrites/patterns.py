@@ -114,6 +114,12 @@ def choice_in_a_long_formula(p):
 
 
 @pattern
+def scalars_on_a_column(p):
+    x = p.input(4, 8) @ p.weights(8, 1) + p.weights(1)
+    return activation(p, tf.maximum(x, p.choice(p.number(0.5), p.input())) / 3)
+
+
+@pattern
 def extremes_and_picks(p):
     x, picks = p.input(4, 8), p.indices(8, 4, 3)
     picked = tf.gather(x, picks, axis=1, batch_dims=p.choice(0, 1))

@@ -248,3 +248,7 @@ def test_crops(forms, filler):
 
 def test_a_last_axis_of_one(forms):
     check_unusual(lambda x: ([2.0] - with_last(x, 1), x > [0.5]), sample("float32", 4, 5, 1), axes=[0])
+
+
+def test_counts(forms):
+    check_unusual(lambda x: tf.histogram_fixed_width(x, [-2.0, 3.0], 7), sample("float32", 5, 7))

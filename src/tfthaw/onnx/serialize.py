@@ -109,8 +109,8 @@ class Serializer:
             self.describe(graph.input.add(), self._names[value], value)
         own = {value for node in block.nodes if node.kernel is None for value in node.outputs}
         for value, output_name in zip(block.outputs, output_names, strict=True):
-            if value in own:
-                self._names.setdefault(value, output_name)
+            if (origin := _before_checks(value)) in own:
+                self._names.setdefault(origin, output_name)
         for node in block.nodes:
             self.write_node(graph, node)
         for value, output_name in zip(block.outputs, output_names, strict=True):
@@ -186,6 +186,13 @@ class Serializer:
         step("Gather", one_element, step("Cast", fails, to=dtypes.int32.onnx))
         for value in node.outputs:
             self.alias(value, self.name(node.inputs[1]))
+
+
+def _before_checks(value: Value) -> Value:
+    """A check hands on the same tensor, so an output needs no copy of it."""
+    while (node := value.producer) and node.op_type == CHECK and (checked := node.inputs[1]) is not None:
+        value = checked
+    return value
 
 
 def with_token_output(block: Block) -> Block:

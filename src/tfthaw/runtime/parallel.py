@@ -64,15 +64,11 @@ def in_parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     return results
 
 
-def in_parallel_if_large(work: Callable[[T], R], items: Sequence[T], elements: int) -> list[R]:
-    """For items that share so many elements. Small ones would only fight over the GIL."""
-    return in_parallel(work, items) if elements >= 4 * len(items) * PART_ELEMENTS else [*map(work, items)]
-
-
 def in_parallel_if_slow(work: Callable[[T], object], items: Sequence[T]) -> None:
-    """For items that are alike. The first shows whether they take longer than to hand over the GIL."""
+    """The first item shows whether the others take longer than to hand over the GIL."""
     start = time.perf_counter()
-    work(items[0])
+    for item in items[:1]:
+        work(item)
     if time.perf_counter() - start > _WORTH_SHARING:
         in_parallel(work, items[1:])
     else:

@@ -128,29 +128,7 @@ def _integer_mod(node: Node) -> Value:
     return remainder if x.dtype.kind == "uint" else remainder + _as_numbers(remainder < 0, x.dtype) * y
 
 
-def _in_one_rank(node: Node) -> Value:
-    """To broadcast a vector of one element over a last axis of size 1, the kernels start a loop for each."""
-    (result,), operands = node.outputs, [*node.operands()]
-    expect(result.rank > 1 and result.dims[-1] == 1 and any(x.dims == (1,) for x in operands))
-    wide = [ox.unsqueeze(x, *range(result.rank - 1)) if x.dims == (1,) else x for x in operands]
-    return ox.emit(node.op_type, *wide)
-
-
-_BINARY = (
-    "Add",
-    "Sub",
-    "Mul",
-    "Div",
-    "Max",
-    "Min",
-    "Equal",
-    "Less",
-    "LessOrEqual",
-    "Greater",
-    "GreaterOrEqual",
-)
 _FORMS: dict[str, Callable[[Node], Value]] = {
-    **dict.fromkeys(_BINARY, _in_one_rank),
     "Where": _choice,
     "Gather": _gather_of_elements,
     "GatherND": _gather_in_rows,

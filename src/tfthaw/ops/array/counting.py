@@ -7,7 +7,7 @@ from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
-from tfthaw.ops.array.scatter import scatter_rows
+from tfthaw.ops.array.scatter import occurrences, scatter_rows
 from tfthaw.ops.common.grouping import row_lengths, row_of_each
 from tfthaw.ops.common.indices import (
     arange,
@@ -163,12 +163,12 @@ def histogram(values: Value, value_range: Value, nbins: Value, *, dtype: DType) 
     value_range = require_shape(value_range, "value_range", 2)
     low, high = (ox.cast(pick(value_range, end), dtypes.float64) for end in (0, 1))
     count = ox.cast(require_rank(nbins, "nbins", 0), dtypes.float64)
-    x = ox.cast(flat(values), dtypes.float64)
+    x = flat(values)
     x = ox.checked(x, (low < high) & (count > 0), "it cannot cut {} into {} bins", value_range, nbins)
-    x = ox.checked(x, ~ox.emit("IsNaN", x), "its values must not be NaN")
-    bins = (ox.emit("Max", x, low) - low) / (high / count - low / count)
+    x = ox.checked(x, ox.equal(x, x), "its values must not be NaN")
+    bins = (ox.emit("Max", ox.cast(x, dtypes.float64), low) - low) / (high / count - low / count)
     places = ox.as_int64(ox.emit("Min", bins, count - 1))
-    return scatter_rows(ox.full([nbins], 0, dtype), places, ox.full(ox.shape_of(x), 1, dtype), "Add")
+    return ox.cast(occurrences(places, nbins), dtype)
 
 
 def _sparse_counts(

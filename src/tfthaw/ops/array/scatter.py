@@ -36,7 +36,7 @@ from tfthaw.ops.common.operands import require_min_rank, require_rank
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import op
 from tfthaw.ops.state.variables import LOCKING, read_to_change, update_in_place
-from tfthaw.runtime.parallel import PART_ELEMENTS, in_parallel_if_large
+from tfthaw.runtime.parallel import PART_ELEMENTS, in_parallel_if_slow
 
 PLAIN_NUMBERS = (dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64)
 WIDE_ROW = 8  # from here on, sorting the rows costs less than finding each element
@@ -78,7 +78,7 @@ def _accumulate(combine: np.ufunc, x: Array, rows: Array, updates: Array) -> Non
         combine(x.take(targets, 0), terms[0], out=terms[0])
         x[targets] = combine.reduce(terms, 0, x.dtype, initial=None)
 
-    in_parallel_if_large(combine_runs, runs_by_length(rows.take(order), width), updates.size)
+    in_parallel_if_slow(combine_runs, runs_by_length(rows.take(order), width))
 
 
 def _accumulated(kind: str, x: Array, rows: Array, updates: Array) -> Array:
@@ -153,7 +153,15 @@ def _scatter_in_onnx(x: Value, rows: Value, updates: Value, kind: str) -> Value:
 def occurrences(numbers: Value, limit: Value) -> Value:
     """How often each number below `limit` is in an int64 vector."""
     ones = ox.full(ox.shape_of(numbers), 1, dtypes.int64)
-    return scatter_rows(ox.full([limit], 0, dtypes.int64), numbers, ones, "Add")
+    counts = scatter_rows(ox.full([limit], 0, dtypes.int64), numbers, ones, "Add")
+    return with_shortcut(counts, _counted, numbers, limit)
+
+
+def _counted(numbers: Array, limit: Array) -> Array:
+    counts = np.zeros(limit.item(), np.int64)
+    _check_rows(counts, numbers)
+    np.add.at(counts, numbers, 1)
+    return counts
 
 
 def _slices_as_rows(x: Value, indices: Value, updates: Value) -> tuple[Value, Value]:

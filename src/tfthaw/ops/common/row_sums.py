@@ -11,7 +11,7 @@ from tfthaw.onnx.emitter import Value
 from tfthaw.ops.array.scatter import occurrences, scatter_rows
 from tfthaw.ops.common.grouping import run_starts, runs_by_length, stable_order
 from tfthaw.ops.common.indices import pick, size_hint
-from tfthaw.runtime.parallel import in_parallel_if_large
+from tfthaw.runtime.parallel import in_parallel_if_slow
 
 
 def row_sums(
@@ -68,5 +68,5 @@ def sum_rows(
             found /= len(places) if kind == "Mean" else math.sqrt(len(places))
         sums[owners[places[0]]] = found
 
-    in_parallel_if_large(add_up, runs_by_length(owners, sums[:1].size), len(owners) * sums[:1].size)
+    in_parallel_if_slow(add_up, runs_by_length(owners, sums[:1].size))
     return sums

@@ -20,7 +20,7 @@ from tfthaw.ops.common.operands import dim_of, matched, require_min_rank, requir
 from tfthaw.ops.common.row_sums import row_sums
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import op
-from tfthaw.runtime.parallel import in_parallel_if_large
+from tfthaw.runtime.parallel import in_parallel_if_slow
 
 _SCATTERS = {"Sum": "add", "Mean": "add", "SqrtN": "add", "Prod": "mul", "Max": "max", "Min": "min"}
 _PLAIN = ("Sum", "Prod", "Max", "Min")
@@ -96,7 +96,7 @@ def _sorted_on_host(kind: str, data: Array, ids: Array) -> Array:
     if width < WIDE_ROW:
         result[found] = combine.reduceat(data, starts, 0, data.dtype)
     else:
-        in_parallel_if_large(reduce_runs, runs_by_length(ids, width), data.size)
+        in_parallel_if_slow(reduce_runs, runs_by_length(ids, width))
     if kind == "Mean":
         result[found] /= np.diff(starts, append=len(ids)).reshape(-1, *[1] * (data.ndim - 1))
     return result

@@ -8,6 +8,7 @@ from tfthaw.locks import new_lock
 from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import Block, Value, nodes_freed_with, walk
 from tfthaw.onnx.legalize import legalize
+from tfthaw.onnx.legalize.columns import has_slow_columns, raise_scalars
 from tfthaw.onnx.legalize.large_tensors import (
     LARGE_SIZES,
     USUAL_SIZES,
@@ -45,18 +46,20 @@ def legalize_for(block: Block, target: Target, sizes: Sizes, planner: Planner | 
     def apply(*steps: Callable[[Block], None]) -> None:
         run_passes(block, *(Pass("large_tensors", step) for step in steps))
 
-    is_large = any(sizes.are_many(*node.operands(), *node.outputs) for node in walk(block.nodes))
-    if not (target.speedups and is_large) or "-large_tensors" in switches():
+    if not target.speedups or "-large_tensors" in switches():
         return legalize(block, target)
-    if planner:
+    is_large = any(sizes.are_many(*node.operands(), *node.outputs) for node in walk(block.nodes))
+    if is_large and planner:
         from tfthaw.runtime.large.numpy_kernels import BEFORE_LEGALIZING, OUTSIDE_TILES, use_numpy_kernels
         from tfthaw.runtime.large.tiles import cut_into_tiles
 
         apply(partial(use_numpy_kernels, BEFORE_LEGALIZING, sizes))
     legalize(block, with_quicker_mends(target, sizes))
-    if planner:
+    if is_large and planner:
         apply(partial(cut_into_tiles, sizes, planner), partial(use_numpy_kernels, OUTSIDE_TILES, sizes))
-    return run_passes(block, quicker_forms(sizes))
+    if is_large:
+        run_passes(block, quicker_forms(sizes))
+    return apply(raise_scalars) if has_slow_columns(block) else None
 
 
 def by_size(block: Block, plan: Callable[[Block, Sizes], Run]) -> Run:

@@ -45,7 +45,7 @@ def _reduction(node: Node) -> Value:
     if x.dtype.is_integer:
         expect(node.op_type != "ReduceMean")
         source = next(cast.operands()) if (cast := made_by(x, "Cast")) else x
-        given = source if source.dtype.kind in ("int", "bool") else x  # NumPy casts as it goes
+        given = source if source.dtype.numpy.kind in "ib" else x  # NumPy casts as it goes
     elif is_product:
         expect(x.dtype in (dtypes.float32, dtypes.float64) and not reduction.takes_last_axis)
     else:  # NumPy adds pairwise, as TensorFlow does, if the elements lie together
@@ -61,7 +61,14 @@ def _gather_nd(node: Node) -> Value:
     x, indices = node.operands()
     expect(not node.attrs.get("batch_dims") and indices.rank > 1 and indices.dims[-1] == x.rank)
     gather = expect(as_host_step(node).kernel)
-    return _step(node, lambda x, indices: by_rows(partial(gather, x), indices), x, indices)
+
+    def look_up(x: Array, indices: Array) -> Array:
+        try:
+            return x.take(np.ravel_multi_index([*np.moveaxis(indices, -1, 0)], x.shape))
+        except ValueError:  # the slower way names a bad index
+            return np.asarray(gather(x, indices))
+
+    return _step(node, lambda x, indices: by_rows(partial(look_up, contiguous(x)), indices), x, indices)
 
 
 def _is_short(size: Dim) -> bool:
@@ -105,7 +112,8 @@ def _transpose(node: Node) -> Value:
 def _lone_max_pool(node: Node, pool: Node) -> Value:
     """With no convolution beside it, to move the channels there and back takes longer than to pool."""
     to_first = expect(made_by(pool.inputs[0], "Transpose"))
-    (x,), pads = to_first.operands(), expect(pool.attrs.get("pads"))
+    expect(pool.attrs.keys() == {"kernel_shape", "strides", "pads"})
+    (x,), pads = to_first.operands(), pool.attrs["pads"]
     expect(to_first.attrs["perm"] == (0, x.rank - 1, *range(1, x.rank - 1)))
     expect(node.attrs["perm"] == (0, *range(2, x.rank), 1) and x.dtype is dtypes.float32)
     taps, (*sizes, channels) = pool.attrs["kernel_shape"], expect(integers(node.outputs[0].dims[1:]))
@@ -147,13 +155,16 @@ def _sorted(is_descending: bool, x: Array, k: Array) -> tuple[Array, Array]:
 def _top_k(node: Node) -> list[Value]:
     """ONNX Runtime's is quick at finding a few, and ten times slower than NumPy at sorting all."""
     x, k = node.operands()
-    expect(x.dtype in (dtypes.float32, dtypes.int32) and node.attrs["axis"] in (-1, x.rank - 1))
+    expect(x.dtype in (dtypes.float32, dtypes.int32) and node.attrs.get("axis", -1) in (-1, x.rank - 1))
     expect(not k.is_constant or ox.static_int(k) > _FEW_RANKED)
     count, length = ox.squeeze(k, 0), ox.size_of(x, -1)
     is_sort = (count * 4 > length) & (count <= length) & (length > _FEW_RANKED) & (length < 2**32)
     if x.dtype.is_float:
         is_sort &= ~ox.emit("IsNaN", ox.emit("ReduceSumSquare", x, keepdims=0))
-    kernel, outputs = partial(_sorted, node.attrs["largest"]), [(y.dtype, y.shape) for y in node.outputs]
+    kernel, outputs = (
+        partial(_sorted, node.attrs.get("largest", 1)),
+        [(y.dtype, y.shape) for y in node.outputs],
+    )
     return ox.branch(
         is_sort,
         lambda: ox.host(kernel, [x, k], outputs, name="TopK"),
