@@ -128,7 +128,7 @@ HEAVY = """
     tfthaw.builder tfthaw.cli tfthaw.edit tfthaw.inspect tfthaw.keras tfthaw.serve tfthaw.tables
     tfthaw.compile.export tfthaw.compile.int8.search tfthaw.graph.saved_functions
     tfthaw.onnx.optimize.loop_fusion tfthaw.ops.array.scatter tfthaw.ops.parsing.columns tfthaw.ops.strings
-    tfthaw.ops.trees
+    tfthaw.ops.trees tfthaw.onnx.legalize.trees
 """
 MOST_OWN_MODULES = 170  # each takes a quarter of a millisecond, and a dataclass in it a whole one
 

@@ -86,8 +86,10 @@ def to_attribute(definition: OpDef.AttrDef, value: Any) -> Any:
         raise InputError(f"its attribute {name!r} takes a value of the kind {kind}, not {value!r}") from None
     if definition.HasField("allowed_values"):
         listed = definition.allowed_values.list
-        allowed: list[Any] = [*listed.s, *map(dtypes.from_number, listed.type)]
-        if wrong := [item for item in items if item not in allowed]:
+        if wrong := [
+            x for x in items if not (x.number in listed.type if type(x) is DType else x in listed.s)
+        ]:
+            allowed: list[Any] = [*listed.s, *map(dtypes.from_number, listed.type)]
             given, *choices = (x.decode() if isinstance(x, bytes) else str(x) for x in (wrong[0], *allowed))
             raise InputError(f"its attribute {name!r} cannot be {given}. It takes: {', '.join(choices)}")
     if definition.has_minimum and (len(items) if is_list else items[0]) < definition.minimum:

@@ -84,6 +84,8 @@ _READERS: dict[str | None, Callable[[AttrValue], Any]] = {
 
 def _stored_form(value: Any) -> tuple[str, Any]:
     match value:
+        case dtypes.DType():
+            return "type", value.number
         case bytes():
             return "s", value
         case str():
@@ -94,8 +96,6 @@ def _stored_form(value: Any) -> tuple[str, Any]:
             return "i", int(value)
         case float() | np.floating():
             return "f", float(value)
-        case dtypes.DType():
-            return "type", value.number
         case np.dtype():
             return "type", dtypes.from_numpy(value).number
         case tuple() | None:

@@ -12,11 +12,9 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.functions import absolute, exp, log
 from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import Node, Value
-from tfthaw.onnx.legalize.trees.levels import by_levels
-from tfthaw.onnx.legalize.trees.masks import with_masks
 from tfthaw.onnx.matching import constant_ints, expect, made_by
 from tfthaw.onnx.passes import each_node
-from tfthaw.onnx.pipeline import Pass
+from tfthaw.onnx.pipeline import Pass, on_use
 
 FEW_ELEMENTS = 512  # for these, more nodes cost more than a slow kernel
 _TANH_IS_ONE = 20.0
@@ -72,6 +70,6 @@ _FORMS: Forms = {
 PASSES = (
     Pass("slow_kernels", each_node(partial(_rule, {"Tanh": _tanh_of_softplus})), ["Softplus"]),
     Pass("slow_kernels", each_node(partial(_rule, _FORMS)), [*_FORMS]),
-    Pass("slow_kernels", each_node(with_masks), ["TreeEnsemble"]),
-    Pass("slow_kernels", each_node(by_levels), ["TreeEnsemble"]),
+    Pass("slow_kernels", each_node(on_use("onnx.legalize.trees.masks.with_masks")), ["TreeEnsemble"]),
+    Pass("slow_kernels", each_node(on_use("onnx.legalize.trees.levels.by_levels")), ["TreeEnsemble"]),
 )
