@@ -12,10 +12,9 @@ from tfthaw.errors import ExecutionError
 from tfthaw.formats.strings import object_array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Effect, PartialShape, Value
-from tfthaw.ops.common.grouping import first_seen, ranges, row_lengths, splits_of
+from tfthaw.ops.common.grouping import row_lengths, splits_of
 from tfthaw.ops.context import Context
 from tfthaw.ops.strings import rows
-from tfthaw.runtime import repeats
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -91,22 +90,6 @@ def ragged_records(lists: Iterable[Iterable[tuple[Any, ...]]], *dtypes: Any) -> 
         np.fromiter(map(itemgetter(n), records), dtype, len(records)) for n, dtype in enumerate(dtypes)
     ]
     return columns, np.array(splits)
-
-
-def pieces_of_words(
-    split: Callable[[bytes], Sequence[tuple[Any, ...]]], words: Array, numbers: int
-) -> tuple[Array, list[Array], Array]:
-    """Calls `split` once for each distinct word. It gives a record for each piece: its text and `numbers`.
-
-    Returns the texts of all pieces, a vector for each number, and row splits.
-    """
-    firsts, places = first_seen(words)
-    (texts, *columns), splits = ragged_records(
-        map(split, words[firsts].tolist()), object, *[np.int64] * numbers
-    )
-    lengths = (splits[1:] - splits[:-1])[places]
-    chosen = ranges(splits[places], lengths)
-    return repeats.repeated(texts, chosen), [column[chosen] for column in columns], splits_of(lengths)
 
 
 def joined_rows(pieces: Array, splits: Array) -> Array:
