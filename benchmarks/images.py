@@ -19,7 +19,7 @@ from timed_jobs import best, child_or, run
 
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", ORT_DISABLE_TELEMETRY="1")
 
-PEER_BATCH_SIZES = (4, 16, 64)
+PEER_BATCH_SIZES = (2, 4, 8, 32)
 TRIAL_IMAGES = 192  # to choose among those
 SIZE, TOP = 224, 3
 

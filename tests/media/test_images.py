@@ -105,6 +105,27 @@ def test_each_layout(echo, tmp_path, shape, want):
     np.testing.assert_array_equal(seen(echo(shape, "uint8"), write(tmp_path / "a.png"), None), want)
 
 
+@pytest.mark.parametrize(
+    ("shape", "size", "want"),
+    [
+        (None, "5,7", [1, 5, 7, 3]),
+        ([None] * 4, "?,?,1", [1, 12, 20, 1]),
+        ([None, 35], "5x7", [1, 35]),
+        ([None, 105], "5,7", [1, 105]),
+    ],
+)
+def test_a_size_fills_in_what_the_input_leaves_open(echo, tmp_path, shape, size, want):
+    model, path = echo(shape).save(tmp_path / "m"), write(tmp_path / "a.png")
+    assert f"y: float32 {want}" in command("run", model, path, "--pixels", "0..1", "--size", size).stdout
+    assert (
+        command(
+            "predict", model, path, "--pixels", "0..1", "--size", size, "-o", tmp_path / "o.csv"
+        ).exit_code
+        == 0
+    )
+    assert "does not fit" in command("run", model, path, "--pixels", "0..1", "--size", "5,8,2").stderr
+
+
 @pytest.mark.parametrize("mode", ["torch", "caffe"])
 def test_imagenets_statistics(echo, tmp_path, mode):
     import keras

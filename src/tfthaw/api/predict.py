@@ -15,6 +15,7 @@ from tfthaw.errors import InputError, MissingExtraError
 from tfthaw.formats.model_files import Tags
 from tfthaw.formats.storage import PathLike
 from tfthaw.graph.choices import Names
+from tfthaw.media.files import Expected
 from tfthaw.media.labels import Labels, Ranking
 
 
@@ -26,6 +27,7 @@ def predict(
     columns: Mapping[str, str | Sequence[str]] | None = None,
     keep: str | Sequence[str] = (),
     pixels: str | None = None,
+    size: Sequence[int | None] | None = None,
     rate: int | None = None,
     top: int | None = None,
     labels: Labels | None = None,
@@ -59,8 +61,9 @@ def predict(
     and the number of rows is returned.
 
     Images and WAV files are rows too, and so are the lines of .txt files. `pixels` is the range that images
-    get, such as "0..1", and `rate` the one that sounds are resampled to. `top` and `labels`, a file or a
-    list, put the best classes in place of scores.
+    get, such as "0..1", and `rate` the one that sounds are resampled to. `size` is the height and width
+    where the input leaves them open. `top` and `labels`, a file or a list, put the best classes
+    in place of scores.
 
     `ray` is True or a cluster's address. `threads` is then the number of CPUs for each worker.
     For `precision`, see `Model.compile`. `samples` are tables here, and `on_report` is given what int8 costs.
@@ -81,8 +84,7 @@ def predict(
         batch_size,
         decimal_comma,
         empty_rows,
-        pixels=pixels,
-        rate=rate,
+        expected=Expected(pixels, rate, size),
         skip_unreadable=skip_unreadable,
     )
     if isinstance(model, Function | Model) and (checkpoint or custom_layers):

@@ -31,6 +31,7 @@ def run(
     outputs: Names | None = None,
     sample: bool = False,
     pixels: str | None = None,
+    size: Sequence[int | None] | None = None,
     rate: int | None = None,
     top: int | None = None,
     labels: Labels | None = None,
@@ -58,7 +59,7 @@ def run(
         from tfthaw.media.labels import Ranking
 
         ranking = Ranking(function.outputs, top, labels, encoding)
-    reader = InputReader(function, columns or {}, encoding, decimal_comma, empty_rows, pixels, rate)
+    reader = InputReader(function, columns or {}, encoding, decimal_comma, empty_rows, pixels, rate, size)
     values = reader.by_name(sources) if isinstance(sources, Mapping) else reader.values(_spelled(sources))
     files, calls = reader.calls(values)
     results = [function(with_samples(function, feeds) if sample else feeds) for feeds in calls]

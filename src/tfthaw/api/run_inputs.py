@@ -44,6 +44,7 @@ class InputReader:
     empty_rows: Literal["skip", "score"] | None = None
     pixels: str | None = None
     rate: int | None = None
+    size: Sequence[int | None] | None = None
 
     def feeds(self, arguments: Sequence[str]) -> dict[str, Any]:
         """For one call."""
@@ -89,10 +90,11 @@ class InputReader:
 
     def _files(self, key: str, paths: _Media) -> Files:
         from tfthaw.media.batches import Files
+        from tfthaw.media.files import Expected
 
         if key in self.function.features:
             raise InputError(f"The input {key!r} takes tf.Example records. Use `tfthaw predict` for files.")
-        return Files(self.function, key, paths, self.pixels, self.rate)
+        return Files(self.function, key, paths, Expected(self.pixels, self.rate, self.size))
 
     def samples(self, arguments: Sequence[str]) -> list[dict[str, Any]]:
         """Arguments for different inputs make one call. Otherwise each does, or each file in a folder."""

@@ -56,6 +56,10 @@ Pixels = Annotated[
         help="The range that images get: 0..1, -1..1, 0..255, torch or caffe.",
     ),
 ]
+Size = Annotated[
+    str | None,
+    typer.Option("--size", metavar="H,W[,C]", help="For images, if the input leaves its size open."),
+]
 Rate = Annotated[
     int | None, typer.Option("--rate", metavar="HZ", help="Resample sounds to the model's rate.")
 ]
@@ -92,6 +96,13 @@ def split_commas(value: str | None) -> list[str] | None:
     if value is None:
         return None
     return [item for item in map(str.strip, value.split(",")) if item]
+
+
+def image_size(text: str | None) -> list[int | None] | None:
+    sizes = split_commas(text and text.replace("x", ","))
+    if sizes is not None and not (len(sizes) in (2, 3) and all(n.isdecimal() or n == "?" for n in sizes)):
+        raise InputError(f"--size {text} is not a height and a width, as in --size 224,224 or --size ?,?,1")
+    return None if sizes is None else [None if size == "?" else int(size) for size in sizes]
 
 
 def custom_layers_in(file: str | None) -> dict[str, Any]:

@@ -34,6 +34,7 @@ def predict(
         list[str] | None, typer.Option("--keep", "-k", metavar="A,B", help="Columns to copy to the output.")
     ] = None,
     pixels: options.Pixels = None,
+    size: options.Size = None,
     rate: options.Rate = None,
     top: options.Top = None,
     labels: options.Labels = None,
@@ -96,6 +97,7 @@ def predict(
             columns=options.column_mapping(column),
             keep=[name for names in keep or [] for name in options.split_commas(names) or []],
             pixels=pixels,
+            size=options.image_size(size),
             rate=rate,
             top=top,
             labels=labels,

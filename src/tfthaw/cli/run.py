@@ -33,6 +33,7 @@ def run(
         str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the results to .npz or .json.")
     ] = None,
     pixels: options.Pixels = None,
+    size: options.Size = None,
     rate: options.Rate = None,
     top: options.Top = None,
     labels: options.Labels = None,
@@ -84,7 +85,9 @@ def run(
             outputs=options.split_commas(outputs),
             threads=threads,
             precision=precision,
-            samples=options.samples_in(samples, columns, encoding, decimal_comma, empty_rows, pixels, rate),
+            samples=options.samples_in(
+                samples, columns, encoding, decimal_comma, empty_rows, pixels, rate, options.image_size(size)
+            ),
             tolerance=tolerance,
         )
         print_cost(function.report)
@@ -93,6 +96,7 @@ def run(
             given,
             sample=sample,
             pixels=pixels,
+            size=options.image_size(size),
             rate=rate,
             top=top,
             labels=labels,

@@ -13,15 +13,13 @@ from tfthaw.dtypes import Array
 from tfthaw.errors import InputError, NotFoundError
 from tfthaw.formats import storage
 from tfthaw.media.decoding import Decoder, warn_of_cut_sounds
-from tfthaw.media.files import Kind, MediaWarning, file_kind, files_under, names_for, strays_note
+from tfthaw.media.files import Expected, Kind, MediaWarning, file_kind, files_under, names_for, strays_note
 
 
 class Files:
     """The images, or the sounds, at some paths. A folder's other files are left out."""
 
-    def __init__(
-        self, function: Function, key: str, paths: Sequence[Path], pixels: str | None, rate: int | None
-    ) -> None:
+    def __init__(self, function: Function, key: str, paths: Sequence[Path], expected: Expected) -> None:
         folders = [path for path in paths if not storage.is_file(path)]
         found = [
             (file, file_kind(file))
@@ -40,7 +38,7 @@ class Files:
         )
         if strays := [file.name for file, own in found if own != kind]:
             warnings.warn(strays_note(strays, kind), MediaWarning, stacklevel=1)
-        self._decoder = Decoder(function, key, kind, self.paths, pixels, rate)
+        self._decoder = Decoder(function, key, kind, self.paths, expected)
         self.has_batch_axis = self._decoder.has_batch_axis
 
     def one_by_one(self) -> Iterator[Array]:

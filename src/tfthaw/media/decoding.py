@@ -19,7 +19,7 @@ from tfthaw.errors import FormatError, InputError, TfthawError
 from tfthaw.formats import storage
 from tfthaw.graph.signatures import TensorSpec
 from tfthaw.media import sounds
-from tfthaw.media.files import Kind, MediaWarning
+from tfthaw.media.files import Expected, Kind, MediaWarning
 from tfthaw.onnx.ir import walk
 from tfthaw.wording import counted, quoted
 
@@ -44,10 +44,10 @@ class Decoder:
         key: str,
         kind: Kind,
         files: Sequence[Path],
-        pixels: str | None,
-        rate: int | None,
+        expected: Expected,
     ) -> None:
         """`key` is an input or a feature. Without a `rate`, all sounds must have that of the first."""
+        pixels, rate, size = expected
         spec = function.inputs[key] if key in function.inputs and key not in function.features else _ENCODED
         self.key, self._kind, self._dtype = key, kind, spec.dtype
         self.is_encoded = spec.dtype is dtypes.string
@@ -60,8 +60,8 @@ class Decoder:
         subject = f"The input {key!r} is {describe(spec)}"
         if rate is not None and not 0 < rate <= sounds.MAX_RATE:
             raise InputError(f"--rate must be from 1 to {sounds.MAX_RATE:,} Hz, not {rate}.")
-        if self.is_encoded and pixels is not None:
-            raise InputError(f"{subject}, so the model decodes files itself. Leave out --pixels.")
+        if self.is_encoded and (pixels or size):
+            raise InputError(f"{subject}, so the model decodes files itself. Leave out --pixels and --size.")
         if not can_take(spec, kind):
             raise InputError(f"{subject}, which cannot hold {'an image' if kind == 'image' else 'a sound'}.")
         if kind == "image" and not self.is_encoded:
@@ -69,6 +69,7 @@ class Decoder:
 
             layout = images.layout_of(spec.shape)
             assert layout is not None and spec.dtype is not None
+            layout = images.with_size(layout, size, subject) if size else layout
             self._read_image = images.ImageReader(subject, spec.dtype, layout, pixels)
             self.has_batch_axis = layout.has_batch_axis
         elif not self.is_encoded and (found := sounds.layout_of(spec.shape)):

@@ -8,13 +8,14 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from tfthaw.errors import FormatError, InputError
 from tfthaw.formats import storage
 from tfthaw.wording import counted, quoted
 
 Kind: TypeAlias = Literal["image", "sound"]
+Size: TypeAlias = Sequence[int | None]  # height and width, and maybe channels
 
 # With formats that tfthaw cannot read, so that such a file is an error and not a stray.
 _KINDS: dict[str, Kind] = {
@@ -46,6 +47,14 @@ _SIGNS: dict[Kind, bytes] = {
 }
 _HEAD_SIZE = 12
 TEXT_SUFFIXES = (".txt", ".text")
+
+
+class Expected(NamedTuple):
+    """What a model was trained on, and its file does not say."""
+
+    pixels: str | None = None
+    rate: int | None = None
+    size: Size | None = None
 
 
 class MediaWarning(UserWarning):

@@ -15,6 +15,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import FormatError, InputError
 from tfthaw.formats.shapes import Shape
+from tfthaw.media.files import Size
 
 # Pillow has more, but some of its readers start other programs.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "PPM", "AVIF")
@@ -61,20 +62,20 @@ class Layout(NamedTuple):
     has_batch_axis: bool
     height: int | None
     width: int | None
-    channels: int
-    axes: str  # hwc, chw, hw, or flat for one row of `width` values
+    channels: int | None
+    axes: str  # hwc, chw, hw, or flat: one row, which has `width` values if the height is unknown
 
 
 def layout_of(shape: Shape) -> Layout | None:
     match shape:
         case None:
-            return Layout(True, None, None, 3, "hwc")
+            return Layout(True, None, None, None, "hwc")
         case (*batch, height, width, int(channels)) if channels in _MODES and len(batch) < 2:
             return Layout(bool(batch), height, width, channels, "hwc")
         case (_, 1 | 3 as channels, height, width):
             return Layout(True, height, width, channels, "chw")
         case (_, height, width, None):
-            return Layout(True, height, width, 3, "hwc")
+            return Layout(True, height, width, None, "hwc")
         case (3, height, width):
             return Layout(False, height, width, 3, "chw")
         case (_, height, width):
@@ -82,6 +83,26 @@ def layout_of(shape: Shape) -> Layout | None:
         case (None | 1, int(size)):
             return Layout(True, None, size, 1, "flat")
     return None
+
+
+def with_size(layout: Layout, size: Size, subject: str) -> Layout:
+    """Fills in what the input leaves open."""
+    height, width, channels = (*size, None)[:3]
+    if layout.axes == "flat":
+        channels = channels or (3 if 3 * (height or 0) * (width or 0) == layout.width else 1)
+        fits = (height or 0) * (width or 0) * channels == layout.width
+    else:
+        pairs = zip((height, width, channels), (layout.height, layout.width, layout.channels), strict=True)
+        fits = all(given == stated for given, stated in pairs if given and stated)
+        height, width, channels = height or layout.height, width or layout.width, channels or layout.channels
+    if (
+        not fits
+        or len(size) > 3
+        or channels not in (None, *_MODES)
+        or any(n is not None and n < 1 for n in size)
+    ):
+        raise InputError(f"{subject}, which --size {','.join(str(n or '?') for n in size)} does not fit.")
+    return layout._replace(height=height, width=width, channels=channels)
 
 
 class ImageReader:
@@ -94,7 +115,7 @@ class ImageReader:
                 f"Give --pixels: {_RANGES}."
             )
         self._pixels, self._dtype, self._layout = parse_pixels(pixels or "0..255"), dtype, layout
-        if self._pixels.scale.ndim and layout.channels != 3:
+        if self._pixels.scale.ndim and layout.channels not in (3, None):
             raise InputError(f"--pixels {pixels} is for three colours, but {subject}.")
         ends = np.array([[0], [_WHITE]]) * self._pixels.scale + self._pixels.offset
         if (
@@ -105,13 +126,13 @@ class ImageReader:
 
     def __call__(self, data: bytes) -> Array:
         _, height, width, channels, axes = self._layout
+        channels = channels or 3
         with _opened(data) as image:
-            if axes == "flat":  # its height and width are unknown, so the image must already have them
+            if axes == "flat" and height is None:  # the image must already have the right size
                 channels, size, width = 3 if 3 * image.width * image.height == width else 1, width, None
                 if image.width * image.height * channels != size:
-                    raise FormatError(
-                        f"its {image.width} by {image.height} pixels are not the input's {size} values"
-                    )
+                    has = f"{image.width} by {image.height} pixels"
+                    raise FormatError(f"its {has} are not the input's {size} values. Give --size")
             stored = _upright(image, data, channels)
         values = _resized(stored, height or stored.shape[0], width or stored.shape[1])
         scale, offset, is_bgr = self._pixels
@@ -173,19 +194,18 @@ def _decoded(image: Image.Image, data: bytes, channels: int) -> Array:
 
 
 def _resized(pixels: Array, height: int, width: int) -> Array:
-    """As `tf.image.resize` does by default. Only the pixels that count become floats."""
+    """As `tf.image.resize` does by default. Only the rows that count become floats."""
     if pixels.shape[:2] == (height, width):
         return pixels.astype(np.float32, order="C")
     channels = pixels.shape[2]
     above, below, down = _neighbours(pixels.shape[0], height)
     left, right, across = _neighbours(pixels.shape[1], width)
-    rows = pixels[np.concatenate([above, below])].reshape(2 * height, -1)
+    upper, lower = (pixels[side].reshape(height, -1).astype(np.float32) for side in (above, below))
+    rows = _mixed(upper, lower, down[:, None])
     lefts, rights = (
-        rows.take((side[:, None] * channels + np.arange(channels)).ravel(), 1).astype(np.float32)
-        for side in (left, right)
+        rows.take((side[:, None] * channels + np.arange(channels)).ravel(), 1) for side in (left, right)
     )
-    between = _mixed(lefts, rights, across.repeat(channels))
-    return _mixed(between[:height], between[height:], down[:, None]).reshape(height, width, channels)
+    return _mixed(lefts, rights, across.repeat(channels)).reshape(height, width, channels)
 
 
 def _neighbours(old: int, new: int) -> tuple[Array, Array, Array]:

@@ -80,9 +80,7 @@ def as_rows(sources: Sequence[Source], function: Function, options: Options) -> 
         sources = [replace(source, is_matrix=is_numeric) for source in sources]
         kept += ["line"] if is_numeric else ["line", "text"]
     else:
-        decoder = Decoder(
-            function, key, "image" if kind == "image" else "sound", paths, options.pixels, options.rate
-        )
+        decoder = Decoder(function, key, "image" if kind == "image" else "sound", paths, options.expected)
     keep = [*(name for name in kept if name not in function.outputs), *options.keep]
     return _with_names(sources), replace(
         options, columns={**columns, key: [column]}, keep=keep, decoder=decoder

@@ -13,6 +13,7 @@ from tfthaw.compile.calling.function import Function
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError, FormatError, InputError, UnsupportedError
 from tfthaw.media.decoding import Decoder
+from tfthaw.media.files import Expected
 from tfthaw.media.labels import Ranking
 from tfthaw.onnx.ir import walk
 from tfthaw.tables.cells import Converter
@@ -37,8 +38,7 @@ class Options:
     decimal_comma: bool = False
     empty_rows: EmptyRows | None = None
     encoder: Encoder = field(default_factory=Encoder)
-    pixels: str | None = None
-    rate: int | None = None
+    expected: Expected = field(default_factory=Expected)
     skip_unreadable: bool = False
     decoder: Decoder | None = None  # for images or sounds
     ranking: Ranking | None = None
