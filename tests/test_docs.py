@@ -30,7 +30,10 @@ def test_examples(page, tmp_path, monkeypatch):
         for command in re.findall(r"^\$ tfthaw (.*)", text.replace("\\\n", " "), re.M):
             arguments = shlex.split(command, comments=True)
             result = tfthaw(*arguments)
-            assert result.exit_code in ((0, 1) if arguments[0] == "diff" else (0,)), (command, result.stderr)
+            assert result.exit_code in ((0, 1) if arguments[0] in ("diff", "compare") else (0,)), (
+                command,
+                result.stderr,
+            )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -10,8 +10,8 @@ from support.tiny_models import write_saved_model
 import tfthaw
 from tfthaw import dtypes
 
-FUNCTIONS = """average convert diff edit_copy load load_checkpoint predict register_op save_checkpoint
-    save_model summarize survey unregister_op verify"""
+FUNCTIONS = """average compare convert diff edit_copy load load_checkpoint predict profile
+    register_op run save_checkpoint save_model summarize survey unregister_op verify"""
 CLASSES = "Checkpoint Function GraphBuilder Model ObjectGraphBuilder RaggedTensor SparseTensor"
 ERRORS = """ExecutionError FormatError InputError LimitError MissingExtraError MissingKeyError NotFoundError
     TfthawError UnsupportedError VerificationError WriteError"""

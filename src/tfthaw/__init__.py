@@ -20,6 +20,7 @@ from tfthaw.garbage import collected_less_often
 if TYPE_CHECKING:
     from tfthaw.api.convert import convert
     from tfthaw.api.graph_builder import GraphBuilder
+    from tfthaw.api.measure import compare, profile
     from tfthaw.api.model import Model, load, save_model
     from tfthaw.api.predict import predict
     from tfthaw.api.run import run
@@ -41,6 +42,8 @@ _HOMES: dict[str, str] = {
     "average": "tfthaw.edit.average",
     "edit_copy": "tfthaw.edit.editing",
     "convert": "tfthaw.api.convert",
+    "compare": "tfthaw.api.measure",
+    "profile": "tfthaw.api.measure",
     "predict": "tfthaw.api.predict",
     "run": "tfthaw.api.run",
     "save_model": "tfthaw.api.model",
@@ -83,12 +86,14 @@ __all__ = [
     "VerificationError",
     "WriteError",
     "average",
+    "compare",
     "convert",
     "diff",
     "edit_copy",
     "load",
     "load_checkpoint",
     "predict",
+    "profile",
     "register_op",
     "run",
     "save_checkpoint",

@@ -24,6 +24,8 @@ COMMANDS: list[str] = [
     "verify",
     "diff",
     "run",
+    "compare",
+    "profile",
     "convert",
     "edit",
     "average",
@@ -31,7 +33,7 @@ COMMANDS: list[str] = [
     "serve",
 ]
 
-_FAILURE_STATUS = {"diff": 2}  # as in diff(1), where 1 means "they differ"
+_FAILURE_STATUS = {"diff": 2, "compare": 2}  # as in diff(1), where 1 means "they differ"
 _INTERRUPTED_STATUS = 130  # 128 + SIGINT, as a shell reports it
 _CLOSED_PIPE_STATUS = 141  # 128 + SIGPIPE
 

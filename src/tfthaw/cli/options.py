@@ -8,6 +8,13 @@ import typer
 
 from tfthaw.errors import InputError
 
+Sources = Annotated[
+    list[str] | None,
+    typer.Option("--input", "-i", metavar="NAME=FILE", help="An input, as for `run`. Repeat it."),
+]
+Threads = Annotated[
+    int | None, typer.Option("--threads", metavar="N", help="Threads to use; by default all cores.")
+]
 Tags = Annotated[
     str | None,
     typer.Option("--tags", metavar="A,B", help="The tag set of the meta graph, if the model has several."),
@@ -126,6 +133,24 @@ def samples_in(sources: list[str] | None, *table_options: Any) -> Any:
     from tfthaw.api.run_inputs import InputReader
 
     return lambda function: InputReader(function, *table_options).samples(sources)
+
+
+def feeds_in(sources: list[str] | None, pixels: str | None, rate: int | None) -> Any:
+    """What reads the --input values and makes up the others, once a function says which it takes."""
+    if not sources:
+        return None
+    from tfthaw.api.run_inputs import InputReader, with_samples
+
+    def read(function: Any) -> Any:
+        reader = InputReader(function, pixels=pixels, rate=rate)
+        first, *others = reader.calls(reader.values(sources))[1]
+        if others:
+            raise InputError(
+                f"These files need {len(others) + 1} calls. Give one file, or files that form one batch."
+            )
+        return with_samples(function, first)
+
+    return read
 
 
 def column_mapping(items: list[str] | None) -> dict[str, list[str]]:

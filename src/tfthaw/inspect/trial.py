@@ -117,19 +117,22 @@ def try_export(model: BoundModel, request: Mapping[str, Any], is_loaded: bool) -
     from tempfile import TemporaryDirectory
 
     from tfthaw.compile.compiler import Compiler
-    from tfthaw.compile.export import export_onnx
+    from tfthaw.compile.export import write_onnx
+    from tfthaw.compile.export.advice import Choice
+    from tfthaw.graph.choices import spelled
 
     def work() -> tuple[list[str], str]:
-        compiler, options = Compiler(model), dict[str, Any]()
+        compiler, flags = Compiler(model), dict[str, Any]()
         while True:
+            choice = Choice(spelled(request.get("inputs")), spelled(request.get("outputs")), **flags)
             try:
-                export_onnx(compiler, Path(folder, "model.onnx"), **request, **options)
-                return [f"--{name}" for name in options], ""
+                write_onnx(compiler, Path(folder, "model.onnx"), request.get("signature"), choice)
+                return [f"--{name}" for name in flags], ""
             except TfthawError as error:
-                advised = [name for name in ("features", "state") if f"--{name}" in str(error)]
-                if options.keys() >= set(advised):
+                offered = {name for fix in getattr(error, "fixes", ()) for name in fix.changes}
+                if not (added := sorted(offered & {"features", "state"} - flags.keys())):
                     return [], str(error).removeprefix(f"{model.path}: ")
-                options |= dict.fromkeys(advised, True)
+                flags |= dict.fromkeys(added, True)
 
     with TemporaryDirectory(prefix="tfthaw-") as folder:
         try:

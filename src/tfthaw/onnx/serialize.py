@@ -28,7 +28,7 @@ class Serializer:
 
     def __init__(self, store: Store) -> None:
         self.model = messages.ModelProto(ir_version=IR_VERSION, producer_name="tfthaw")
-        self.sources: dict[str, Source] = {}  # by ONNX node name
+        self.sources: dict[str, Source] = {}  # by the name of an ONNX node, and of its first output
         self._store = store
         self._names: dict[Value, str] = {}
         self._taken: Counter[str] = Counter()
@@ -134,7 +134,7 @@ class Serializer:
         outputs: Sequence[str],
     ) -> messages.NodeProto:
         name = self.unique(f"{source.name}/{op_type}")
-        self.sources[name] = source
+        self.sources[name] = self.sources[outputs[0] if outputs else name] = source
         return graph.node.add(op_type=op_type, name=name, input=inputs, output=outputs)
 
     def alias(self, value: Value, name: str) -> None:

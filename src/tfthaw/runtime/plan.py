@@ -125,7 +125,9 @@ class Plan:
         for item in reversed(items):
             if isinstance(item, Node):
                 inputs = [*item.inputs, *self._captures(item)]
-                parts.append((self._host_step(item), inputs, item.outputs))
+                run = self._host_step(item)
+                run = settings.recorder.timed_host_step(run, item.source) if settings.recorder else run
+                parts.append((run, inputs, item.outputs))
             else:
                 segment = segment_block(item, needed)
                 parts.append((self._segment_step(segment, is_alone), segment.inputs, segment.outputs))
@@ -185,7 +187,8 @@ class Plan:
         return self._fetch_outputs(slots)
 
     def _segment_step(self, block: Block, is_alone: bool) -> Run:
-        segment = Segment(block, self._settings, is_alone)
+        built, recorder = Segment(block, self._settings, is_alone), self._settings.recorder
+        segment = recorder.timed_segment(built, block) if recorder else built
         stepwise = cache(partial(Plan, block, self._settings, is_stepwise=True))
 
         def run(*arrays: Array) -> Sequence[Array]:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
     from tfthaw.onnx.int8.qdq import Recipe
+    from tfthaw.runtime.recorder import Recorder
 
 Session: TypeAlias = ort.InferenceSession
 Provider = str | tuple[str, dict[str, Any]]
@@ -52,6 +53,7 @@ class Settings:
     packs_weights: bool = True  # False where another session holds the packed copy
     int8: "Recipe | None" = None
     sizes: Sizes = USUAL_SIZES  # what to expect of those that are unknown
+    recorder: "Recorder | None" = None  # for `profile`
 
     @property
     def target(self) -> targets.Target:
@@ -80,6 +82,8 @@ def create_session(
     options = ort.SessionOptions()
     options.log_severity_level = _LOG_NOTHING
     options.intra_op_num_threads = 1 if is_light else settings.threads or _default_threads()
+    if settings.recorder and (prefix := settings.recorder.next_file()):
+        options.enable_profiling, options.profile_file_prefix = True, prefix
     if not is_alone:  # idle threads would spin on the cores that the next step needs
         options.add_session_config_entry("session.force_spinning_stop", "1")
     if not settings.optimize or "-onnxruntime" in switches():
@@ -102,6 +106,13 @@ def create_session(
         enable_fallback=False,
         disabled_optimizers=left_out,
     )
+
+
+def plain_session(model: str | bytes) -> Session:
+    """For an ONNX file, with ONNX Runtime's default settings."""
+    options = ort.SessionOptions()
+    options.log_severity_level = _LOG_NOTHING
+    return Session(model, options, providers=[CPU])
 
 
 def abandon(session: Session) -> None:

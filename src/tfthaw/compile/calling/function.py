@@ -128,7 +128,7 @@ class Function:
             results = variant.run(*arrays)
         if self._has_dense_outputs:
             return dict(zip(self._output_keys, results, strict=True))
-        return _assemble(self._entry.outputs, results)
+        return assemble(self._entry.outputs, results)
 
     def _arrays(self, feeds: Any) -> list[Array]:
         return to_arrays(self._entry, self._examples.convert(feeds) if self._examples else feeds)
@@ -191,10 +191,10 @@ class Function:
         pairs = zip(self._entry.parameters, ranks, strict=True)
         return [(dtype, shape or (None,) * rank) for (dtype, shape), rank in pairs]
 
-    def _lowered_for(self, arrays: Sequence[Array]) -> Lowered:
+    def _lowered_for(self, arrays: Sequence[Array], entry: Entry | None = None) -> Lowered:
         """A block of the caller's own, like the one that runs these arrays."""
         parameters, compiler = self._parameters(tuple(array.ndim for array in arrays)), self._compiler
-        return compiler.lower(self._entry, parameters, self._settings, compiler.resources.volatile)
+        return compiler.lower(entry or self._entry, parameters, self._settings, compiler.resources.volatile)
 
     def _compile(self, ranks: Ranks) -> _Variant:
         settings = self._settings
@@ -260,7 +260,7 @@ def _ready_forms(
     return forms
 
 
-def _assemble(outputs: Mapping[str, TensorSpec], arrays: Sequence[Array]) -> dict[str, Any]:
+def assemble(outputs: Mapping[str, TensorSpec], arrays: Sequence[Array]) -> dict[str, Any]:
     remaining = iter(arrays)
     results: dict[str, Any] = {}
     for key, spec in outputs.items():

@@ -1,13 +1,19 @@
 """Exports a model that parses examples, with the parsed features as its inputs."""
 
+from collections import ChainMap
+from collections.abc import Container, Mapping
+
 from tfthaw.compile.calling.examples import MEASURING, Route, trace
 from tfthaw.compile.export.advice import Fix, Refusal
+from tfthaw.dtypes import Array
 from tfthaw.errors import InputError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import parameter
 from tfthaw.onnx.ir import Block, Node, Value, walk
 from tfthaw.onnx.passes import remove_unused, rewrite, use_counts
 from tfthaw.ops.parsing.columns import FeatureSpec
+from tfthaw.runtime.plan import prepare
+from tfthaw.runtime.sessions import Settings
 
 # Parts are named as those of a signature's sparse and ragged tensors are.
 _SUFFIXES = {
@@ -44,6 +50,25 @@ def features_as_inputs(block: Block, names: list[str], subject: str, is_cut: boo
     return list(inputs)
 
 
+def parsed_values(block: Block, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    """What to feed to such a file in place of the examples among `feeds`, which are the block's inputs."""
+    parsed: dict[str, Value] = {}
+    for route in (trace(block, value) for value in block.inputs):
+        for node, parser in route.parsers.items() if route.is_direct else ():
+            for output, (position, part) in zip(node.outputs, parser.outputs, strict=True):
+                parsed[_unused(_input_name(parser.features[position], part), parsed)] = output
+    block.outputs = list(parsed.values())
+    remove_unused(block)
+    return dict(zip(parsed, prepare(block, Settings(threads=1))(*feeds.values()), strict=True))
+
+
+def _unused(name: str, taken: Container[str]) -> str:
+    """Two parsers may read one feature with different defaults."""
+    while name in taken:
+        name += "_"
+    return name
+
+
 def _input_name(spec: FeatureSpec, part: str) -> str:
     if part == "values" and spec.kind != "sparse":
         return spec.name if spec.kind == "dense" else f"{spec.name}/flat_values"
@@ -59,9 +84,7 @@ def _replace(block: Block, route: Route, kept: dict[str, Value], added: dict[str
         is_batch = next(node.operands()).shape != ()
         for output, (position, part) in zip(node.outputs, parser.outputs, strict=True):
             spec = parser.features[position]
-            name = _input_name(spec, part)
-            while name in kept or name in added:  # two parsers may read one feature with different defaults
-                name += "_"
+            name = _unused(_input_name(spec, part), ChainMap(kept, added))
             has_batch_axis = is_batch and spec.kind == "dense"
             shape = output.shape and [
                 dim
