@@ -13,6 +13,7 @@ from onnx import TensorProto, helper, shape_inference
 
 import tfthaw
 from tfthaw.onnx import library
+from tfthaw.ops.strings import regex
 from tfthaw.proto import DataType
 from tfthaw.runtime import sessions
 
@@ -20,6 +21,7 @@ SOURCE = Path(tfthaw.__file__).parent
 ALLOWED = {
     "locks.py": {"_at_fork_reinit"},
     "onnx/library.py": {"_infer_node_outputs"},
+    "ops/strings/regex.py": {"_regexp"},
     "proto/messages.py": {"google.protobuf.internal.enum_type_wrapper.EnumTypeWrapper"},
     "runtime/sessions.py": {"_sess", "onnxruntime.capi.onnxruntime_pybind11_state"},
     "tables/cluster.py": {"ray._private.node", "ray._private.ray_constants"},
@@ -100,6 +102,12 @@ def test_onnx_infers_without_its_package_which_then_takes_the_same_modules():
 def test_onnx_infers_through_its_package_if_the_private_method_changes(monkeypatch):
     monkeypatch.setattr(shape_inference, "infer_node_outputs", lambda schema, node, *others: node.op_type)
     assert library.infer_node_outputs(object(), helper.make_node("Abs", [], []), {}, {}, ("", 21)) == "Abs"
+
+
+def test_re2_gives_the_spans_of_all_groups_directly():
+    search, whole = (regex._matcher(regex.compiled(b"(a)|(b)"), way) for way in ("UNANCHORED", "ANCHOR_BOTH"))
+    assert search(b"a-b", 1, 3) == [(2, 3), (-1, -1), (2, 3)]
+    assert whole(b"ab", 0, 2) == [(-1, -1)] * 3
 
 
 def test_enums_are_wrapped_as_in_generated_code():
