@@ -7,7 +7,7 @@ large total back to zero, so very long rows are left to `Lattice`.
 
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -20,6 +20,7 @@ from tfthaw.ops.text.lattice import Lattice
 from tfthaw.ops.text.sentencepiece import Tokenizer
 
 MAX_TOTAL = 2**16
+_ASCII, _SHORT_ROW = bytes(range(128)), 1000
 _LONGEST_PIECE = 120  # bytes; the lengths in its message then take one byte each
 _UNKNOWN_PENALTY = 10  # the library's, below its lowest score
 # The end of a ModelProto: the piece "<unk>" of type UNKNOWN, and a NormalizerSpec with all steps off.
@@ -34,8 +35,7 @@ class LibrarySearch:
         self._lattice, self._unknown_score = lattice, scores.min() - np.float32(_UNKNOWN_PENALTY)
         # A node beside the best path is at most one piece's length of unknown bytes worse than one on it.
         self._room = MAX_TOTAL + float(self._unknown_score) * groups[-1][0].shape[1]
-        self._keys = [keys for keys, _ in groups]
-        spaced = (np.pad(keys, [(0, 0), (0, 1)], constant_values=ord(" ")).tobytes() for keys in self._keys)
+        spaced = (np.pad(keys, [(0, 0), (0, 1)], constant_values=ord(" ")).tobytes() for keys, _ in groups)
         is_usual = (
             numbers.max() < lattice.unknown and scores.max() <= 0 < self._room and all(map(_is_plain, spaced))
         )
@@ -43,6 +43,11 @@ class LibrarySearch:
             raise FormatError("its pieces or scores are unusual")
         self._tokenizer = _load((keys, lattice.scores[part]) for keys, part in groups)
         self._numbers = np.append(numbers, lattice.unknown)
+        short = (key.tobytes().decode() for keys, _ in groups if keys.shape[1] <= 4 for key in keys)
+        self._characters = {piece for piece in short if len(piece) == 1}
+        text = b"".join(keys.tobytes() for keys, _ in groups).decode().encode("utf-32-le")
+        self._used = set(map(chr, np.flatnonzero(np.bincount(np.frombuffer(text, "<u4"))).tolist()))
+        self._spare = min(set(_ASCII[1:].decode()) - self._used, default="")  # it is in no piece
 
     @classmethod
     def of(cls, lattice: Lattice) -> Self | None:
@@ -54,11 +59,15 @@ class LibrarySearch:
     def search(self, texts: list[bytes]) -> tuple[Array, Array]:
         """As `Lattice.search`, except that one piece may stand for several unknown bytes in a row."""
         numbers, splits = self._encode(texts)
-        is_wrong = np.zeros(len(texts), bool)
-        is_wrong[splits.searchsorted(np.flatnonzero(numbers == self._lattice.unknown), "right") - 1] = True
+        is_wrong, unknown_bytes = np.zeros(len(texts), bool), np.zeros(len(texts))
+        unknown = np.flatnonzero(numbers == self._lattice.unknown)
+        for row in set((splits.searchsorted(unknown, "right") - 1).tolist()):
+            # An unknown ASCII character is one byte already, and a short row needs no exact count of them.
+            others = texts[row].translate(None, _ASCII).decode(errors="surrogateescape")
+            is_wrong[row] = len(texts[row]) > _SHORT_ROW or not self._characters.issuperset(others)
+            unknown_bytes[row] = len(texts[row])
         if not _is_plain(b" ".join(texts)):
             is_wrong |= ~np.fromiter(map(_is_plain, texts), bool, len(texts))
-        unknown_bytes = np.zeros(len(texts))
         if len(rows := np.flatnonzero(is_wrong)):
             stand_ins, unknown_bytes[rows] = zip(
                 *(self._with_stand_ins(texts[row]) for row in rows), strict=True
@@ -73,22 +82,11 @@ class LibrarySearch:
         ids, splits = ragged(self._tokenizer.encode(texts))
         return self._numbers.take(ids), splits
 
-    @cached_property
-    def _alphabets(self) -> tuple[set[str], set[str], str]:
-        """The characters that are pieces, those that occur in any, and an ASCII one that does not."""
-        short = (key.tobytes().decode() for keys in self._keys if keys.shape[1] <= 4 for key in keys)
-        codes = np.frombuffer(
-            b"".join(map(np.ndarray.tobytes, self._keys)).decode().encode("utf-32-le"), "<u4"
-        )
-        used = set(map(chr, np.flatnonzero(np.bincount(codes)).tolist()))
-        spare = next((chr(code) for code in range(1, 128) if chr(code) not in used), "")
-        return {piece for piece in short if len(piece) == 1}, used, spare
-
     def _with_stand_ins(self, text: bytes) -> tuple[bytes, float]:
         """Gives each unknown byte a character of its own, and counts them. Infinity if that fails."""
-        (pieces, used, spare), characters = self._alphabets, text.decode(errors="surrogateescape")
-        unknown = set(characters) - pieces
-        if not spare or not unknown.isdisjoint(used):
+        spare, characters = self._spare, text.decode(errors="surrogateescape")
+        unknown = set(characters) - self._characters
+        if not spare or not unknown.isdisjoint(self._used):
             return b"", np.inf
         sizes = {character: len(character.encode(errors="surrogateescape")) for character in unknown}
         characters = characters.translate({ord(character): spare * size for character, size in sizes.items()})
