@@ -116,7 +116,7 @@ def choice_in_a_long_formula(p):
 @pattern
 def scalars_on_a_column(p):
     x = p.input(4, 8) @ p.weights(8, 1) + p.weights(1)
-    return activation(p, tf.maximum(x, p.choice(p.number(0.5), p.input())) / 3)
+    return activation(p, tf.maximum(x, p.choice(p.number(0.5), p.input(1))) / 3)
 
 
 @pattern
