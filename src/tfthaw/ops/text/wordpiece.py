@@ -105,7 +105,7 @@ class _Tokenizer:
         found.append(
             (whole, np.full(len(whole), -1), words.starts[whole], (words.starts + words.lengths)[whole])
         )
-        table = np.concatenate(found, 1)
+        table: Array = np.concatenate(found, 1)
         is_kept = ~is_unknown[table[0]]
         is_kept[len(is_kept) - len(whole) :] = True
         table = table.take(is_kept.nonzero()[0][table[2][is_kept].argsort(kind="stable")], 1)
