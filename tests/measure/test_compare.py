@@ -62,6 +62,23 @@ def test_the_first_layer_that_differs_is_named(keras, tmp_path):
     assert command("compare", keras, tmp_path / "changed", "--outputs", "first").exit_code == 0
 
 
+def test_a_difference_that_the_outputs_hide_is_noted(tmp_path):
+    layers = tf_keras.layers
+    saturated = layers.Activation(lambda x: tf.sign(x + 100))
+    tf_keras.Sequential([layers.Dense(2, name="hidden", input_shape=[3]), saturated]).save(
+        tmp_path, save_format="tf"
+    )
+    changed = tfthaw.load(tmp_path)
+    changed.variables["hidden/bias"].value += 1
+    result = tfthaw.compare(tmp_path, changed)
+    assert (result.same, result.first_layer.name, "Try real ones" in result.notes[0]) == (
+        True,
+        "hidden",
+        True,
+    )
+    assert result.first_node.endswith("/hidden/BiasAdd")
+
+
 def test_graphs_without_layers_are_compared_by_node(tmp_path):
     for name, op in (("a.pb", "Sin"), ("b.pb", "Cos")):
         nodes = [

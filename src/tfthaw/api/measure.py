@@ -11,8 +11,7 @@ from tfthaw.errors import InputError
 from tfthaw.formats import storage
 from tfthaw.formats.model_files import Tags
 from tfthaw.graph.bound_model import BoundModel
-from tfthaw.graph.choices import Names, likely_outputs
-from tfthaw.graph.endpoints import likely_endpoints
+from tfthaw.graph.choices import Names, likeliest
 from tfthaw.loading import open_model_file
 
 if TYPE_CHECKING:
@@ -118,9 +117,8 @@ def _compiled(
     threads: int | None = None,
 ) -> Function:
     """A graph without a signature stands for the inputs and outputs that `show` lists."""
-    if signature is None and outputs is None and not model.signatures and likely_outputs(model._bound):
-        fed, outputs = ([item["tensor"] for item in side] for side in likely_endpoints(model._bound))
-        inputs = fed if inputs is None else inputs
+    if not model.signatures:
+        signature, inputs, outputs = likeliest(model._bound, signature, inputs, outputs)
     return model.compile(signature, inputs=inputs, outputs=outputs, threads=threads)
 
 

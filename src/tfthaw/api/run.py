@@ -13,10 +13,10 @@ import numpy as np
 from tfthaw.api.model import Model, load
 from tfthaw.errors import InputError, TfthawError
 from tfthaw.formats import storage
+from tfthaw.graph.choices import Names, likeliest
 
 if TYPE_CHECKING:
     from tfthaw.compile.calling.function import Function
-    from tfthaw.graph.choices import Names
     from tfthaw.media.labels import Labels
 
 Sources: TypeAlias = "storage.PathLike | Sequence[storage.PathLike] | Mapping[str, Any]"
@@ -47,7 +47,7 @@ def run(
     """
     if isinstance(model, Model) or not callable(model):
         loaded = model if isinstance(model, Model) else load(model)
-        function = loaded.compile(signature or signature_in(sources), inputs=inputs, outputs=outputs)
+        function = loaded.compile(**choice(loaded, sources, signature, inputs, outputs, sample))
     elif signature or inputs or outputs:
         raise InputError("A compiled function has its signature already. Pass the model to choose another.")
     else:
@@ -71,6 +71,21 @@ def run(
     return names | {
         key: _joined(key, [result[key] for result in results], has_batch_axis) for key in results[0]
     }
+
+
+def choice(
+    model: Model,
+    sources: Sources,
+    signature: str | None,
+    inputs: Names | None,
+    outputs: Names | None,
+    sample: bool,
+) -> dict[str, Any]:
+    """What to compile. With nothing but made-up inputs, a model that has no default runs too."""
+    signature = signature or signature_in(sources)
+    if sample and not sources:
+        signature, inputs, outputs = likeliest(model._bound, signature, inputs, outputs)
+    return {"signature": signature, "inputs": inputs, "outputs": outputs}
 
 
 def _spelled(sources: storage.PathLike | Sequence[storage.PathLike]) -> list[str]:

@@ -103,6 +103,7 @@ def _lines(result: "Comparison") -> Iterator[str]:
     if layer := result.first_layer:
         yield from ("", Heading(f"First layer that differs: {layer.name}"))
         yield from aligned([_cells(layer)[1:]], width)
+        yield from [f"  from the node {result.first_node}"] * (result.first_node not in (None, layer.name))
     for note in result.notes:
         yield from (
             "",

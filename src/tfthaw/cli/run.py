@@ -72,17 +72,17 @@ def run(
       tfthaw run frozen.pb --input image:0=cat.jpg --outputs scores:0 --output scores.npz
     """
     from tfthaw.api.model import load
+    from tfthaw.api.run import choice
     from tfthaw.api.run import run as predict
-    from tfthaw.api.run import signature_in
 
     given, columns = [*(files or ()), *(sources or ())], options.column_mapping(column)
     layers = options.custom_layers_in(custom_layers)
     model = load(path, options.split_commas(tags), checkpoint=checkpoint, custom_layers=layers, mmap=mmap)
     with printing_notes():
         function = model.compile(
-            signature or signature_in(given),
-            inputs=options.split_commas(inputs),
-            outputs=options.split_commas(outputs),
+            **choice(
+                model, given, signature, options.split_commas(inputs), options.split_commas(outputs), sample
+            ),
             threads=threads,
             precision=precision,
             samples=options.samples_in(

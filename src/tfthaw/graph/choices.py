@@ -49,6 +49,26 @@ def only_output(model: BoundModel) -> str:
     return outputs[0]
 
 
+def likeliest(
+    model: BoundModel, signature: str | None, inputs: Names | None, outputs: Names | None
+) -> tuple[str | None, Names | None, Names | None]:
+    """The same, but where they leave a choice, what `show` lists first."""
+    if signature is not None or outputs is not None:
+        return signature, inputs, outputs
+    from tfthaw.graph.endpoints import likely_endpoints
+    from tfthaw.graph.saved_functions import saved_functions
+
+    if model.signatures or model.meta_graph.HasField("object_graph_def"):
+        functions = (
+            ()
+            if model.signatures
+            else sorted(saved_functions(model.meta_graph), key=lambda name: name.count("."))
+        )
+        return next(iter(signatures_by_preference(model) or functions), None), inputs, None
+    fed, fetched = ([item["tensor"] for item in side] for side in likely_endpoints(model))
+    return None, fed if inputs is None else inputs, fetched or None
+
+
 def likely_outputs(model: BoundModel) -> list[str]:
     from tfthaw.graph.endpoints import likely_endpoints
 

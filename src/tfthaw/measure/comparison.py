@@ -16,7 +16,7 @@ from tfthaw.dtypes import Array
 from tfthaw.errors import InputError, TfthawError
 from tfthaw.measure.calls import Arrays, flat_inputs, type_of
 from tfthaw.measure.errors import Deviation, deviation
-from tfthaw.measure.first_layer import first_differing_layer
+from tfthaw.measure.first_layer import first_difference
 from tfthaw.measure.sides import FunctionSide, OnnxSide, Recorded, Side
 from tfthaw.wording import quoted
 
@@ -32,6 +32,7 @@ class Comparison:
     made_up: bool  # whether the inputs were
     outputs: list[Deviation]
     first_layer: Deviation | None  # that differs, if both sides are models
+    first_node: str | None  # in that layer or just before it, if the two name their nodes alike
     notes: list[str]
 
 
@@ -77,7 +78,7 @@ def compare_sides(
         unrecorded.clear()
     outputs += [deviation(name, got_a[name], None, tolerance) for name in only_a]
     outputs += [deviation(name, None, got_b[name], tolerance) for name in only_b]
-    layer, same = None, all(output.same for output in outputs)
+    layer, node, same = None, None, all(output.same for output in outputs)
     if not same:
         for side, given, got in ((a, feeds_a, got_a), (b, feeds_b, got_b)):
             if isinstance(side, FunctionSide) and (unsteady := _unsteady(side, given, got, tolerance)):
@@ -88,13 +89,20 @@ def compare_sides(
             notes.append(
                 "The inputs were made up. Give those that the outputs were recorded for, with --input."
             )
-        if isinstance(a, FunctionSide) and isinstance(b, FunctionSide):
-            try:
-                layer = first_differing_layer(a.function, feeds_a, b.function, feeds_b, tolerance)
-            except TfthawError as error:
-                notes.append(f"The layers cannot be compared. {error}")
+    # Made-up inputs may saturate a softmax, or leave a class as it is, and so hide a difference.
+    if isinstance(a, FunctionSide) and isinstance(b, FunctionSide) and (made_up or not same):
+        try:
+            layer, node = first_difference(a.function, feeds_a, b.function, feeds_b, tolerance)
+        except TfthawError as error:
+            notes += [f"The layers cannot be compared. {error}"] * (not same)
+        if same and layer:
+            notes.append(
+                "A layer differs, though these inputs give the same outputs. Try real ones, with --input."
+            )
     types = {name: type_of(array) for name, array in arrays.items()}
-    return Comparison(a.label, b.label, same, types, made_up, outputs, layer, list(dict.fromkeys(notes)))
+    return Comparison(
+        a.label, b.label, same, types, made_up, outputs, layer, node, list(dict.fromkeys(notes))
+    )
 
 
 def _samples(function: Function, batch: int | None) -> Any:

@@ -24,22 +24,33 @@ _STRICTER = 10  # a difference may start small and grow
 Pair = tuple[str, str, str]  # a layer's name, and one of its tensors in each model
 
 
-def first_differing_layer(
+def first_difference(
     a: Function, feeds_a: Arrays, b: Function, feeds_b: Arrays, tolerance: float | None
-) -> Deviation | None:
-    pairs = _paired_layers(a, b) or _paired_nodes(a, b)
-    if not pairs:
+) -> tuple[Deviation | None, str | None]:
+    """The first layer that differs, and the first node that does since the layer before it."""
+
+    def search(pairs: list[Pair]) -> tuple[int, Deviation | None]:
+        for start in range(0, len(pairs), _AT_ONCE):
+            names, tensors_a, tensors_b = zip(*pairs[start : start + _AT_ONCE], strict=True)
+            fetched = zip(names, _fetch(a, feeds_a, tensors_a), _fetch(b, feeds_b, tensors_b), strict=True)
+            for position, (name, x, y) in enumerate(fetched, start):
+                if x is not None and y is not None:
+                    usual = deviation(name, x, y, tolerance).tolerance
+                    if not (found := deviation(name, x, y, usual and usual / _STRICTER)).same:
+                        return position, found
+        return len(pairs), None
+
+    layers, nodes = _paired_layers(a, b), _paired_nodes(a, b)
+    if not layers and not nodes:
         raise UnsupportedError("The two models have no layer or node of the same name.")
-    for start in range(0, len(pairs), _AT_ONCE):
-        names, tensors_a, tensors_b = zip(*pairs[start : start + _AT_ONCE], strict=True)
-        for name, x, y in zip(
-            names, _fetch(a, feeds_a, tensors_a), _fetch(b, feeds_b, tensors_b), strict=True
-        ):
-            if x is not None and y is not None:
-                found = deviation(name, x, y, tolerance)
-                if not found.same or (found.error or 0) > (found.tolerance or 0) / _STRICTER:
-                    return deviation(name, x, y, found.tolerance and found.tolerance / _STRICTER)
-    return None
+    position, layer = search(layers or nodes)
+    if layer is None or not layers:
+        return layer, layer.name if layer else None
+    order = {name: number for number, (name, _, _) in enumerate(nodes)}
+    first = order.get(node_name(layers[position - 1][1]), -1) if position else -1
+    last = order.get(node_name(layers[position][1]), -1)
+    node = search(nodes[first + 1 : last + 1])[1]
+    return layer, node.name if node else None
 
 
 def _computed(function: Function) -> list[str]:

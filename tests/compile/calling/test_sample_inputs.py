@@ -191,3 +191,19 @@ def test_the_command_makes_up_what_is_not_given(tmp_path):
     assert np.shape(json.loads(command("run", tmp_path, "--sample", "--json").stdout)["both"]) == (2, 1)
     outputs = json.loads(command("run", tmp_path, "--sample", "--json", "-i", "x=[5, 6, 7]").stdout)
     assert (outputs["x"], np.shape(outputs["both"])) == ([5, 6, 7], (2, 3))
+
+
+def test_a_model_without_a_default_runs_its_first_choice(tmp_path):
+    functions = {
+        name: tf.function(lambda x, name=name: {name: x}).get_concrete_function(floats()) for name in "ba"
+    }
+    tf.saved_model.save(tf.Module(), tmp_path / "model", functions)
+    assert list(tfthaw.run(tmp_path / "model", sample=True)) == ["a"]
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [None], "x")
+        tf.sin(x), tf.cos(x)
+    tf.io.write_graph(graph, str(tmp_path), "graph.pb", as_text=False)
+    assert list(json.loads(command("run", tmp_path / "graph.pb", "--sample", "--json").stdout)) == [
+        "Sin:0",
+        "Cos:0",
+    ]

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Style: TypeAlias = Literal["varied", "brief", "ones", "zeros"]  # brief: one value repeated, and tiny files
 
 _FEW = 4  # integers of unknown meaning stay below this
-_ROW_LENGTH = 3  # in a sparse or ragged tensor
+_ROW_LENGTH = 3  # in a ragged tensor
 # Where no op tells what an input is for, its name may.
 _MASK = re.compile(r"mask|keep_?prob|keep_?rate", re.IGNORECASE)
 _LENGTH = re.compile(r"(^|[^a-z])(seq_?)?len(gth)?s?($|[^a-z])", re.IGNORECASE)
@@ -98,7 +98,7 @@ class _Maker:
         return self._values(dtype, shape, hint)
 
     def sparse(self, key: str, spec: TensorSpec, position: int) -> SparseTensor:
-        shape = self._whole_shape(spec, self._shapes[position + 2][0])
+        shape = self._whole_shape(spec, self._shapes[position + 2][0], 1)  # many hold one value for each row
         count = shape[0] if all(shape) else 0
         indices = np.stack(
             [np.arange(count), *(self._random.randint(max(n, 1), size=count) for n in shape[1:])], 1
@@ -108,7 +108,7 @@ class _Maker:
 
     def ragged(self, key: str, spec: TensorSpec, position: int) -> RaggedTensor:
         depth = len(spec.names) - 1
-        shape = self._whole_shape(spec, depth + len(self._shapes[position]))
+        shape = self._whole_shape(spec, depth + len(self._shapes[position]), _ROW_LENGTH)
         splits = [
             (np.arange(math.prod(shape[:level]) + 1) * shape[level]).astype(
                 self._dtypes[position + level].numpy
@@ -120,10 +120,10 @@ class _Maker:
             self._values(self._dtypes[position], flat, self._layout.hints[position]), tuple(splits)
         )
 
-    def _whole_shape(self, spec: TensorSpec, rank: int) -> list[int]:
+    def _whole_shape(self, spec: TensorSpec, rank: int, free_size: int) -> list[int]:
         sizes = spec.shape or [None] * max(rank, 2)
         return [
-            (_ROW_LENGTH if axis else self._layout.batch) if n is None else n for axis, n in enumerate(sizes)
+            (free_size if axis else self._layout.batch) if n is None else n for axis, n in enumerate(sizes)
         ]
 
     def examples(self, key: str, shape: tuple[int, ...]) -> Array:
