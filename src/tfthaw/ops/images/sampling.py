@@ -100,7 +100,8 @@ def crop_and_resize(
 
 
 def _between(near: Operand, far: Operand, share: Operand) -> Operand:
-    return near + (far - near) * share
+    result: Operand = near + (far - near) * share
+    return result
 
 
 def _crops_on_host(filler: float, images: Array, *taps: Array) -> Array:

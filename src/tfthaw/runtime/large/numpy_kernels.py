@@ -64,7 +64,7 @@ def _gather_nd(node: Node) -> Value:
 
     def look_up(x: Array, indices: Array) -> Array:
         try:
-            return x.take(np.ravel_multi_index([*np.moveaxis(indices, -1, 0)], x.shape))
+            return np.asarray(x.take(np.ravel_multi_index([*np.moveaxis(indices, -1, 0)], x.shape)))
         except ValueError:  # the slower way names a bad index
             return np.asarray(gather(x, indices))
 
