@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import partial
+from itertools import product
 
 import numpy as np
 import onnx
@@ -256,6 +257,15 @@ def test_a_recurrent_loop_of_no_steps_keeps_a_state_of_any_size(rows):
         return tf.foldl(lambda h, row: tf.tanh(row @ kernel + h @ mixer), x, first)
 
     check(build, sample("float32", 0, 2, 4), sample("float32", rows, 4), shapes=["dynamic"], export=True)
+
+
+@pytest.mark.parametrize("kept", [[0], [1], [0, 1]])
+def test_the_missing_size_beside_empty_axes(kept):
+    def build(x):
+        return tf.reshape(x, [*(tf.shape(x)[axis] for axis in kept), -1, 1])
+
+    for shape in product((0, 3), repeat=3):
+        check(build, sample("float32", *shape), shapes=["static", "dynamic"], export=True)
 
 
 def test_each_nan_is_unique():

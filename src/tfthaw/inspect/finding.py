@@ -11,7 +11,7 @@ from tfthaw.formats.paths.contents import identify
 from tfthaw.formats.paths.kinds import GRAPH_SUFFIXES
 from tfthaw.formats.paths.listing import Listing
 
-MAX_DEPTH = 8  # of folders below the one that is given
+MAX_FOLDER_DEPTH = 8  # of folders below the one that is given
 _KERAS_SUFFIXES = (".h5", ".hdf5", ".keras")
 
 
@@ -20,7 +20,7 @@ def models_at(path: storage.PathLike) -> list[Path]:
     path, listing = storage.as_path(path), Listing()
     with suppress(TfthawError):  # whoever opens the path is told why
         if not listing.is_file(path) and "checkpoint" not in listing.names(path):
-            found = list(_within(path, listing, set(), MAX_DEPTH))
+            found = list(_within(path, listing, set(), MAX_FOLDER_DEPTH))
             if len(found) > 1 or (
                 found and path not in (found[0], found[0].parent) and not identify(path).model
             ):

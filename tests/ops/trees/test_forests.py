@@ -14,9 +14,9 @@ import pytest
 import tfthaw
 from fuzz.forests import INPUTS, NODES, forest_graph, recorded_files, write_forest
 from tfthaw.formats.wire import pack_varint
+from tfthaw.onnx.legalize.kernels import MAX_DEPTH
 from tfthaw.onnx.legalize.trees import ensemble, levels, masks
 from tfthaw.ops.trees import message_arrays, sums, ydf_files
-from tfthaw.ops.trees.forest import MAX_DEPTH
 from tfthaw.ops.trees.records import split_records
 
 CASES = recorded_files()

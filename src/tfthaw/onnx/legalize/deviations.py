@@ -13,6 +13,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.helpers import has_only_sizes
 from tfthaw.onnx.ir import Node, Value
 from tfthaw.onnx.legalize.reduction import Reduction, again
+from tfthaw.onnx.pipeline import on_use
 
 EXACT_BITS = 53  # ONNX Runtime adds and multiplies integers as float64
 ASSUMED_COUNT = 2**36  # more elements than a tensor in memory has
@@ -154,6 +155,7 @@ MENDS: dict[str, Callable[[Node], Value | None]] = {
     "Div": _divide,
     "Mod": _by_constant_zero,
     "Clip": _clip,
+    "TreeEnsemble": on_use("onnx.legalize.trees.memberships.kept_apart"),
     "LogSoftmax": _log_softmax,
     "ReduceSum": _sum,
     "ReduceProd": _product,

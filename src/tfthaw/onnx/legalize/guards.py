@@ -26,6 +26,16 @@ def _guarded_norm(node: Node) -> Value | None:
     return ox.branch(ox.emit("Size", x) > 0, lambda: [again(node)], lambda: [x])[0]
 
 
+def _guarded_unique(node: Node) -> list[Value] | None:
+    """The kernel aborts on the slices of an empty tensor. Those are all alike, as zeros are."""
+    if node.op_type != "Unique" or node.kernel or "axis" not in node.attrs:
+        return None
+    (x,), axis = node.operands(), node.attrs["axis"]
+    sizes = [ox.size_of(x, axis) if other == axis else 1 for other in range(x.rank)]
+    (slices,) = ox.branch(ox.emit("Size", x) > 0, lambda: [x], lambda: [ox.expand(ox.zero(x.dtype), sizes)])
+    return ox.emit_many("Unique", len(node.outputs), slices, **node.attrs)
+
+
 def _since_transpose(value: Value) -> list[Node]:
     """A Transpose, and the casts and checks that lead from it to the value. Empty if there is none."""
     nodes: list[Node] = []
@@ -56,6 +66,7 @@ def _transposed_last(value: Value) -> Value:
 PASSES = (
     Pass("casts_first", each_node(_with_casts_first), ["Cast"]),
     Pass("guard_norms", each_node(_guarded_norm), ["LayerNormalization"]),
+    Pass("guard_uniques", each_node(_guarded_unique), ["Unique"]),
     Pass("guard_cells", each_node(guarded_cell), [*STATE_COUNTS]),
     Pass("guard_max_pools", guard_max_pools, ["MaxPool"]),
     Pass("guard_empty_images", guard_empty_images, SLIDING),

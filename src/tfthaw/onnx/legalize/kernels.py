@@ -70,6 +70,8 @@ _COMPUTING = {
 KERNELS = {op_type: found for names, found in (_MOVING | _COMPUTING).items() for op_type in names.split()}
 _MOVING_OPS = frozenset(" ".join(_MOVING).split())
 LONGEST_SLICE = 2**31 - 2  # Slice reads the next number as "to the end", in either direction
+MAX_BASIS_LENGTH = 1024  # up to here, a product with a constant is faster than DFT
+MAX_DEPTH = 1000  # TreeEnsemble recurses into a tree
 WINDOW_DTYPES = {float32, *_HALVES}  # convolution and pooling work in float32, which holds these exactly
 
 

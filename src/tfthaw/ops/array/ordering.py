@@ -94,12 +94,7 @@ def _unique_in_onnx(axis: int, count: int, index: DType, x: Value) -> list[Value
         is_nan = ox.emit("IsNaN", flat(x))
         keys = ox.where(is_nan, -1 - arange(ox.emit("Size", x)), distinct(ox.where(is_nan, 0, flat(x)))[1])
         keys = ox.reshape(keys, ox.shape_of(x))
-    if x.rank == 1:
-        firsts, *numbers = distinct(keys)
-    else:  # ONNX Runtime aborts on slices of an empty tensor
-        alike = ox.full([ox.size_of(x, axis)], 0, dtypes.int64)
-        has_elements = ox.emit("Size", x) > 0
-        firsts, *numbers = ox.branch(has_elements, partial(distinct, keys, axis), partial(distinct, alike))
+    firsts, *numbers = distinct(keys, None if x.rank == 1 else axis)
     return [pick(x, firsts, axis), *(ox.cast(item, index) for item in numbers)][:count]
 
 

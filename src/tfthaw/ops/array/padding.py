@@ -65,7 +65,7 @@ def mirror_pad(x: Value, paddings: Value, *, mode: str) -> Value:
         return x
     amounts = pad_amounts(paddings, x.rank)
     counts = known(amounts)
-    if mode == "REFLECT":  # ONNX Runtime checks the amounts
+    if mode == "REFLECT":  # Pad checks the amounts
         return padded(x, amounts, mode="reflect")
     if all(count in (0, 1) for count in counts):
         return padded(x, amounts, mode="edge")

@@ -1,18 +1,16 @@
 """Ops that read or change a tensor's shape, join or split tensors, or fill them."""
 
-import math
-
 from tfthaw import dtypes
 from tfthaw.dtypes import DType
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Dim, Value
-from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import ListNote
 from tfthaw.ops.common.elementwise import conjugate
 from tfthaw.ops.common.indices import (
     are_sizes,
     concat,
+    elements,
     flat,
     known,
     not_negative,
@@ -53,14 +51,28 @@ def _sizes(x: Value) -> Value:
     return flat(ox.as_int64(x))
 
 
+def _may_be_zero(size: Dim | None) -> bool:
+    return size == 0 or not isinstance(size, int)
+
+
 @op("Reshape")
 def reshape(x: Value, sizes: Value) -> Value:
     sizes = _sizes(sizes)
-    old, new = integers(x.shape), ox.static_ints(sizes) if 0 in (x.shape or ()) and sizes.is_constant else []
-    if old is not None and 0 in new and new.count(-1) == 1:  # TensorFlow passes over the zeros on both sides
-        new[new.index(-1)] = math.prod(filter(None, old)) // -math.prod(filter(None, new))
-        return ox.reshape(x, new)
-    return ox.reshape(x, sizes)
+    new, empty_axes = [*(ox.contents(sizes) or ())], 2 if x.shape is None else sum(map(_may_be_zero, x.dims))
+    if new.count(-1) != 1 or not any(map(_may_be_zero, new)) or empty_axes < (1 if 0 in new else 2):
+        return ox.reshape(x, sizes)
+    place, items = new.index(-1), elements(sizes)
+    found = None if 0 in (*new, *(x.shape or ())) else ox.reshape(x, sizes).dims[place]
+    if isinstance(found, int):  # the open sizes cancel out
+        return ox.reshape(x, sizes)
+    # Beside a size of 0, TensorFlow works out the -1 from the sizes on both sides that are not 0.
+    has_zero = ox.equal(ox.emit("ReduceProd", sizes), 0)
+    if found in (x.shape or ()):
+        missing = ox.emit("Max", ox.size_of(x, x.dims.index(found)), ox.as_int64(has_zero))
+    else:
+        total = ox.emit("ReduceProd", ox.emit("Max", ox.shape_of(x), ox.as_int64(has_zero)))
+        missing = total / ox.emit("ReduceProd", ox.emit("Max", sizes, 1))
+    return ox.reshape(x, ox.vector(*items[:place], missing, *items[place + 1 :]))
 
 
 @op("ExpandDims")

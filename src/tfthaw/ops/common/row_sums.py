@@ -20,7 +20,7 @@ def row_sums(
     """Row `r` of `count` is the sum of `table[picks[i]] * weights[i]` over the `i` with `owners[i] == r`.
 
     The kinds "Mean" and "SqrtN" divide it by the number of terms, or by that number's root.
-    It is a host step because ONNX Runtime can only add such rows element by element.
+    It is a host step because ONNX's scatters can only add such rows element by element.
     """
     inputs = [table, picks, owners, count, *([] if weights is None else [weights])]
     outputs = [(table.dtype, [size_hint(count), *table.dims[1:]])]

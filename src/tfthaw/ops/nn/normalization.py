@@ -107,7 +107,7 @@ def batch_norm(
 
 @op("LRN")
 def local_response_norm(x: Value, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Value:
-    """ONNX Runtime's LRN keeps a running sum, which loses small values that follow large ones."""
+    """Each window has a sum of its own. A running sum would lose small values that follow large ones."""
     require_rank(x, "input", 4)
     if depth_radius < 0:
         raise ExecutionError("its depth_radius must not be negative")

@@ -10,12 +10,11 @@ from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Dim, Value
 from tfthaw.onnx.export.complex_parts import Parts, joined, parts
+from tfthaw.onnx.legalize.kernels import MAX_BASIS_LENGTH
 from tfthaw.ops.common.operands import length, move_axis, require_min_rank
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import op
 from tfthaw.runtime.parallel import by_rows
-
-MAX_BASIS_LENGTH = 1024  # up to here, a product with a constant is faster than ONNX Runtime's DFT
 
 _KINDS = ("FFT", "IFFT", "RFFT", "IRFFT")
 _RANKS = {"": 1, "2D": 2, "3D": 3}

@@ -100,7 +100,7 @@ def _split_all(strings: Strings, marks: bytes, *, skip_empty: bool, skip_blank: 
 def _export_split_v2(strings: Value, separator: Value, *, maxsplit: int) -> list[Value]:
     text = ox.static(separator).item()
     if not text or maxsplit >= 0:
-        raise UnsupportedError("ONNX Runtime splits differently at whitespace, and with maxsplit")
+        raise UnsupportedError("ONNX's StringSplit splits differently at whitespace, and with maxsplit")
     return _export_pieces(strings, text, least=1)
 
 

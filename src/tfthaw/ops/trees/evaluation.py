@@ -7,7 +7,7 @@ from tfthaw.dtypes import Array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.common.grouping import row_of_each, splits_of
-from tfthaw.ops.common.indices import concat, pick
+from tfthaw.ops.common.indices import pick
 from tfthaw.ops.trees.descent import descend
 from tfthaw.ops.trees.forest import Forest, Scores, Test
 from tfthaw.ops.trees.sums import with_sums_as_columns
@@ -55,22 +55,9 @@ def _leaves(forest: Forest, table: Value) -> Value:
 def _ensemble(forest: Forest, table: Value, width: int, values: Array, targets: Array) -> Value:
     (roots, children), splits, real = forest.trees, forest.splits, table.dtype.numpy
     is_among = (splits.tests == Test.AMONG) & (splits.item_counts > 0)
-    is_never = (splits.tests == Test.AMONG) & ~is_among  # ONNX Runtime crashes on an empty set
+    is_never = (splits.tests == Test.AMONG) & ~is_among  # a set needs a member
     members = np.insert(splits.items.astype(real), splits.item_counts.cumsum()[is_among], np.nan)
-    columns = splits.columns
-    # ONNX Runtime merges a membership test with the next on the same column if their subtrees look alike,
-    # and overlooks targets and missing values when it compares them. So the two read different copies.
-    parents = np.flatnonzero(is_among & (children[:, 0] >= 0))
-    followers = children[parents, 0]
-    is_next = is_among[followers] & (columns[followers] == columns[parents])
-    pairs = np.concatenate([parents[is_next], followers[is_next]])
-    if pairs.size:
-        moved = pairs[forest.trees.levels()[pairs] % 2 == 1]
-        copied, places = np.unique(columns[moved], return_inverse=True)
-        columns = columns.copy()
-        columns[moved] = ox.static_size(table, 1) + places
-        table = concat([table, pick(table, ox.constant(copied), 1)], 1)
-    # It also misreads a tree that is one leaf. Such a tree gets a split, with a copy of the leaf.
+    # A root is a split. So a tree that is one leaf gets one, with a copy of the leaf.
     lone = ~roots[roots < 0]
     added = np.arange(len(lone))
     roots = roots.copy()
@@ -89,7 +76,7 @@ def _ensemble(forest: Forest, table: Value, width: int, values: Array, targets: 
         n_targets=width,
         tree_roots=roots,
         nodes_modes=for_each_split(tests, Test.AT_LEAST),
-        nodes_featureids=for_each_split(columns),
+        nodes_featureids=for_each_split(splits.columns),
         nodes_splits=for_each_split(np.where(is_never, np.nan, splits.thresholds).astype(real)),
         nodes_missing_value_tracks_true=for_each_split(splits.passes_nan.view(np.uint8)),
         membership_values=members if is_among.any() else None,

@@ -7,9 +7,9 @@ import numpy as np
 
 from tfthaw.dtypes import Array
 from tfthaw.errors import LimitError
+from tfthaw.onnx.legalize.kernels import MAX_DEPTH
 
 MAX_NODES = 2**25  # so that float32 can number the leaves of a tree
-MAX_DEPTH = 1000  # ONNX Runtime recurses into a tree
 
 
 class Test(IntEnum):

@@ -1,1 +1,1 @@
-"""Faster forms of TreeEnsemble, for running. A file keeps the plain op."""
+"""TreeEnsemble: a mend of its kernel, and faster forms for running. A file keeps the op."""
