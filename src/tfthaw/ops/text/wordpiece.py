@@ -108,9 +108,9 @@ class _Tokenizer:
         table: Array = np.concatenate(found, 1)
         is_kept = ~is_unknown[table[0]]
         is_kept[len(is_kept) - len(whole) :] = True
-        table = table.take(is_kept.nonzero()[0][table[2][is_kept].argsort(kind="stable")], 1)
-        table[2:] -= words.starts[table[0]]
-        return table
+        kept: Array = table.take(is_kept.nonzero()[0][table[2][is_kept].argsort(kind="stable")], 1)
+        kept[2:] -= words.starts[kept[0]]
+        return kept
 
 
 def _character_bounds(words: PackedStrings) -> Array:
