@@ -17,3 +17,4 @@ def test_it_is_called_like_a_module(trace, tmp_path):
     tf.saved_model.save(function, tmp_path)
     call = tfthaw.load(tmp_path).compile("__call__")
     assert call(dict(zip(call.inputs, ([1, 2], 3), strict=True)))["y"].tolist() == [4, 8]
+    assert [(entry["signature"], entry["runs"]) for entry in tfthaw.survey(tmp_path)] == [("__call__", True)]

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _COLUMNS = ("Model", "Kind", "Release", "Size", "Runs", "Exports", "Inputs -> outputs", "Hazards")
 _SPECS_LISTED = 2
-_OP_LINE = re.compile(r"^ *(\S+) \(node ", re.MULTILINE)  # of a refusal
+_OP_LINE = re.compile(r"^ *(\S+(?= \(node )|'.*?'(?: \(.*?\))?(?=: ))", re.MULTILINE)  # or a Keras layer's
 
 
 def survey_lines(entries: Sequence[Overview]) -> Iterator[str]:
@@ -74,5 +74,5 @@ def _side(specs: Mapping[str, SpecSummary]) -> str:
 
 
 def _gist(reason: str) -> str:
-    """The ops in the way, or else the first sentence."""
+    """The ops or layers in the way, or else the first sentence."""
     return listed(dict.fromkeys(_OP_LINE.findall(reason))) or " ".join(reason.split()).partition(". ")[0]

@@ -102,6 +102,7 @@ def _add_signatures(summary: MetaGraphSummary, model: BoundModel, request: Reque
     if model.meta_graph.object_graph_def.nodes:
         # The root's own functions: with those of every layer there would be hundreds to compile.
         own = {edge.local_name for edge in model.meta_graph.object_graph_def.nodes[0].children}
+        own.add("__call__")  # the root may itself be a function
         found = saved_functions(model.meta_graph)
         functions = {name: found[name] for name in found if name.partition("[")[0] in own}
         summary["functions"] = _callables(functions, model, request)

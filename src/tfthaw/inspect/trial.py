@@ -68,7 +68,11 @@ def try_requests(
 def _try(compiler: Compiler, request: Mapping[str, Any]) -> Trial:
     from tfthaw.compile.entry import Request, tensor_names
 
-    trial = Trial(compiler.obstacles(**request), {}, {})
+    subject = f"{compiler.model.path} "
+    lines = compiler.obstacles(**request)
+    trial = Trial(
+        [f"it {line.removeprefix(subject)}" if line.startswith(subject) else line for line in lines], {}, {}
+    )
     with suppress(TfthawError):  # the obstacles say why
         entry = compiler.entry(Request.of(*map(request.get, ("signature", "inputs", "outputs"))))
         takes_strings = any(dtype.kind == "string" for dtype, _ in entry.parameters)
