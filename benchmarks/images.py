@@ -13,14 +13,15 @@ import csv
 import os
 import tempfile
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 from timed_jobs import best, child_or, run
 
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", ORT_DISABLE_TELEMETRY="1")
 
-PEER_BATCH_SIZES = (2, 4, 8, 32)
-TRIAL_IMAGES = 192  # to choose among those
+PEER_BATCH_SIZES = (2, 4, 8, 16)
+TRIAL_IMAGES = 128  # to choose among those
 SIZE, TOP = 224, 3
 
 
@@ -64,7 +65,7 @@ def with_tensorflow(model, images, target, batch_size, count=None):
         return tf.math.top_k(*function(batch).values(), TOP)
 
     def job():
-        paths = sorted(Path(images).iterdir())[: count and int(count)]
+        paths = sorted(Path(images).iterdir())[: count]
         data = tf.data.Dataset.from_tensor_slices(list(map(str, paths))).map(read, tf.data.AUTOTUNE)
         results = [rank(batch) for batch in data.batch(int(batch_size)).prefetch(tf.data.AUTOTUNE)]
         scores, classes = (np.concatenate(part) for part in zip(*results, strict=True))
@@ -78,6 +79,11 @@ def with_tensorflow(model, images, target, batch_size, count=None):
     return job
 
 
+def choose_batch_size(model, images, target):
+    jobs = {size: with_tensorflow(model, images, target, size, TRIAL_IMAGES) for size in PEER_BATCH_SIZES}
+    Path(target).write_text(str(min(jobs, key=lambda size: timeit(jobs[size], number=1))))
+
+
 def best_scores(path):
     with open(path, newline="") as file:
         return {row["file"]: float(row["score_1"]) for row in csv.DictReader(file)}
@@ -89,10 +95,8 @@ def measure(folder, model, count, repeats):
         run("export_model", model)
     if not images.exists():
         write_images(images, count)
-    trials = {
-        size: run("with_tensorflow", model, images, theirs, size, TRIAL_IMAGES) for size in PEER_BATCH_SIZES
-    }
-    size = min(trials, key=lambda size: trials[size]["job"])
+    run("choose_batch_size", model, images, folder / "batch_size")
+    size = (folder / "batch_size").read_text()
     pairs = [
         (run("with_tfthaw", model, images, ours), run("with_tensorflow", model, images, theirs, size))
         for _ in range(repeats)
