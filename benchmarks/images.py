@@ -65,7 +65,7 @@ def with_tensorflow(model, images, target, batch_size, count=None):
         return tf.math.top_k(*function(batch).values(), TOP)
 
     def job():
-        paths = sorted(Path(images).iterdir())[: count]
+        paths = sorted(Path(images).iterdir())[:count]
         data = tf.data.Dataset.from_tensor_slices(list(map(str, paths))).map(read, tf.data.AUTOTUNE)
         results = [rank(batch) for batch in data.batch(int(batch_size)).prefetch(tf.data.AUTOTUNE)]
         scores, classes = (np.concatenate(part) for part in zip(*results, strict=True))

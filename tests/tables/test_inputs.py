@@ -202,9 +202,10 @@ def test_results_of_every_kind():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_a_feature_column_model_agrees_with_tensorflow(tmp_path):
+def test_a_feature_column_model_agrees_with_tensorflow(tmp_path, monkeypatch):
     import tensorflow as tf
 
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/tables.py"))
     benchmark["export_columns"](tmp_path / "model")
     benchmark["write_rows"]("columns", tmp_path / "even.parquet", 600)
