@@ -7,7 +7,7 @@ from support.keras_models import perturb, seeded_keras
 from support.tiny_models import node, placeholder, write_graph
 
 import tfthaw
-from tfthaw.graph.layers import Layers
+from tfthaw.graph.naming.layers import Layers
 
 X = np.random.default_rng(0).normal(size=(3, 5, 4)).astype(np.float32)
 SIDE = np.float32([[1, 2], [3, 4], [5, 6]])

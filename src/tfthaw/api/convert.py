@@ -15,7 +15,7 @@ from tfthaw.formats.ckpt.reader import Progress
 from tfthaw.formats.model_files import Tags
 from tfthaw.formats.storage import PathLike, as_path
 from tfthaw.graph.bound_model import BoundModel
-from tfthaw.graph.choices import Names, spelled
+from tfthaw.graph.naming.default_choice import Names, spelled
 from tfthaw.loading import open_model
 
 if TYPE_CHECKING:

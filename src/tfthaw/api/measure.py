@@ -11,7 +11,7 @@ from tfthaw.errors import InputError
 from tfthaw.formats import storage
 from tfthaw.formats.model_files import Tags
 from tfthaw.graph.bound_model import BoundModel
-from tfthaw.graph.choices import Names, likeliest
+from tfthaw.graph.naming.default_choice import Names, likeliest
 from tfthaw.loading import open_model_file
 
 if TYPE_CHECKING:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from tfthaw.compile.compiler import Compiler
     from tfthaw.compile.export import Exported
     from tfthaw.formats.checkpoint import Checkpoint
-    from tfthaw.graph.choices import Names
+    from tfthaw.graph.naming.default_choice import Names
     from tfthaw.graph.saved_functions import SavedFunction
     from tfthaw.keras.custom import CustomLayer
 

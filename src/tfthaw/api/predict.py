@@ -14,7 +14,7 @@ from tfthaw.compile.int8 import TOLERANCE, Precision
 from tfthaw.errors import InputError, MissingExtraError
 from tfthaw.formats.model_files import Tags
 from tfthaw.formats.storage import PathLike
-from tfthaw.graph.choices import Names
+from tfthaw.graph.naming.default_choice import Names
 from tfthaw.media.files import Expected
 from tfthaw.media.labels import Labels, Ranking
 

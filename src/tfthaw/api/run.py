@@ -13,7 +13,7 @@ import numpy as np
 from tfthaw.api.model import Model, load
 from tfthaw.errors import InputError, TfthawError
 from tfthaw.formats import storage
-from tfthaw.graph.choices import Names, likeliest
+from tfthaw.graph.naming.default_choice import Names, likeliest
 
 if TYPE_CHECKING:
     from tfthaw.compile.calling.function import Function

@@ -12,8 +12,8 @@ from tfthaw.formats.shapes import Shape
 from tfthaw.formats.tensors import sharing_one_limit
 from tfthaw.graph.bound_model import BoundModel
 from tfthaw.graph.calls import check_inlining
-from tfthaw.graph.choices import Names, only_output, signature_name, spelled
 from tfthaw.graph.importer import Importer
+from tfthaw.graph.naming.default_choice import Names, only_output, signature_name, spelled
 from tfthaw.graph.signatures import TensorSpec
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import current
@@ -97,7 +97,7 @@ def graph_entry(model: BoundModel, importer: Importer, request: Request) -> Entr
         name = signature_name(model, request.signature)
         inputs, outputs = model.signatures[name].inputs, model.signatures[name].outputs
     else:
-        from tfthaw.graph.ends import find_ends
+        from tfthaw.graph.naming.tensor_names import find_ends
 
         ends = find_ends(model, importer, request.signature, request.inputs, request.outputs)
         name, inputs, outputs = ends.signature, ends.inputs, ends.outputs

@@ -15,11 +15,11 @@ from tfthaw.edit.saved_objects import keep_only
 from tfthaw.errors import FormatError, InputError, NotFoundError, UnsupportedError, naming_the_model
 from tfthaw.formats.meta_graphs import ancestors, node_name, spelled_as_node, tensor_name
 from tfthaw.graph.bound_model import BoundModel
-from tfthaw.graph.choices import only_output
 from tfthaw.graph.control_ops import NEXT_ITERATIONS
-from tfthaw.graph.ends import Ends, Specs, find_ends
 from tfthaw.graph.importer import PLACEHOLDERS, Importer
 from tfthaw.graph.library import Library
+from tfthaw.graph.naming.default_choice import only_output
+from tfthaw.graph.naming.tensor_names import Ends, Specs, find_ends
 from tfthaw.graph.op_signatures import output_index
 from tfthaw.graph.signatures import TensorSpec
 from tfthaw.graph.walks import function_names, reachable

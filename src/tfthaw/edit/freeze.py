@@ -14,7 +14,7 @@ from tfthaw.errors import LimitError, UnsupportedError
 from tfthaw.formats.meta_graphs import ancestors, node_name, tensor_name
 from tfthaw.formats.model_files import MAX_MESSAGE_BYTES
 from tfthaw.graph.bound_model import FROZEN_INIT_OP, BoundModel
-from tfthaw.graph.ends import Specs
+from tfthaw.graph.naming.tensor_names import Specs
 from tfthaw.graph.variable_binding import VARIABLE_OPS
 from tfthaw.proto import FunctionDef, GraphDef, NodeDef
 from tfthaw.wording import counted, quoted

@@ -24,8 +24,8 @@ from tfthaw.formats.model_files import built_file
 from tfthaw.formats.shapes import Shape, from_shape, to_shape
 from tfthaw.formats.tensors import as_strings
 from tfthaw.graph.bound_model import BoundModel
-from tfthaw.graph.ends import Ends
 from tfthaw.graph.importer import PLACEHOLDERS
+from tfthaw.graph.naming.tensor_names import Ends
 from tfthaw.graph.restore_op import Restored, RestoreTargets
 from tfthaw.graph.signatures import (
     DEFAULT_SIGNATURE,

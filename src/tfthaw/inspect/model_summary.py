@@ -10,7 +10,7 @@ from tfthaw.formats.shapes import Shape
 from tfthaw.formats.tensors import to_array
 from tfthaw.graph.assets import Asset
 from tfthaw.graph.bound_model import BoundModel
-from tfthaw.graph.endpoints import Endpoint, likely_endpoints
+from tfthaw.graph.naming.likely_ends import Endpoint, likely_endpoints
 from tfthaw.graph.saved_functions import SavedFunction, saved_functions
 from tfthaw.graph.signatures import Signature, TensorSpec
 from tfthaw.graph.walks import bodies, constants, count_nodes, count_ops, full_name
@@ -170,8 +170,8 @@ def _spec(spec: TensorSpec, features: dict[str, FeatureSummary] | None = None) -
 
 def find_layers(models: list[BoundModel], request: Request) -> list[LayerRow] | None:
     """Those of a model that Keras made. Any other's name scopes are listed only if they are asked for."""
-    from tfthaw.graph.keras_scopes import is_made_by_keras
-    from tfthaw.graph.layers import Layers
+    from tfthaw.graph.naming.keras_scopes import is_made_by_keras
+    from tfthaw.graph.naming.layers import Layers
 
     model = next((model for model in models if model.signatures), models[0])
     origin = model.file.origin

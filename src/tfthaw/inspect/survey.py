@@ -12,7 +12,7 @@ from tfthaw.contained import CAN_CONTAIN
 from tfthaw.cores import usable_cores
 from tfthaw.errors import TfthawError
 from tfthaw.formats import storage
-from tfthaw.graph.choices import signatures_by_preference
+from tfthaw.graph.naming.default_choice import signatures_by_preference
 from tfthaw.inspect.finding import models_at
 from tfthaw.inspect.model_summary import MetaGraphSummary, SpecSummary
 from tfthaw.inspect.opening import Loaded, Opened, open_path
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from tfthaw.formats.ckpt.reader import Progress
     from tfthaw.formats.model_files import Tags
     from tfthaw.graph.bound_model import BoundModel
-    from tfthaw.graph.endpoints import Endpoint
+    from tfthaw.graph.naming.likely_ends import Endpoint
 
 _WORTH_PROCESSES = 4  # models
 _MAX_PROCESSES = 8  # each holds a model's weights

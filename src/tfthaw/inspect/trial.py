@@ -123,7 +123,7 @@ def try_export(model: BoundModel, request: Mapping[str, Any], is_loaded: bool) -
     from tfthaw.compile.compiler import Compiler
     from tfthaw.compile.export import write_onnx
     from tfthaw.compile.export.advice import Choice
-    from tfthaw.graph.choices import spelled
+    from tfthaw.graph.naming.default_choice import spelled
 
     def work() -> tuple[list[str], str]:
         compiler, flags = Compiler(model), dict[str, Any]()

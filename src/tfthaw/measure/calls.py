@@ -9,8 +9,8 @@ from tfthaw.compile.calling.example_columns import serialized
 from tfthaw.compile.calling.function import Function
 from tfthaw.compile.entry import tensor_names
 from tfthaw.dtypes import Array
-from tfthaw.graph.choices import signature_name
-from tfthaw.graph.layers import Layers
+from tfthaw.graph.naming.default_choice import signature_name
+from tfthaw.graph.naming.layers import Layers
 from tfthaw.ops.parsing.columns import ExampleColumns
 from tfthaw.wording import describe_type
 

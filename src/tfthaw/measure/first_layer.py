@@ -13,7 +13,7 @@ from tfthaw.errors import UnsupportedError
 from tfthaw.formats.keras.origin import LayerRow
 from tfthaw.formats.meta_graphs import node_name
 from tfthaw.formats.tensors import as_tensor
-from tfthaw.graph.data_flow import DataFlow
+from tfthaw.graph.naming.data_flow import DataFlow
 from tfthaw.measure.calls import Arrays, layers_of
 from tfthaw.measure.errors import Deviation, deviation
 from tfthaw.runtime.plan import prepare

@@ -9,7 +9,7 @@ from tfthaw.compile.calling.function import Function
 from tfthaw.errors import FormatError, InputError, NotFoundError, TfthawError
 from tfthaw.formats import storage
 from tfthaw.formats.shapes import from_shape
-from tfthaw.graph.choices import HUB_DEFAULT_SIGNATURE, likely_outputs
+from tfthaw.graph.naming.default_choice import HUB_DEFAULT_SIGNATURE, likely_outputs
 from tfthaw.graph.signatures import DEFAULT_SIGNATURE, TensorSpec
 from tfthaw.proto import SignatureDef, TensorInfo, serving
 from tfthaw.serve.endpoint import Endpoint

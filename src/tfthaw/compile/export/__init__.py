@@ -67,7 +67,7 @@ def export_onnx(
     try:
         return write_onnx(compiler, target, signature, given, opset, overwrite, calibration)
     except Refusal as refusal:
-        from tfthaw.graph.ends import shortener
+        from tfthaw.graph.naming.tensor_names import shortener
 
         with TemporaryDirectory(prefix="tfthaw-") as folder:
             attempt = partial(

@@ -12,10 +12,10 @@ from tfthaw import dtypes
 from tfthaw.formats.keras.origin import LayerRow
 from tfthaw.formats.meta_graphs import node_name
 from tfthaw.formats.shapes import to_shape
-from tfthaw.graph import keras_scopes
 from tfthaw.graph.bound_model import BoundModel
-from tfthaw.graph.choices import likely_outputs, signature_name, signatures_by_preference
-from tfthaw.graph.data_flow import DataFlow, Output, Path, Step
+from tfthaw.graph.naming import keras_scopes
+from tfthaw.graph.naming.data_flow import DataFlow, Output, Path, Step
+from tfthaw.graph.naming.default_choice import likely_outputs, signature_name, signatures_by_preference
 from tfthaw.graph.variable_binding import VARIABLE_OPS
 
 MAX_SCOPE_DEPTH = 32  # deeper scopes count as part of the one around them

@@ -1,8 +1,8 @@
 """The tensors that a graph parses out of tf.Example records."""
 
 from tfthaw.formats.tensors import to_array
-from tfthaw.graph.data_flow import DataFlow, Output, Step
 from tfthaw.graph.library import structure
+from tfthaw.graph.naming.data_flow import DataFlow, Output, Step
 from tfthaw.graph.signatures import TensorSpec
 
 

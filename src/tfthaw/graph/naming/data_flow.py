@@ -12,8 +12,8 @@ from tfthaw.formats.meta_graphs import node_name
 from tfthaw.formats.shapes import Shape
 from tfthaw.graph.calls import check_growth
 from tfthaw.graph.control_ops import CALL_OPS, ENTERS, EXITS, MERGES, SWITCHES
-from tfthaw.graph.endpoints import SOURCE_OPS
 from tfthaw.graph.library import Library
+from tfthaw.graph.naming.likely_ends import SOURCE_OPS
 from tfthaw.graph.nodes import MAX_NESTING
 from tfthaw.graph.walks import count_nodes
 from tfthaw.proto import FunctionDef, MetaGraphDef, NodeDef

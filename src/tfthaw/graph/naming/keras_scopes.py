@@ -16,7 +16,7 @@ from tfthaw.formats.ckpt.objects import KERAS_3_ATTRIBUTES
 from tfthaw.formats.confinement import inside
 from tfthaw.formats.wire import parse
 from tfthaw.graph.bound_model import BoundModel
-from tfthaw.graph.data_flow import Path, Step
+from tfthaw.graph.naming.data_flow import Path, Step
 from tfthaw.proto import MetaGraphDef
 
 _NOTES_FILE, _OBJECTS_FIELD, _JSON_FIELD = "keras_metadata.pb", 1, 5

@@ -55,7 +55,7 @@ def likeliest(
     """The same, but where they leave a choice, what `show` lists first."""
     if signature is not None or outputs is not None:
         return signature, inputs, outputs
-    from tfthaw.graph.endpoints import likely_endpoints
+    from tfthaw.graph.naming.likely_ends import likely_endpoints
     from tfthaw.graph.saved_functions import saved_functions
 
     if model.signatures or model.meta_graph.HasField("object_graph_def"):
@@ -70,7 +70,7 @@ def likeliest(
 
 
 def likely_outputs(model: BoundModel) -> list[str]:
-    from tfthaw.graph.endpoints import likely_endpoints
+    from tfthaw.graph.naming.likely_ends import likely_endpoints
 
     is_tf2 = model.meta_graph.HasField("object_graph_def")  # its top level only saves and restores
     return [] if is_tf2 else [output["tensor"] for output in likely_endpoints(model)[1]]

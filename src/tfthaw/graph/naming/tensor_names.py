@@ -13,11 +13,11 @@ from typing import Literal
 from tfthaw.errors import InputError, NotFoundError
 from tfthaw.formats.meta_graphs import node_name, tensor_name
 from tfthaw.graph.bound_model import BoundModel
-from tfthaw.graph.choices import signature_name, signatures_by_preference
-from tfthaw.graph.data_flow import Output, Path
 from tfthaw.graph.importer import Importer
-from tfthaw.graph.layers import Layers
-from tfthaw.graph.parsed_features import parsed_features
+from tfthaw.graph.naming.data_flow import Output, Path
+from tfthaw.graph.naming.default_choice import signature_name, signatures_by_preference
+from tfthaw.graph.naming.layers import Layers
+from tfthaw.graph.naming.parsed_features import parsed_features
 from tfthaw.graph.signatures import TensorSpec
 from tfthaw.graph.walks import full_name, reachable
 from tfthaw.wording import quoted

@@ -1,0 +1,1 @@
+"""What users call the parts of a graph: layers, features, and its likely inputs and outputs."""
