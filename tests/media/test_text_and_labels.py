@@ -43,6 +43,9 @@ def test_lines_of_numbers_and_a_whole_document(echo, tmp_path):
     assert tfthaw.run(echo([None, 2]), path)["y"].tolist() == [[1, 2.5], [3, 4]]
     assert tfthaw.predict(echo([None, 2]), path)["y"].to_pylist() == [[1, 2.5], [3, 4]]
     assert tfthaw.run(echo([], "string"), path)["y"].item() == path.read_bytes()
+    path.write_text("\n")
+    with pytest.raises(tfthaw.InputError, match=r"a\.txt is empty"):
+        tfthaw.run(echo([None, 2]), path)
 
 
 @pytest.mark.parametrize(

@@ -176,6 +176,8 @@ class InputReader:
         """Of a text with a row on each line. Empty lines are treated as in a table."""
         filled = [line for line in lines if line.strip()]
         if spec.dtype is not dtypes.string:
+            if not filled:
+                raise InputError(f"{path} is empty. Give a row of numbers on each line.")
             try:
                 return _bare_numbers([line.replace(",", " ") for line in filled], spec, None)
             except ValueError as error:

@@ -116,6 +116,8 @@ FAMILIES = (
 )
 # By how an op's name starts: the families to try first. Models with these ops need few of those before them.
 _LIKELY_FAMILIES = {
+    "HashTable": "state.lookup",
+    "StaticRegex": "strings.regex",
     "Xla": "xla.",
     "SimpleML": "trees.simple_ml",
     "BoostedTrees": "trees.",

@@ -17,7 +17,7 @@ from tfthaw.ops.trees.message_arrays import PADDING, Spans
 from tfthaw.ops.trees.schemas import expect
 
 _LENGTH = struct.Struct("<I")
-_BYTES_AT_ONCE = 2**18
+_BYTES_AT_ONCE = 2**16  # larger temporaries would each get fresh pages from the system
 
 
 def split_records(padded: bytes) -> Spans:

@@ -93,7 +93,9 @@ def read_nodes(read: Read, forest: Any) -> Spans:
         parts.append(_records(read(f"nodes-{shard:05}-of-{forest.shards:05}"), room))
         if (room := room - len(parts[-1])) < 0:
             raise LimitError(f"its nodes take more than {MAX_NODE_BYTES:,} bytes")
-    return split_records(b"".join([*parts, PADDING]))
+    padded = b"".join([*parts, PADDING])
+    parts.clear()
+    return split_records(padded)
 
 
 def _records(shard: bytes, room: int) -> bytes | memoryview:
