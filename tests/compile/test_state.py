@@ -60,7 +60,7 @@ def test_no_update_is_lost_between_threads(counter):
 
 
 def test_export_refuses_state_unless_it_is_passed_in_and_out(counter, tmp_path):
-    with pytest.raises(tfthaw.UnsupportedError, match=r"assigns 'total'.*--state"):
+    with pytest.raises(tfthaw.UnsupportedError, match=r"assigns 'total'.*\n.*add --state"):
         tfthaw.convert(counter, tmp_path / "refused.onnx", signature="add")
     assert not list(tmp_path.iterdir())
     for signature, wanted in (("add", 20), ("repeat", 16)):
