@@ -176,7 +176,7 @@ def checked(value: Value, condition: Value, message: Message, *details: Value) -
     """`value`, in a run that fails unless all of `condition` holds.
 
     `message` is a format string for the details' arrays, or a function of them. The op that takes the
-    result may still start before the check, so it must survive bad input. Exported files have no checks.
+    result may still start before the check, so it must survive bad input.
     """
     if _always_holds(condition):
         return value
