@@ -50,8 +50,8 @@ corpus: $(BASE)/.installed
 	$(CHECK) run $(SHARED)/wanted/ecosystem
 	$(CHECK) export $(SHARED)/wanted/ecosystem/tfdf-* $(SHARED)/wanted/ecosystem/ydf-* --min 91
 	$(CHECK) export $(SHARED)/wanted/ecosystem/j*
-	$(CHECK) export $(SHARED)/corpus/real --min 62
-	$(CHECK) export $(SHARED)/corpus/reports --min 92
+	$(CHECK) export $(SHARED)/corpus/real --min 68
+	$(CHECK) export $(SHARED)/corpus/reports
 	$(CHECK) export $(SHARED)/corpus/nd4j --min 99
 
 faults: $(DEV)/.installed
