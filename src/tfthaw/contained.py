@@ -9,7 +9,7 @@ import sys
 import time
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, NoReturn, TypeVar
@@ -37,11 +37,12 @@ def contained(
     allowance: Allowance,
     start: os.times_result,
     doing: str = "preparing it",
-    meanwhile: Callable[[], object] = object,
+    meanwhile: Iterable[object] = (),
 ) -> T:
     """What `work` returns or raises. LimitError if it goes past the allowance or ends its process.
 
-    The time of the children that have ended since `start` counts too. This process runs `meanwhile`.
+    The time of the children that have ended since `start` counts too. This process takes steps of
+    `meanwhile` for as long as it would wait.
     """
     seconds, memory = (
         allowance.seconds - (_of_children(os.times()) - _of_children(start)),
@@ -58,10 +59,10 @@ def contained(
             _work_and_exit(work, writer, allowance, doing)
         try:
             writer.close()
-            meanwhile()
-            deadline = time.monotonic() + _MAX_SLOWDOWN * allowance.seconds
             poll = select.poll()
             poll.register(reader)
+            any(poll.poll(0) for _ in meanwhile)
+            deadline = time.monotonic() + _MAX_SLOWDOWN * allowance.seconds
             while not poll.poll(1000 * _POLL_SECONDS):
                 used = _usage(child)
                 if used.seconds > seconds or time.monotonic() > deadline:

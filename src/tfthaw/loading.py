@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -15,6 +14,22 @@ from tfthaw.graph.bound_model import BoundModel
 
 if TYPE_CHECKING:
     from tfthaw.keras.custom import CustomLayer
+
+# What a Keras file with many layers is likely to need, the surest first.
+_FOR_KERAS = """
+    keras.opening compile.calling.function keras.layers.core keras.layers.convolution keras.layers.pooling
+    keras.layers.reshaping keras.layers.normalization keras.layers.merging ops.math.arithmetic
+    ops.math.reductions ops.nn.activations ops.array.slicing ops.array.gather ops.nn.convolution
+    ops.nn.pooling ops.nn.normalization onnx.optimize.layout onnx.optimize.fold_affine
+"""
+
+
+def _likely_imports() -> Iterator[object]:
+    """To fill the wait while another process reads the HDF5 data."""
+    yield from (import_module(f"tfthaw.{name}") for name in _FOR_KERAS.split())
+    from tfthaw.onnx.infer.inference import schema
+
+    yield schema("Add")  # the first makes ONNX load them all
 
 
 def open_model_file(
@@ -30,7 +45,7 @@ def open_model_file(
     from tfthaw.formats.keras.files import read_keras_file
 
     kind, file, _ = contents.model
-    found = read_keras_file(kind, file, meanwhile=partial(import_module, "tfthaw.keras.opening"))
+    found = read_keras_file(kind, file, meanwhile=_likely_imports())
     from tfthaw.keras.opening import read_keras_model
 
     return read_keras_model(file, found, checkpoint, custom_layers or {})

@@ -52,7 +52,7 @@ class Context:
 
     def masked(self, y: Tensor, mask: Tensor | None) -> Tensor:
         """`y` with this mask, for the layers that follow."""
-        return self.network.masked(y, mask)
+        return y if mask is None and y not in self.network.masks else self.network.masked(y, mask)
 
     def apply(self, part: Layer, *args: Any, **kwargs: Any) -> Any:
         """Call a layer that this one holds."""

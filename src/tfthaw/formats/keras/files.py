@@ -16,7 +16,7 @@ from typing import Any
 from tfthaw.errors import FormatError, LimitError, TfthawError, UnsupportedError
 from tfthaw.formats import storage
 from tfthaw.formats.confinement import inside, is_hidden, refuse_foreign_link
-from tfthaw.formats.keras.hdf5 import Job, read_hdf5
+from tfthaw.formats.keras.hdf5 import Steps, read_hdf5
 from tfthaw.formats.keras.weights import StoredWeights
 from tfthaw.formats.keras.windows import MAX_GROWTH, Window, most_unpacked
 from tfthaw.formats.snapshot import Snapshot
@@ -63,7 +63,7 @@ def parsing_json() -> Iterator[None]:
         ) from error
 
 
-def read_keras_file(kind: str, path: Path, meanwhile: Job = object) -> KerasFile:
+def read_keras_file(kind: str, path: Path, meanwhile: Steps = ()) -> KerasFile:
     """`meanwhile` is something to do while another process reads HDF5."""
     snapshot, files = Snapshot(path), [path]
 
@@ -96,7 +96,7 @@ def _decoded(data: bytes | str) -> Any:
         return json.loads(document) if isinstance(document, str) else document  # json.dump(model.to_json())
 
 
-def _read_hdf5(stream: io.FileIO | io.BytesIO, size: int, meanwhile: Job) -> KerasFile:
+def _read_hdf5(stream: io.FileIO | io.BytesIO, size: int, meanwhile: Steps) -> KerasFile:
     notes, weights = read_hdf5(Window(stream, 0, size), meanwhile)
     architecture = _decoded(notes["model_config"]) if "model_config" in notes else None
     return KerasFile("Keras HDF5", architecture, notes.get("keras_version"), weights.backend, weights)
@@ -110,7 +110,7 @@ def _unzipping() -> Iterator[None]:
         raise FormatError(f"this Keras archive is damaged or cut short ({error}). Copy it again") from error
 
 
-def _read_zip(stream: io.FileIO | io.BytesIO, size: int, meanwhile: Job) -> KerasFile:
+def _read_zip(stream: io.FileIO | io.BytesIO, size: int, meanwhile: Steps) -> KerasFile:
     with _unzipping():
         archive = zipfile.ZipFile(stream)
     members = {item.filename.replace("\\", "/"): item for item in archive.infolist() if not item.is_dir()}
@@ -125,7 +125,8 @@ def _read_zip(stream: io.FileIO | io.BytesIO, size: int, meanwhile: Job) -> Kera
 
     @_unzipping()
     def check_sum() -> None:
-        with archive.open(members[_WEIGHTS]) as member:
+        own = stream.name if isinstance(stream, io.FileIO) else io.BytesIO(stream.getvalue())  # to seek in
+        with zipfile.ZipFile(own) as again, again.open(members[_WEIGHTS]) as member:
             while member.read(_CHECKED_BYTES):
                 pass
 
@@ -143,7 +144,7 @@ def _archive(
     container: str,
     names: list[str],
     read: Callable[[str], bytes],
-    meanwhile: Job,
+    meanwhile: Steps,
     weights: StoredWeights | None = None,
 ) -> KerasFile:
     if _WEIGHTS not in names:
@@ -156,7 +157,7 @@ def _archive(
     return KerasFile(container, _decoded(read(_CONFIG)), version, None, weights)
 
 
-def _read_json(path: Path, read_beside: Callable[[str], bytes], meanwhile: Job) -> KerasFile:
+def _read_json(path: Path, read_beside: Callable[[str], bytes], meanwhile: Steps) -> KerasFile:
     document = _decoded(storage.read_file(path))
     if path.name == _CONFIG and storage.is_file(path.parent / _WEIGHTS):
         names = [name for name in (_CONFIG, _METADATA, _WEIGHTS) if storage.is_file(path.parent / name)]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 
 from tfthaw import dtypes
@@ -17,18 +18,18 @@ from tfthaw.formats.tensors import as_tensor
 FREE_SECONDS, BYTES_PER_SECOND = 3, 2**20  # of processor time
 
 Job = Callable[[], object]
+Steps = Iterable[object]
 
 
-def read_hdf5(window: Window, meanwhile: Job, check: Job = object) -> tuple[dict[str, str], StoredWeights]:
+def read_hdf5(window: Window, meanwhile: Steps, check: Job = object) -> tuple[dict[str, str], StoredWeights]:
     """The file's notes, such as `model_config`, and the model's weights. An optimizer's are left out.
 
-    The child also runs `check`, while this process runs `meanwhile`.
+    `meanwhile` fills the wait for the child, and `check` runs on a thread while the weights are read.
     """
 
     def work() -> tuple[dict[str, str], StoredWeights]:
         from tfthaw.formats.keras.hdf5_outline import outline
 
-        check()
         return outline(window)
 
     if threading.active_count() > 1:  # in the child, an import would wait for ever for another thread's
@@ -36,8 +37,29 @@ def read_hdf5(window: Window, meanwhile: Job, check: Job = object) -> tuple[dict
     allowance = Allowance(FREE_SECONDS + window.size / BYTES_PER_SECOND, 4 * most_unpacked(window.size))
     doing = "its HDF5 data is damaged: reading it"
     notes, weights = contained(work, allowance, os.times(), doing, meanwhile) if CAN_CONTAIN else work()
-    weights.arrays = {key: _values(found, window) for key, found in weights.arrays.items()}
+    with _beside(check):
+        weights.arrays = {key: _values(found, window) for key, found in weights.arrays.items()}
     return notes, weights
+
+
+@contextmanager
+def _beside(job: Job) -> Iterator[None]:
+    """Runs the job on another thread, and raises its error at the end."""
+    errors: list[Exception] = []
+
+    def run() -> None:
+        try:
+            job()
+        except Exception as error:
+            errors.append(error)
+
+    (thread := threading.Thread(target=run, name="tfthaw-check")).start()
+    try:
+        yield
+    finally:
+        thread.join()
+    if errors:
+        raise errors.pop()
 
 
 def _values(found: Place | Array, window: Window) -> Array:
