@@ -209,3 +209,15 @@ def test_a_mistake_is_an_error_where_it_is_made(message):
     graph = tfthaw.GraphBuilder()
     with pytest.raises(tfthaw.InputError, match=message):
         MISTAKES[message](graph, graph.input("x", "float32", [2, 3]))
+
+
+def test_a_repeated_op_keeps_its_own_shapes_and_checks():
+    graph = tfthaw.GraphBuilder()
+    x = graph.input("x", "float32", [None, 8, 8, 2])
+    window = {"ksize": [1, 2, 2, 1], "padding": "VALID"}
+    pooled = [x.op("MaxPool", strides=[1, n, n, 1], **window) for n in (2, 2, 1)]
+    assert [y.shape for y in pooled] == [(None, 4, 4, 2), (None, 4, 4, 2), (None, 7, 7, 2)]
+    assert (pooled[0] + pooled[1]).shape == (None, 4, 4, 2)
+    for _ in range(2):
+        with pytest.raises(tfthaw.InputError, match="Cannot add AddV2"):
+            pooled[0] + pooled[2]

@@ -13,7 +13,7 @@ import numpy as np
 from tfthaw import dtypes
 from tfthaw.builder import control
 from tfthaw.builder.arguments import DTypeLike, to_dtype, to_literal, to_shape
-from tfthaw.builder.inference import infer
+from tfthaw.builder.inference import Inference
 from tfthaw.builder.nodes import Body, bind, first_dtype, signature_of
 from tfthaw.builder.tensors import Table, Tensor, Variable
 from tfthaw.dtypes import Array
@@ -44,7 +44,7 @@ class Builder:
         self.body = self._top = Body()
         self.library: list[FunctionDef] = []
         self._meta_graph = MetaGraphDef()  # all but the nodes and functions
-        self._resources = Resources(BoundModel(built_file(MetaGraphDef(), {}, {}, NOWHERE)))
+        self._infer = Inference(Resources(BoundModel(built_file(MetaGraphDef(), {}, {}, NOWHERE))))
         self._scope = ""
         self._uses: Counter[str] = Counter()
         self._inputs: dict[str, Tensor] = {}
@@ -131,7 +131,7 @@ class Builder:
                 known = [
                     [t.known for t in group] if a.is_list else group[0].known for a, group in by_argument
                 ]
-                outputs, has_effects = infer(node, known, self._resources)
+                outputs, has_effects = self._infer(node, known)
             else:
                 outputs = [
                     parameter(stored_as(kind), shape) for kind, shape in zip(kinds, shapes, strict=True)

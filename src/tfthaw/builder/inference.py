@@ -1,6 +1,6 @@
 """The shapes of a new node's outputs, from the same function that will compile it."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -40,8 +40,38 @@ class _Trial:
     call = routine = run_body = function
 
 
-def infer(node: Node, inputs: Sequence[Any], resources: Resources) -> tuple[list[Value], bool]:
-    """What is known of each output, and whether the node changes a variable or table."""
+class Inference:
+    """A network repeats its blocks, so what an op makes of floats of certain shapes is worked out once."""
+
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
+        self._seen: dict[Hashable, list[Value]] = {}
+
+    def __call__(self, node: Node, inputs: Sequence[Any]) -> tuple[list[Value], bool]:
+        """What is known of each output, and whether the node changes a variable or table."""
+        given = registry.flatten(inputs)
+        if not given or not all(map(_is_open_float, given)):
+            return _infer(node, inputs, self._resources)
+        key = (node.op, repr(node.attrs), *((value.dtype, value.shape) for value in given))
+        if key in self._seen:
+            return [Value(value.dtype, value.shape) for value in self._seen[key]], False
+        outputs, writes = _infer(node, inputs, self._resources)
+        # A name for a size that only the run reveals must not stand for another node's size too.
+        names = {dim for value in given for dim in value.dims}
+        if not writes and all(
+            _is_open_float(value) and all(isinstance(dim, int) or dim in names for dim in value.dims)
+            for value in outputs
+        ):
+            self._seen[key] = outputs
+        return outputs, writes
+
+
+def _is_open_float(value: Value) -> bool:
+    """Whether its shape is all that is known of it."""
+    return value.dtype.is_float and not value.is_constant and value.shape is not None
+
+
+def _infer(node: Node, inputs: Sequence[Any], resources: Resources) -> tuple[list[Value], bool]:
     scope = _Trial(resources)
     context = Context(node, scope)
     outputs = None

@@ -7,18 +7,24 @@ from tfthaw.builder.tensors import Tensor
 from tfthaw.keras.context import Context
 from tfthaw.keras.registry import layer
 from tfthaw.keras.resizing import resize
-from tfthaw.keras.shaping import Ints, expand, for_each_axis, product, reshape, sizes, transpose
+from tfthaw.keras.shaping import Ints, Size, expand, for_each_axis, product, reshape, sizes, transpose
+
+
+def _each_row_as(x: Tensor, shape: Sequence[Size]) -> Tensor:
+    """Where a row's size is known to fit, a -1 spares the nodes that read the batch size."""
+    old, new = product([size or 0 for size in x.dims[1:]]), product(shape)
+    return reshape(x, [-1 if isinstance(new, int) and old == new > 0 else x.size(0), *shape])
 
 
 @layer("Flatten", channels_last=True)
 def flatten(x: Tensor) -> Tensor:
-    return reshape(x, [x.size(0), product(sizes(x)[1:])])
+    return _each_row_as(x, [product(sizes(x)[1:])])
 
 
 @layer("Reshape")
 def reshape_layer(x: Tensor, *, target_shape: Sequence[int]) -> Tensor:
     rest = product(sizes(x)[1:]) // product([size for size in target_shape if size >= 0] or [1])
-    return reshape(x, [x.size(0), *(rest if size < 0 else size for size in target_shape)])
+    return _each_row_as(x, [rest if size < 0 else size for size in target_shape])
 
 
 @layer("Permute")
