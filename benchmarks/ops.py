@@ -107,7 +107,7 @@ def main():
                 print_row(name, number(ours), number(theirs), f"{theirs / ours:.2f}")
     if not ratios:
         sys.exit("no case has such a name")
-    ratios["all"] = {label: ratio for found in ratios.values() for label, ratio in found.items()}
+    ratios["all"] = {f"{f}/{label}": ratio for f, found in ratios.items() for label, ratio in found.items()}
     print("\n| Family | Cases | Times faster (geometric mean) | Least |\n|---|---:|---:|---|")
     for family, found in ratios.items():
         worst, mean = min(found, key=found.get), statistics.geometric_mean(found.values())
