@@ -99,7 +99,10 @@ def test_near_misses(options):
 @pytest.mark.parametrize("seed", [None, 3])
 def test_unseeded_draws_leave_their_loop(seed):
     def build(x):
-        return tf.scan(lambda _, row: row + tf.random.uniform(tf.shape(row), seed=seed), x, x[0])
+        def step(_, row):
+            return row + tf.random.uniform(tf.shape(row), seed=seed)
+
+        return tf.scan(step, x, x[0], parallel_iterations=1)  # parallel ones draw in no fixed order
 
     x = np.zeros((50, 40), np.float32)
     if seed:
