@@ -57,6 +57,33 @@ def test_compiling_leaves_the_collector_as_it_was(folder, monkeypatch, request, 
     assert gc.get_threshold()[0] == 123
 
 
+COLLECTIONS = """
+import gc, sys, weakref
+import numpy as np
+import tfthaw
+
+class Cycle: ...
+
+if sys.argv[2] == "frozen":
+    gc.freeze()
+cycle = Cycle()
+cycle.itself, is_alive = cycle, weakref.ref(cycle)
+frozen, sizes = gc.get_freeze_count(), []
+gc.callbacks.append(lambda phase, info: sizes.append(len(gc.get_objects(0))))
+tfthaw.load(sys.argv[1]).compile()(np.ones((1, 128), np.float32))
+assert frozen or max(sizes, default=0) < 5000, sizes
+assert bool(gc.get_freeze_count()) == bool(frozen)
+del cycle
+gc.collect()
+assert not is_alive()
+"""
+
+
+@pytest.mark.parametrize("program", ["plain", "frozen"])
+def test_a_start_collects_no_modules_and_leaves_garbage_and_frozen_objects_as_they_were(folder, program):
+    subprocess.run([sys.executable, "-c", COLLECTIONS, folder, program], check=True, timeout=PATIENCE)
+
+
 @pytest.fixture(params=[0, spill.MIN_TOTAL_BYTES], ids=["spilled", "in memory"])
 def readers(monkeypatch, request):
     """The threads that read each tensor. The compiler waits until one was tried ahead."""

@@ -28,6 +28,7 @@ from tfthaw.onnx.passes import remove_unused
 from tfthaw.runtime.plan import evaluate, prepare
 from tfthaw.runtime.resources import Resources, Restorable, StoredTable
 from tfthaw.runtime.sessions import Settings
+from tfthaw.structs import struct
 
 if TYPE_CHECKING:
     from tfthaw.graph.saved_functions import SavedFunction
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 Parameters = Sequence[tuple[DType, PartialShape]]
 
 
-@dataclass(frozen=True)
+@struct
 class Lowered:
     block: Block
     lowering: Lowering
@@ -47,7 +48,7 @@ class Lowered:
         return {variable.name: version for variable, (version, _) in self.lowering.frozen.items()}
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Origin:
     """What a function was made from."""
 

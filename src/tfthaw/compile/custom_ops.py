@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,11 +15,12 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Effect, Value
 from tfthaw.ops import registry
 from tfthaw.ops.context import Context
+from tfthaw.structs import struct
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
+@struct
 class CustomOp(registry.Op):
     outputs: Mapping[str, str] | None = None
     stateful: bool = False

@@ -20,6 +20,7 @@ from tfthaw.onnx.builder import current
 from tfthaw.onnx.ir import Value
 from tfthaw.onnx.list_steps import is_flow
 from tfthaw.ops.context import stored_as
+from tfthaw.structs import struct
 
 Emit = Callable[[Scope, Sequence[Value]], list[Value]]
 
@@ -38,7 +39,7 @@ class Request:
         return cls(signature, spelled(inputs), spelled(outputs))
 
 
-@dataclass(frozen=True)
+@struct
 class Entry:
     subject: str  # for messages
     inputs: dict[str, TensorSpec]

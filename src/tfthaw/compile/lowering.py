@@ -53,7 +53,7 @@ class Reference(Value):
     __slots__ = ()
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Lowering:
     """What all scopes of one attempt at lowering a graph share."""
 
@@ -73,7 +73,7 @@ class Lowering:
     node_count: int = 0
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class _Place:
     """Where a graph is used, by the calls, loops and branches that lead to it."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -28,6 +28,7 @@ from tfthaw.formats.paths.contents import Given, identify
 from tfthaw.formats.paths.kinds import HUB_MARKER, KERAS_KINDS, SAVED_MODEL_FILES
 from tfthaw.formats.snapshot import Snapshot
 from tfthaw.proto import POOL, GraphDef, MetaGraphDef, SavedModel
+from tfthaw.structs import struct
 
 Kind: TypeAlias = Literal["saved_model", "hub_module", "meta_graph", "graph", "built"]
 Tags: TypeAlias = str | Iterable[str] | None
@@ -43,7 +44,7 @@ _ROOT_BY_FIELD = {item.name.encode(): root for root in _ROOTS for item in root.D
 _FIRST_TEXT_FIELD = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*+\n)*+(\w++)\s*+[:{<]")
 
 
-@dataclass(frozen=True)
+@struct
 class ModelFile:
     """A parsed model. A lone graph or meta graph is wrapped, so that there is always a SavedModel message."""
 
@@ -52,12 +53,12 @@ class ModelFile:
     is_text: bool
     saved_model: SavedModel
     #: The checkpoint that belonged to the graph when that was read, or why there was none.
-    weights: Checkpoint | TfthawError | None = field(default=None, compare=False)
+    weights: Checkpoint | TfthawError | None = None
     #: The files beside the graph, as they were then.
-    snapshot: Snapshot = field(default_factory=Snapshot, compare=False)
+    snapshot: Snapshot = field(default_factory=Snapshot)
     #: The assets of a model that was built in memory, by name.
-    built_assets: Mapping[str, bytes] = field(default_factory=dict, compare=False)
-    origin: Origin | None = field(default=None, compare=False)
+    built_assets: Mapping[str, bytes] = field(default_factory=dict)
+    origin: Origin | None = None
 
     @property
     def folder(self) -> Path:

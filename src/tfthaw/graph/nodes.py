@@ -49,7 +49,7 @@ class Node:
         return f"<{self.op} {self.name!r}>"
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Graph:
     inputs: list[Node]
     outputs: list[Port]

@@ -1,7 +1,7 @@
 """The arguments, attributes and defaults of each op, which files leave out."""
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from tfthaw.dtypes import DType
 from tfthaw.errors import FormatError, LimitError
 from tfthaw.formats.attrs import AttrPlaceholder, FunctionRef, to_python
 from tfthaw.proto import OpDef, OpList
+from tfthaw.structs import struct
 
 MAX_ARGUMENT_LENGTH = 1_000_000
 
@@ -28,7 +29,7 @@ _KINDS: dict[str, type | tuple[type, ...]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@struct
 class Argument:
     """An input or output of an op: one tensor, or a list whose length an attribute gives."""
 
@@ -66,7 +67,7 @@ def _required(attrs: Mapping[str, Any], name: str, kind: type) -> Any:
     return attrs[name]
 
 
-@dataclass(frozen=True)
+@struct
 class OpSignature:
     inputs: tuple[Argument, ...]
     outputs: tuple[Argument, ...]

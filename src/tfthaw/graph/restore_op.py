@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from tfthaw.errors import LimitError
@@ -14,6 +14,7 @@ from tfthaw.graph.control_ops import CALL_OPS
 from tfthaw.graph.op_signatures import output_index, standard_signature
 from tfthaw.graph.walks import called_function
 from tfthaw.proto import DT_STRING, FunctionDef, GraphDef, NodeDef
+from tfthaw.structs import struct
 
 ASSIGN_OPS = ("Assign", "AssignVariableOp")
 IMPORT_OPS = ("LookupTableImportV2", "LookupTableImport")
@@ -32,7 +33,7 @@ class Restored(NamedTuple):
     reshaped: bool = False
 
 
-@dataclass
+@struct
 class RestoreTargets:
     """Top-level nodes by name, with what they are filled from."""
 
@@ -44,7 +45,7 @@ class RestoreTargets:
     resources: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
-@dataclass
+@struct
 class _Body:
     """The top-level graph, or one call of a function."""
 

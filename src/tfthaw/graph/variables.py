@@ -20,7 +20,7 @@ from tfthaw.locks import new_lock
 from tfthaw.wording import counted, quoted
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Revision:
     """Counts the assignments to all the variables of one model."""
 

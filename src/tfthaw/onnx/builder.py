@@ -33,7 +33,7 @@ RANDOM_OPS = frozenset(
 )
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Builder:
     nodes: list[Node]
     evaluate: Evaluate

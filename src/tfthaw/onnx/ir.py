@@ -12,6 +12,7 @@ from enum import Enum
 from typing import Any, NamedTuple, TypeAlias
 
 from tfthaw.dtypes import Array, DType
+from tfthaw.structs import struct
 
 OPSET = 21
 MAX_ONNX_NESTING = 30  # of bodies: each is three messages deep, and protobuf parses a hundred
@@ -66,7 +67,7 @@ class Effect(Enum):
     WRITES = 2  # always runs
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@struct
 class ListNote:
     """What is known of a list."""
 
@@ -198,9 +199,8 @@ class Node:
 
     def operands(self) -> Iterator[Value]:
         """The inputs, and the outer values that the bodies use."""
-        yield from (value for value in self.inputs if value is not None)
-        for body in self.bodies:
-            yield from body.captures()
+        inputs = [value for value in self.inputs if value is not None]
+        return itertools.chain(inputs, *map(Block.captures, self.bodies)) if self.bodies else iter(inputs)
 
     def __repr__(self) -> str:
         return f"{self.outputs} = {self.op_type}{self.inputs} from {self.source}"
@@ -233,7 +233,7 @@ def _untie(nodes: list[weakref.ref[Node]]) -> None:
                 value.producer = None
 
 
-@dataclass(slots=True, weakref_slot=True, eq=False)
+@dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
 class Block:
     inputs: list[Value]
     nodes: list[Node] = field(default_factory=list)

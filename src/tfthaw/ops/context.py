@@ -1,7 +1,6 @@
 """What an op's function can ask for beyond its inputs and attributes."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from tfthaw import dtypes
@@ -13,6 +12,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.state.local_variables import LocalVariables
 from tfthaw.runtime.resources import Resources
+from tfthaw.structs import struct
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class Scope(Protocol):
     def note_use(self, resource: object, *, writes: bool = False) -> None: ...
 
 
-@dataclass(slots=True)
+@struct
 class Context:
     node: Node
     scope: Scope

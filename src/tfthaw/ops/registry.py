@@ -6,7 +6,6 @@ the attributes that it needs as keyword-only parameters; one annotated `str` is 
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib import import_module
 from typing import Any, TypeVar
@@ -14,6 +13,7 @@ from typing import Any, TypeVar
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Effect, PartialShape, Value
 from tfthaw.ops.context import Context
+from tfthaw.structs import struct
 
 F = TypeVar("F", bound=Callable[..., Any])
 ShapeRule = Callable[..., Sequence[PartialShape]]
@@ -125,7 +125,7 @@ _LIKELY_FAMILIES = {
 }
 
 
-@dataclass(frozen=True)
+@struct
 class Op:
     function: Callable[..., Any]
     ignored: Collection[str] = ()  # attributes that do not change the result
@@ -151,7 +151,7 @@ class Op:
         return flatten(self.function(*inputs, **self.arguments(context)))
 
 
-@dataclass(frozen=True)
+@struct
 class HostOp(Op):
     shapes: ShapeRule | None = None
     effect: Effect = Effect.NONE

@@ -1,15 +1,16 @@
 """Where a block will run, and what ONNX Runtime lacks or gets wrong there."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from tfthaw.dtypes import DType, string
 from tfthaw.onnx.ir import Node, Value
 from tfthaw.onnx.legalize import deviations, guards, kernels, optimizers, slow_kernels
 from tfthaw.onnx.pipeline import Pass
+from tfthaw.structs import struct
 
 
-@dataclass(frozen=True)
+@struct
 class Target:
     mends: Mapping[str, Callable[[Node], Value | None]] = field(default_factory=deviations.MENDS.copy)
     pooled: frozenset[DType] = kernels.POOLED

@@ -5,7 +5,6 @@ mean, the inverse deviation and constants. Only a sum that equals the definition
 """
 
 from collections import Counter
-from dataclasses import dataclass
 from functools import reduce
 from operator import mul
 from typing import NamedTuple
@@ -15,11 +14,12 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import Block, Node, Value
 from tfthaw.onnx.matching import constant_ints, is_moderate, made_by, scalar, varies_along, with_constant
 from tfthaw.onnx.passes import rewrite, use_counts
+from tfthaw.structs import struct
 
 MAX_TERMS = 4
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class _Moments:
     x: Value
     epsilon: float

@@ -13,7 +13,7 @@ from tfthaw.onnx.optimize.loop_counts import Loop, is_counted, known_size, made_
 from tfthaw.onnx.passes import rewrite
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Filled:
     """A list that was made empty, and then written once in each iteration."""
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from itertools import product
 
@@ -24,11 +23,12 @@ from tfthaw.onnx.optimize.loop_gates import (
     operands,
     width,
 )
+from tfthaw.structs import struct
 
 Updates = dict[Value, Value]  # from each state to what a step that is not masked makes of it
 
 
-@dataclass(frozen=True)
+@struct
 class Cell:
     op_type: str
     input: Value

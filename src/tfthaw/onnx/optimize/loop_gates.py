@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import CHECK, Effect, Node, Value, producers
 from tfthaw.onnx.matching import NoMatchError, expect, is_moderate
 from tfthaw.onnx.optimize.loop_counts import made_by
+from tfthaw.structs import struct
 
 MAX_GATE_DEPTH = 24  # no cell nests its sums and slices deeper
 
@@ -55,7 +55,7 @@ def width(value: Value) -> int:
     return value.shape[1]
 
 
-@dataclass(frozen=True)
+@struct
 class Linear:
     """The sum of `value @ matrix` over the terms, plus the bias."""
 

@@ -1,7 +1,7 @@
 """Slices and strided slices."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from tfthaw.ops.common.indices import elements, known, on_sizes, pick
 from tfthaw.ops.common.operands import dim_of, require_rank
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import op
+from tfthaw.structs import struct
 
 MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")  # read together
 _BEFORE_START = -END  # as the end of a slice that runs backwards
@@ -43,7 +44,7 @@ def slice_(x: Value, begin: Value, size: Value) -> Value:
     return ox.with_shape(result, [None if isinstance(dim, int) and dim < 0 else dim for dim in sizes])
 
 
-@dataclass
+@struct
 class Subscript:
     """What the arguments of a strided slice mean for each axis of its input."""
 

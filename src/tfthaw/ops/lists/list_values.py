@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError
+from tfthaw.structs import struct
 
 Sizes = tuple[int, ...] | None  # -1 for a size that is not known
 
@@ -59,7 +60,7 @@ def _rest(sizes: Sizes) -> Sizes:
     return sizes and sizes[1:]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@struct
 class TensorList:
     dtype: DType
     sizes: Sizes
@@ -67,7 +68,7 @@ class TensorList:
     capacity: int = -1
     writes_once: bool = False
     infers_shape: bool = True  # an unset element may take its shape from the others
-    tree: Tree = field(default_factory=dict, repr=False)
+    tree: Tree = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.length < 0:

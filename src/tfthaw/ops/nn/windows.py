@@ -1,7 +1,6 @@
 """The geometry of a window that slides over an image, for convolution, pooling and patches."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.onnx.legalize.kernels import pads_same
 from tfthaw.ops.common.operands import Size, at_least_zero, is_channels_first, move_axis, size
+from tfthaw.structs import struct
 
 
 def _truncated(length: Size, divisor: int) -> Size:
@@ -60,7 +60,7 @@ class Slide(NamedTuple):
         return ox.unsqueeze(starts, 1) + ox.emit("Range", ox.constant(0), self.span, self.dilation)
 
 
-@dataclass(frozen=True)
+@struct
 class Window:
     slides: tuple[Slide, ...]
     channels_first: bool = False  # the layout of the op's own input and output
