@@ -126,3 +126,32 @@ def test_only_a_loop_that_may_be_endless_runs_on_another_thread(condition, is_ha
     with mock.patch.object(segment, "QUICK_SECONDS", 60):
         function(case.feeds)
     assert count_calls(sessions, "run_interruptibly", lambda: function(case.feeds)) == is_handed_off
+
+
+def test_integer_arithmetic_agrees_with_onnx():
+    left, right = (sample("int32", 2, 4, seed=seed, extremes=True) for seed in (1, 2))
+    for op_type in ("Add", "Sub", "Mul", "Max", "Min", "Less", "GreaterOrEqual", "Equal"):
+        assert_moves_alike(op_type, left, right[0])
+    for op_type in ("ReduceMax", "ReduceMin"):
+        assert_moves_alike(op_type, left)
+        assert_moves_alike(op_type, left, [-1], keepdims=0)
+        assert_moves_alike(op_type, left[:0], [0], keepdims=0)
+    assert_moves_alike("Unsqueeze", CUBE, [-2])
+
+
+def test_what_follows_from_sizes_is_computed_once_for_each():
+    def build(texts):
+        size = tf.size(tf.strings.split(texts).flat_values)
+        with tf.control_dependencies([tf.debugging.assert_less(size, 5, message="too many")]):
+            return tf.cast(tf.range(size * 2 + 1) // 3, tf.float32)
+
+    case = Case(build, [np.array([b"a b"], object)], "dynamic")
+    function = case.compile()
+    with mock.patch.object(segment.Segment, "_run", autospec=True, side_effect=segment.Segment._run) as runs:
+        for text in (b"a b", b"c d e", b"f g", b"a b"):
+            case.feeds["input0:0"][0] = text
+            (result,) = function(case.feeds).values()
+            np.testing.assert_array_equal(result, case.tensorflow()[0])
+            result[:] = -1
+    assert runs.call_count == 2
+    check_rejects(build, np.array([b"a b c d e"], object), match="too many", export=False)

@@ -11,7 +11,7 @@ from tfthaw.onnx.infer.shape_values import MAX_LENGTH, contents, integers, quoti
 from tfthaw.onnx.ir import Node, Value
 
 # Most checks are of constant sizes. Deciding them here spares a session for each.
-_TESTS: dict[str, np.ufunc] = {
+TESTS: dict[str, np.ufunc] = {
     "Equal": np.equal,
     "Less": np.less,
     "LessOrEqual": np.less_equal,
@@ -46,8 +46,8 @@ def simplified(node: Node) -> Value | None:
             arrays = [v.array for v in node.inputs if v is not None and v.array is not None]
             if len(arrays) == len(node.inputs) and output.dtype is dtypes.float32:
                 return _constant(exact.computed(node, arrays), output)
-    if node.op_type in _TESTS and all(map(_is_few_known_integers, node.operands())):
-        return _constant(np.asarray(_TESTS[node.op_type](*(v.array for v in node.operands()))), output)
+    if node.op_type in TESTS and all(map(_is_few_known_integers, node.operands())):
+        return _constant(np.asarray(TESTS[node.op_type](*(v.array for v in node.operands()))), output)
     rule = _RULES.get(node.op_type)
     return rule(node, next(node.operands()), output) if rule else None
 

@@ -1,9 +1,12 @@
-"""NumPy forms of the ONNX ops that only move elements, for where a segment would cost more than the move."""
+"""NumPy forms of ONNX ops, for where a segment would cost more than they do.
+
+They only move elements, or compute with integers and truths, so the results are the same to the bit.
+"""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from itertools import zip_longest
 from typing import Any
 
@@ -12,7 +15,8 @@ import numpy as np
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError
-from tfthaw.onnx.ir import Node
+from tfthaw.onnx.ir import CHECK, Node
+from tfthaw.onnx.simplify import TESTS
 from tfthaw.runtime.packed import PackedStrings, Strings, moved, takes_packed
 
 
@@ -35,14 +39,17 @@ def _squeeze(x: Array, axes: Array | None = None) -> Array:
 
 
 def _unsqueeze(x: Array, axes: Array) -> Array:
-    listed = axes.tolist()
-    return x[None] if listed == [0] else np.expand_dims(x, listed)
+    if axes.size != 1 or not -x.ndim - 1 <= (axis := axes.item()) <= x.ndim:
+        return np.expand_dims(x, axes.tolist())
+    return x[(slice(None),) * (axis % (x.ndim + 1)) + (None,)]
 
 
 def sliced(
     x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
 ) -> Array:
     """A view."""
+    if x.ndim and steps is None and axes is not None and axes.tolist() == [0]:
+        return x[starts.item() : ends.item()]
     index: list[Any] = [slice(None)] * x.ndim
     for axis, start, end, step in zip(
         range(len(starts)) if axes is None else axes.tolist(),
@@ -59,19 +66,17 @@ def sliced(
 
 
 def _gather(x: Array, indices: Array, axis: int = 0) -> Any:
-    return _pick(lambda: x.take(indices, axis) if x.ndim > 1 or indices.ndim else x[indices.item(), ...])
+    try:  # NumPy checks the range of the indices as it goes, which spares a pass over them
+        return x.take(indices, axis) if x.ndim > 1 or indices.ndim else x[indices.item(), ...]
+    except IndexError as error:
+        raise ExecutionError(str(error)) from None
 
 
 def _gather_nd(x: Array, indices: Array) -> Any:
     if not indices.shape[-1]:
         return np.broadcast_to(x, indices.shape[:-1] + x.shape).copy()
-    return _pick(lambda: x[*np.moveaxis(indices, -1, 0), ...])
-
-
-def _pick(look_up: Callable[[], Any]) -> Any:
-    """NumPy checks the range of the indices as it goes, which spares a pass over them."""
     try:
-        return look_up()
+        return x[*indices.transpose(-1, *range(indices.ndim - 1)), ...]
     except IndexError as error:
         raise ExecutionError(str(error)) from None
 
@@ -87,10 +92,15 @@ def _cast(x: Array, to: DType) -> Array:
     return x.astype(to.numpy)
 
 
+def _extreme(pick: np.ufunc, x: Array, axes: Array | None = None, keepdims: int = 1) -> Any:
+    limits = np.iinfo(x.dtype) if not x.size else None
+    empty = limits and (limits.min if pick is np.maximum else limits.max)
+    chosen = None if axes is None else tuple(axes.tolist()) or None
+    return pick.reduce(x, chosen, keepdims=bool(keepdims), initial=empty)
+
+
 _MOVES: dict[str, Callable[..., Any]] = {
-    "Cast": _cast,
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
-    "CumSum": lambda x, axis: x.cumsum(axis.item(), x.dtype),  # no move, but as cheap for row splits
     "Expand": _expand,
     "Gather": _gather,
     "GatherND": _gather_nd,
@@ -103,21 +113,41 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "Where": np.where,
 }
 _OF_ONE_TENSOR = _MOVES.keys() - {"Concat", "Where"}
+_ON_INTEGERS: dict[str, Callable[..., Any]] = {
+    **TESTS,
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Max": lambda *parts: reduce(np.maximum, parts),
+    "Min": lambda *parts: reduce(np.minimum, parts),
+    "Cast": _cast,
+    "CumSum": lambda x, axis: x.cumsum(axis.item(), x.dtype),
+    "ReduceMax": partial(_extreme, np.maximum),
+    "ReduceMin": partial(_extreme, np.minimum),
+}
 
 
 def is_move(node: Node) -> bool:
-    if node.kernel or node.op_type not in _MOVES or node.attrs.get("batch_dims"):
-        return False
+    return not node.kernel and node.op_type in _MOVES and not node.attrs.get("batch_dims")
+
+
+def has_numpy_form(node: Node) -> bool:
+    if node.kernel or node.op_type not in _ON_INTEGERS:
+        return node.op_type == CHECK or is_move(node)
     if node.op_type == "CumSum" and (node.attrs or len(node.outputs[0].shape or ()) != 1):
         return False
-    return node.op_type not in ("Cast", "CumSum") or all(
-        v.dtype.is_integer for v in (*node.operands(), *node.outputs)
+    return node.attrs.keys() <= {"to", "keepdims"} and all(
+        value.dtype.is_integer or (value.dtype is dtypes.bool_ and node.op_type in (*TESTS, "Cast"))
+        for value in (*node.operands(), *node.outputs)
     )
 
 
 def as_host_step(node: Node) -> Node:
+    if node.kernel:
+        return node
     attrs = {name: value for name, value in node.attrs.items() if name != "batch_dims"}
-    kernel = partial(_MOVES[node.op_type], **attrs)
+    kernel = _MOVES.get(node.op_type) or _ON_INTEGERS[node.op_type]
+    kernel = partial(kernel, **attrs) if attrs else kernel
     if node.op_type in _OF_ONE_TENSOR and any(v.dtype is dtypes.string for v in node.operands()):
         kernel = partial(_move_strings, kernel, node.outputs[0].dtype is dtypes.string)
     return replace(node, kernel=kernel)

@@ -24,6 +24,7 @@ from tfthaw.onnx.passes import copy_nodes
 from tfthaw.runtime.large import LARGE_INPUT, Planner, by_size, is_light, legalize_for
 from tfthaw.runtime.packed import PackedStrings, is_marked
 from tfthaw.runtime.parallel import in_parallel, thread_limit
+from tfthaw.runtime.remembered import follows_from_sizes, remembering
 from tfthaw.runtime.schedule import constant_nodes, schedule, segment_block
 from tfthaw.runtime.segment import HEAVY_OPS, Segment
 from tfthaw.runtime.sessions import Settings
@@ -121,6 +122,7 @@ class Plan:
         is_alone = len(items) == 1 and not nested
         self._as_arrays = _read_as_arrays(block, items)
         needed = set(block.outputs)
+        fresh: set[Value] = set()  # all else may be a view of an input, a variable or a constant
         parts: list[tuple[Run, Sequence[Value | None], list[Value]]] = []
         for item in reversed(items):
             if isinstance(item, Node):
@@ -130,7 +132,12 @@ class Plan:
                 parts.append((run, inputs, item.outputs))
             else:
                 segment = segment_block(item, needed)
-                parts.append((self._segment_step(segment, is_alone), segment.inputs, segment.outputs))
+                run = self._segment_step(segment, is_alone)
+                if follows_from_sizes(segment):
+                    run = remembering(run)
+                else:
+                    fresh.update(segment.outputs)
+                parts.append((run, segment.inputs, segment.outputs))
             needed.update(value for value in parts[-1][1] if value is not None)
         parts.reverse()
 
@@ -150,12 +157,10 @@ class Plan:
         self._constants = [None if value is None else value.array for value in slots][len(block.inputs) :]
         for slot in last_user.keys() - set(outputs):
             last_user[slot].finished.append(slot)
-        # Anything else may be a view of an input, a variable or a constant, or be returned twice.
-        fresh = {v for item in items if isinstance(item, list) for node in item for v in node.outputs}
         self._is_owned = []
         for value in block.outputs:
             self._is_owned.append(value in fresh)
-            fresh.discard(value)
+            fresh.discard(value)  # it may be returned twice
         self._is_one_call = len(parts) == 1 and parts[0][1:] == (block.inputs, block.outputs)
 
     @property
@@ -343,4 +348,8 @@ def _as_result(dtype: DType, may_be_packed: bool, result: Any) -> Any:
         array = np.empty((), object)
         array[()] = result
         return array
-    return np.asarray(result, object) if dtype is dtypes.string else np.asarray(result).astype(dtype.numpy)
+    return (
+        np.asarray(result, object)
+        if dtype is dtypes.string
+        else np.asarray(result).astype(dtype.numpy, copy=False)
+    )

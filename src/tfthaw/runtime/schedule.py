@@ -18,9 +18,11 @@ from tfthaw.onnx.ir import (
     walk,
 )
 from tfthaw.onnx.legalize.kernels import POOLED
-from tfthaw.runtime.moves import as_host_step, is_move
+from tfthaw.runtime.moves import as_host_step, has_numpy_form, is_move
+from tfthaw.runtime.remembered import holds_sizes, is_repeatable
 
-CHEAPER_ON_HOST = 8  # moves; starting a segment costs about as much
+CHEAPER_ON_HOST = 8  # nodes; starting a segment costs about as much
+WORTH_REMEMBERING = 6  # nodes; fewer are not worth the time to open a session
 MAX_SEGMENT_NODES = 5000  # the time that ONNX Runtime takes to load a graph grows faster than the graph
 
 
@@ -47,7 +49,7 @@ def schedule(block: Block) -> list[Node | list[Node]]:
         if node.effect is not Effect.NONE:
             stage = max(stage, order.earliest(node))
         if _moves_pooled_values(node, ready):
-            node = node if node.kernel else as_host_step(node)
+            node = as_host_step(node)
             stage += stage % 2
         elif stage % 2 == runs_on_host(node):
             stage += 1
@@ -58,15 +60,37 @@ def schedule(block: Block) -> list[Node | list[Node]]:
     for stage, nodes in sorted(stages.items()):
         if not stage % 2:
             steps += nodes
-        elif (
-            (len(stages) > 1 or not block.inputs)
-            and len(nodes) <= CHEAPER_ON_HOST
-            and all(map(is_move, nodes))
-        ):
-            steps += map(as_host_step, nodes)
         else:
-            steps += _pieces(nodes)
+            is_model = len(stages) == 1 and block.inputs
+            steps += (not is_model and _without_session(nodes)) or _pieces(nodes)
     return steps
+
+
+def _without_session(nodes: list[Node]) -> list[Node | list[Node]] | None:
+    """Host steps for a stage that has only a few cheap nodes, besides those that follow from sizes alone.
+
+    Several of the latter make a segment of their own, which runs only for sizes that it has not seen.
+    """
+    before, sized, after = list[Node](), list[Node](), list[Node]()
+    group_of: dict[Value, list[Node]] = {}
+    for node in nodes:
+        operands = [value for value in node.operands() if not value.is_constant]
+        groups = [group_of.get(value, before) for value in operands]
+        if is_repeatable(node) and all(
+            group is sized or (group is before and holds_sizes(value))
+            for value, group in zip(operands, groups, strict=True)
+        ):
+            own = sized
+        else:
+            own = before if all(group is before for group in groups) else after
+        own.append(node)
+        group_of.update(dict.fromkeys(node.outputs, own))
+    if len(sized) < WORTH_REMEMBERING and len(nodes) <= CHEAPER_ON_HOST and all(map(has_numpy_form, nodes)):
+        return [*map(as_host_step, nodes)]
+    others = before + after
+    if len(others) > CHEAPER_ON_HOST or not all(map(has_numpy_form, others)):
+        return None
+    return [*map(as_host_step, before), *_pieces(sized), *map(as_host_step, after)]
 
 
 class _EffectOrder:

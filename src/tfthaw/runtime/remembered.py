@@ -1,0 +1,42 @@
+"""Arithmetic and checks on sizes give the same for the same sizes, so a segment of them need not run again."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tfthaw.dtypes import Array
+from tfthaw.onnx.ir import CHECK, Block, Effect, Node, Value
+
+Run = Callable[..., Sequence[Array]]
+
+KEPT_RESULTS = 128  # of one segment
+KEPT_BYTES = 2**10  # of one result
+
+
+def holds_sizes(value: Value) -> bool:
+    return value.contents is not None and None not in value.contents
+
+
+def is_repeatable(node: Node) -> bool:
+    return not node.bodies and (node.effect is Effect.NONE or node.op_type == CHECK)
+
+
+def follows_from_sizes(segment: Block) -> bool:
+    inputs = segment.inputs
+    return bool(inputs) and all(map(holds_sizes, inputs)) and all(map(is_repeatable, segment.nodes))
+
+
+def remembering(run: Run) -> Run:
+    known: dict[bytes, Sequence[Array]] = {}
+
+    def recall(*sizes: Array) -> Sequence[Array]:
+        key = b"".join(map(np.ndarray.tobytes, sizes))
+        if (results := known.get(key)) is None:
+            results = run(*sizes)
+            if sum(result.nbytes for result in results) <= KEPT_BYTES:
+                if len(known) >= KEPT_RESULTS:
+                    known.clear()
+                known[key] = results
+        return results
+
+    return recall
