@@ -41,7 +41,8 @@ def _squeeze(x: Array, axes: Array | None = None) -> Array:
 def _unsqueeze(x: Array, axes: Array) -> Array:
     if axes.size != 1 or not -x.ndim - 1 <= (axis := axes.item()) <= x.ndim:
         return np.expand_dims(x, axes.tolist())
-    return x[(slice(None),) * (axis % (x.ndim + 1)) + (None,)]
+    index: tuple[slice | None, ...] = (slice(None),) * (axis % (x.ndim + 1))
+    return x[*index, None]
 
 
 def sliced(

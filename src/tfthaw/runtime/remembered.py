@@ -1,4 +1,4 @@
-"""Arithmetic and checks on sizes give the same for the same sizes, so a segment of them need not run again."""
+"""Arithmetic and checks on sizes give the same for the same sizes, so their segment need not run again."""
 
 from collections.abc import Callable, Sequence
 

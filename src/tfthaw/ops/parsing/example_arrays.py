@@ -19,9 +19,15 @@ from tfthaw.ops.strings import rows
 from tfthaw.runtime.packed import MAX_WIDTH, SLACK, PackedStrings
 
 _FIRST, _SECOND, _THIRD = 0x0A, 0x12, 0x1A  # the tags of fields that start with their length
+_TWO = np.array(2)  # NumPy would convert a plain number in each call
 _LIST_TAGS = {dtypes.string: _FIRST, dtypes.float32: _SECOND, dtypes.int64: _THIRD}
 _MULTIPLIERS = np.array([pow(0x9E3779B97F4A7C15, 1 + n, 2**64) for n in range(MAX_WIDTH // 8)], np.uint64)
 _WORTH_A_STEP = 40  # messages; Python reads a field of fewer sooner than NumPy
+_VARINT_BYTES = 2**15  # at once, so that the numbers stay in the cache
+_PAYLOADS = np.array([int.from_bytes(b"\x7f" * min(width, 8)) for width in range(11)], np.uint64)
+_GAPS = np.array(
+    [[1, 0xFF00FF00FF00FF00], [2, 0xFFFF0000FFFF0000], [4, 0xFFFFFFFF00000000]], np.uint64
+).tolist()
 
 Groups = list[tuple[DType, int, int]]  # the range of rows that have each dtype
 
@@ -48,11 +54,12 @@ class _Buffer:
 
     def field(self, tag: int, positions: Array) -> tuple[Array, Array]:
         """Where the contents of the fields at these positions start and end."""
-        _expect(self.bytes.take(positions).tobytes() == tag.to_bytes() * len(positions))
+        if self.bytes.take(positions).tobytes() != tag.to_bytes() * len(positions):
+            raise Irregular
         first = self._after_tag.take(positions)
-        starts = positions + 2
+        starts = positions + _TWO
         if first.tobytes().isascii():
-            return starts, starts + first
+            return starts, starts + first.astype(np.int64)
         sizes, longer = (first & 0x7F).astype(np.int64), np.flatnonzero(first >= 0x80)
         for shift in (7, 14, 21, 28):
             byte = self.bytes.take(starts[longer])
@@ -137,28 +144,57 @@ def _float_lists(buffer: _Buffer, starts: Array, ends: Array) -> tuple[Array, Ar
     starts = buffer.only_field(_FIRST, starts, ends)
     sizes = ends - starts
     _expect(sizes & 3 == 0)
-    if sizes.max(initial=0) <= 4:
-        return buffer.packed.windows("<f4")[starts[sizes > 0]], sizes >> 2
-    return buffer.packed.spans(starts, sizes).concatenated().view("<f4"), sizes >> 2
+    if len(sizes) and (size := sizes.item(0)) and not np.count_nonzero(sizes != size):
+        data = buffer.packed.data
+        values = np.ndarray(len(data) - size, f"V{size}", data, strides=1)[starts]
+    else:
+        values = buffer.packed.spans(starts, sizes).concatenated()
+    return values.view("<f4"), sizes >> 2
 
 
 def _int64_lists(buffer: _Buffer, starts: Array, ends: Array) -> tuple[Array, Array]:
     starts = buffer.only_field(_FIRST, starts, ends)
+    _expect(buffer.bytes.take(ends - 1).tobytes().isascii())
     sizes = ends - starts
-    packed = buffer.packed.spans(starts, sizes).concatenated()
-    is_last = packed < 0x80
-    if is_last.all():
-        return packed.astype(np.int64), sizes
-    _expect(buffer.bytes.take(ends - 1) < 0x80)
-    lasts = np.flatnonzero(is_last)
-    widths = lasts + 1
-    widths[1:] -= lasts[:-1] + 1
-    _expect(widths <= 10)
-    values, longer = packed.take(lasts).astype(np.int64), np.flatnonzero(widths > 1)
-    for back in range(1, widths.max()):
-        values[longer] = values[longer] << 7 | packed.take(lasts[longer] - back) & 0x7F
-        longer = longer[widths[longer] > back + 1]
-    return values, np.diff(splits_of(is_last)[splits_of(sizes)])
+    bounds, joined = splits_of(sizes), buffer.packed.spans(starts, sizes).concatenated()
+    if len(joined) <= _VARINT_BYTES:
+        return _varints(joined, bounds, sizes)
+    cuts = dict.fromkeys(bounds.searchsorted(np.arange(0, len(joined), _VARINT_BYTES)).tolist())
+    parts = [
+        _varints(
+            joined[bounds[first] : bounds[last]], bounds[first : last + 1] - bounds[first], sizes[first:last]
+        )
+        for first, last in pairwise([*cuts, len(sizes)])
+    ]
+    values, counts = map(np.concatenate, zip(*parts, strict=True))
+    return values, counts
+
+
+def _varints(joined: Array, bounds: Array, sizes: Array) -> tuple[Array, Array]:
+    """The numbers in these bytes, and how many lie between each two bounds."""
+    data = joined.tobytes()
+    if data.isascii():
+        return joined.astype(np.int64), sizes
+    is_first = np.empty(len(data) + 1, bool)
+    is_first[0] = True
+    np.less(joined, 0x80, out=is_first[1:])
+    firsts = is_first.nonzero()[0]
+    before = firsts.searchsorted(bounds)
+    firsts, widths = firsts[:-1], firsts[1:] - firsts[:-1]
+    _expect((widest := np.maximum.reduce(widths).item()) <= 10)
+    windows = np.ndarray(len(data), "V8", data + bytes(8), strides=1)
+    values = windows[firsts].view("<u8")
+    values &= _PAYLOADS.take(widths)
+    for gap, upper in _GAPS[: (widest - 1).bit_length()]:  # groups of 7 bits become 14, 28 and 56
+        high = values & upper
+        values ^= high
+        high >>= gap
+        values |= high
+    if widest > 8:
+        longer = (widths > 8).nonzero()[0]
+        rest = windows[firsts[longer] + 8].view("<u8") & _PAYLOADS.take(widths[longer] - 8)
+        values[longer] |= (rest & 0x7F) << 56 | rest >> 8 << 63
+    return values.view(np.int64), before[1:] - before[:-1]
 
 
 _LIST_READERS = {dtypes.string: _bytes_lists, dtypes.float32: _float_lists, dtypes.int64: _int64_lists}
@@ -169,8 +205,8 @@ def _features(buffer: _Buffer, dtype: DType, starts: Array, ends: Array) -> tupl
     is_present = starts < ends
     if np.count_nonzero(is_present) == len(starts):
         return _LIST_READERS[dtype](buffer, buffer.only_field(_LIST_TAGS[dtype], starts, ends), ends)
-    lengths = np.full(len(starts), ABSENT)
-    values, lengths[is_present] = _features(buffer, dtype, starts[is_present], ends[is_present])
+    lengths, present = np.full(len(starts), ABSENT), is_present.nonzero()[0]
+    values, lengths[present] = _features(buffer, dtype, starts.take(present), ends.take(present))
     return values, lengths
 
 
@@ -256,6 +292,9 @@ def _columns(buffer: _Buffer, groups: Groups, starts: Array, ends: Array) -> Ite
     for dtype, first, last in groups:
         values, lengths = _features(buffer, dtype, starts[first:last].ravel(), ends[first:last].ravel())
         lengths = lengths.reshape(last - first, -1)
+        if len(values) == lengths.size and not np.count_nonzero(lengths != 1):
+            yield from (Column(row, 1) for row in values.reshape(lengths.shape))
+            continue
         bounds = splits_of(np.maximum(lengths, 0).sum(axis=1)).tolist()
         extremes = zip(lengths.min(axis=1).tolist(), lengths.max(axis=1).tolist(), strict=True)
         for (start, end), row, (least, most) in zip(pairwise(bounds), lengths, extremes, strict=True):

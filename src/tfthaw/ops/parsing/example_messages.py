@@ -9,10 +9,13 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
+from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.ops.parsing.columns import ABSENT, LIST_FIELDS, Column, FeatureSpec
 from tfthaw.proto import Feature
 from tfthaw.proto.pool import POOL
+
+_LONG_LIST = 64  # numbers; protobuf hands NumPy all of a list at once
 
 Features = dict[bytes, Any]  # Feature or FeatureList messages, by name
 
@@ -59,15 +62,22 @@ def _decode(kind: str, records: Iterable[bytes], fields: Sequence[str]) -> list[
 
 
 def _column(spec: FeatureSpec, features: list[Any], unit: str = "Index") -> Column:
-    field = LIST_FIELDS[spec.dtype]
+    field, numpy = LIST_FIELDS[spec.dtype], spec.dtype.numpy
     values: list[Any] = []
+    long_lists: list[Array] = []
     lengths = []
     for feature in features:
         kind = None if feature is None else feature.WhichOneof("kind")
         if kind == field:
-            listed = getattr(feature, field).value[:]
-            values += listed
-            lengths.append(len(listed))
+            listed = getattr(feature, field).value
+            lengths.append(count := len(listed))
+            if count == 1:
+                values.append(listed[0])
+            elif count < _LONG_LIST or numpy.hasobject:
+                values += listed[:]
+            else:
+                long_lists += np.array(values, numpy), np.array(listed, numpy)
+                values = []
         elif kind is None:
             lengths.append(ABSENT)
         else:
@@ -76,7 +86,9 @@ def _column(spec: FeatureSpec, features: list[Any], unit: str = "Index") -> Colu
                 f"the example has a {kind}, but the model reads a {field}"
             )
     is_even = lengths and lengths.count(lengths[0]) == len(lengths)
-    array = np.fromiter(values, spec.dtype.numpy, len(values))
+    array = np.fromiter(values, numpy, len(values))
+    if long_lists:
+        array = np.concatenate([*long_lists, array])
     return Column(array, lengths[0] if is_even else np.array(lengths, np.int64))
 
 

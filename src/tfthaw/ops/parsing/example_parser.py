@@ -161,6 +161,10 @@ def _fill_rows(values: Array, counts: Array, filler: Array) -> Array:
 def _sparse(column: Column, count: int) -> tuple[Array, Array]:
     if isinstance(column.lengths, int):
         return rows.even_layout(count, max(column.lengths, 0))
+    filled = (column.lengths > 0).nonzero()[0]
+    if 0 < len(filled) == len(column.values) < count:  # one value or none, as most optional features have
+        indices, shape = rows.even_layout(count, 1)
+        return indices.take(filled, 0), shape
     return rows.sparse_layout(column.counts(count))
 
 
