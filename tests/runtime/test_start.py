@@ -183,6 +183,7 @@ def test_weights_that_numpy_folds_equal_those_of_a_session_to_the_bit(seed, monk
             fold_constants(block)
         return [np.where(np.isnan(v.array), np.nan, v.array).view(np.uint32) for v in block.outputs]
 
+    monkeypatch.setattr(exact, "_ELEMENTS_PER_THREAD", 100 ** (seed + 1))
     ours = folded()
     monkeypatch.setattr(exact, "ARITHMETIC", {})
     monkeypatch.setattr(exact, "has_exact_form", lambda node: False)

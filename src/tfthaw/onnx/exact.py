@@ -3,15 +3,19 @@
 Starting a session for such constants would take longer than computing them.
 """
 
+import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from tfthaw import dtypes
+from tfthaw.cores import usable_cores
 from tfthaw.dtypes import Array
 from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.ir import Node, Value, producers
+from tfthaw.threads import side_by_side
 
 ARITHMETIC: dict[str, np.ufunc] = {  # IEEE 754 says how these round
     "Add": np.add,
@@ -24,6 +28,7 @@ ARITHMETIC: dict[str, np.ufunc] = {  # IEEE 754 says how these round
 }
 _RESHAPING = ("Reshape", "Squeeze", "Unsqueeze")
 _TILE_ROWS, _MARGIN = 128, 16
+_ELEMENTS_PER_THREAD, _MOST_THREADS = 2**22, 4
 
 
 def has_exact_form(node: Node) -> bool:
@@ -64,8 +69,14 @@ def evaluate_exactly(values: Sequence[Value]) -> None:
     for node in nodes:
         if has_exact_form(node) and all(v.array is not None or v in reached for v in node.operands()):
             reached.update(node.outputs)
-    wanted = reached.intersection(values)
-    nodes = producers(filter(wanted.__contains__, values), lambda value: value.array is not None)
+    sizes = {value: math.prod(integers(value.shape) or ()) for value in values if value in reached}
+    wanted, worth = sorted(sizes, key=sizes.__getitem__), sum(sizes.values()) // _ELEMENTS_PER_THREAD
+    threads = min(worth, usable_cores(), _MOST_THREADS) if worth > 1 else 1
+    side_by_side(*(partial(_fill_in, wanted[first::threads]) for first in range(threads)))
+
+
+def _fill_in(values: Sequence[Value]) -> None:
+    nodes, wanted = producers(values, lambda value: value.array is not None), set(values)
     uses = Counter(value for node in nodes for value in node.operands())
     arrays: dict[Value, Array] = {}
     for node in nodes:

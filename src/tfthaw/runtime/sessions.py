@@ -20,6 +20,7 @@ from tfthaw.onnx.legalize import optimizers, targets
 from tfthaw.onnx.legalize.large_tensors import USUAL_SIZES, Sizes
 from tfthaw.onnx.pipeline import switches
 from tfthaw.runtime.stopping import current_stopper
+from tfthaw.threads import started
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
@@ -138,7 +139,8 @@ def run_interruptibly(session: Session, names: Sequence[str], feeds: Mapping[str
     options = ort.RunOptions()
     run = partial(session.run, names, feeds, options)
     try:
-        return _worker(os.getpid()).submit(run).result() if next(_runs) else _on_new_thread(run)
+        # Many programs need one run only, and so no executor.
+        return _worker(os.getpid()).submit(run).result() if next(_runs) else started(run, "tfthaw-loop")()
     finally:
         options.terminate = True
 
@@ -149,23 +151,3 @@ def _worker(process: int) -> "ThreadPoolExecutor":
     from concurrent.futures import ThreadPoolExecutor
 
     return ThreadPoolExecutor(1, "tfthaw-loop")
-
-
-def _on_new_thread(run: Callable[[], Any]) -> Any:
-    """Many programs need one run only, which may take less time than importing the executor."""
-    outcome: list[Any] = []
-
-    def work() -> None:
-        try:
-            outcome.append(run())
-        except Exception as error:
-            outcome.append(error)
-        finally:
-            has_ended.set()
-
-    has_ended = threading.Event()  # an interrupted `join` would mark the thread as ended
-    threading.Thread(target=work, name="tfthaw-loop").start()
-    has_ended.wait()
-    if isinstance(outcome[0], Exception):
-        raise outcome.pop()
-    return outcome.pop()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from math import prod
 from mmap import mmap
 from pathlib import Path
@@ -22,6 +23,7 @@ from tfthaw.formats.ckpt.bundle import Entry, shard_path
 from tfthaw.formats.tensors import raw_bytes
 from tfthaw.formats.wire import Damage, crc32c, masked
 from tfthaw.proto import BundleHeaderProto
+from tfthaw.threads import side_by_side
 
 # Entries may share bytes, so the slices of a small file could add up to a huge tensor.
 MAX_SHARED_BYTES = 2**22
@@ -244,16 +246,12 @@ def _fill(path: Path, offset: int, buffer: memoryview, is_alone: bool) -> int:
     if is_alone or size < 2 * _BYTES_PER_THREAD:
         storage.read_into(path, offset, buffer)
         return crc32c(buffer)
-    from concurrent.futures import ThreadPoolExecutor
-
     threads = min(_MAX_THREADS, usable_cores(), size // _BYTES_PER_THREAD)
     step = -(-size // threads) if storage.is_local(path) else _REMOTE_REQUEST_SIZE
-    parts = [(offset + start, buffer[start : start + step]) for start in range(0, size, step)]
-    with ThreadPoolExecutor(max(threads - 1, 1)) as pool:
-        reads = [pool.submit(storage.read_into, path, *part) for part in parts[1:]]
-        storage.read_into(path, *parts[0])
-        crc = crc32c(parts[0][1])
-        for read, (_, part) in zip(reads, parts[1:], strict=True):
-            read.result()
-            crc = crc32c(part, crc)
-    return crc
+
+    def read_share(first: int) -> None:
+        for start in range(first * step, size, threads * step):
+            storage.read_into(path, offset + start, buffer[start : start + step])
+
+    side_by_side(*(partial(read_share, first) for first in range(threads)))
+    return crc32c(buffer)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from importlib import import_module
 
 from tfthaw import dtypes
@@ -14,6 +13,7 @@ from tfthaw.dtypes import Array
 from tfthaw.formats.keras.weights import StoredWeights
 from tfthaw.formats.keras.windows import Place, Window, most_unpacked
 from tfthaw.formats.tensors import as_tensor
+from tfthaw.threads import side_by_side
 
 FREE_SECONDS, BYTES_PER_SECOND = 3, 2**20  # of processor time
 
@@ -21,10 +21,10 @@ Job = Callable[[], object]
 Steps = Iterable[object]
 
 
-def read_hdf5(window: Window, meanwhile: Steps, check: Job = object) -> tuple[dict[str, str], StoredWeights]:
+def read_hdf5(window: Window, meanwhile: Steps, *checks: Job) -> tuple[dict[str, str], StoredWeights]:
     """The file's notes, such as `model_config`, and the model's weights. An optimizer's are left out.
 
-    `meanwhile` fills the wait for the child, and `check` runs on a thread while the weights are read.
+    `meanwhile` fills the wait for the child, and `checks` run on threads while the weights are read.
     """
 
     def work() -> tuple[dict[str, str], StoredWeights]:
@@ -37,29 +37,12 @@ def read_hdf5(window: Window, meanwhile: Steps, check: Job = object) -> tuple[di
     allowance = Allowance(FREE_SECONDS + window.size / BYTES_PER_SECOND, 4 * most_unpacked(window.size))
     doing = "its HDF5 data is damaged: reading it"
     notes, weights = contained(work, allowance, os.times(), doing, meanwhile) if CAN_CONTAIN else work()
-    with _beside(check):
+
+    def read_weights() -> None:
         weights.arrays = {key: _values(found, window) for key, found in weights.arrays.items()}
+
+    side_by_side(read_weights, *checks)
     return notes, weights
-
-
-@contextmanager
-def _beside(job: Job) -> Iterator[None]:
-    """Runs the job on another thread, and raises its error at the end."""
-    errors: list[Exception] = []
-
-    def run() -> None:
-        try:
-            job()
-        except Exception as error:
-            errors.append(error)
-
-    (thread := threading.Thread(target=run, name="tfthaw-check")).start()
-    try:
-        yield
-    finally:
-        thread.join()
-    if errors:
-        raise errors.pop()
 
 
 def _values(found: Place | Array, window: Window) -> Array:
