@@ -5,15 +5,16 @@ import pytest
 import tensorflow as tf
 from support.oracle import check, check_rejects
 
-from tfthaw.runtime import plan
+from tfthaw.runtime import loops
 
 
 @pytest.fixture
 def shared_ranges(monkeypatch):
-    ranges, in_parallel = [], plan.in_parallel
-    monkeypatch.setattr(plan, "_WORTH_THREADS", -1)
+    ranges, in_parallel = [], loops.in_parallel
+    monkeypatch.setenv("TFTHAW_PASSES", "check,-batched_loops")
+    monkeypatch.setattr(loops, "_WORTH_THREADS", -1)
     monkeypatch.setattr(
-        plan, "in_parallel", lambda work, items: ranges.append(items) or in_parallel(work, items)
+        loops, "in_parallel", lambda work, items: ranges.append(items) or in_parallel(work, items)
     )
     return ranges
 

@@ -1,7 +1,6 @@
 """Runs a block: ONNX segments, with host steps between them."""
 
 import sys
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -16,20 +15,19 @@ from tfthaw.errors import ExecutionError, TfthawError
 from tfthaw.formats.storage import release_mapped_pages
 from tfthaw.onnx.builder import building
 from tfthaw.onnx.folding import fold_constants
-from tfthaw.onnx.ir import DEFERRED, TILES, Block, Effect, Node, Value, nodes_freed_with, producers, walk
+from tfthaw.onnx.ir import DEFERRED, TILES, Block, Node, Value, nodes_freed_with, producers, walk
 from tfthaw.onnx.legalize import legalize
 from tfthaw.onnx.legalize.large_tensors import Sizes
 from tfthaw.onnx.legalize.targets import CPU
 from tfthaw.onnx.passes import copy_nodes
 from tfthaw.runtime.large import LARGE_INPUT, Planner, by_size, is_light, legalize_for
 from tfthaw.runtime.packed import PackedStrings, is_marked
-from tfthaw.runtime.parallel import in_parallel, thread_limit
+from tfthaw.runtime.parallel import thread_limit
 from tfthaw.runtime.remembered import follows_from_sizes, remembering
 from tfthaw.runtime.schedule import constant_nodes, schedule, segment_block
 from tfthaw.runtime.segment import HEAVY_OPS, Segment
 from tfthaw.runtime.sessions import Settings
 from tfthaw.runtime.stepwise import as_single_step
-from tfthaw.runtime.stopping import raise_if_stopped
 
 Run = Callable[..., Sequence[Array]]
 
@@ -37,9 +35,7 @@ Run = Callable[..., Sequence[Array]]
 # is a bug in an op, and is left to surface as one.
 BAD_ARGUMENTS = (ValueError, ArithmeticError, MemoryError)
 MANY_FOLDED_BYTES = 2**24  # past this, the stored weights that they replace are worth letting go of
-_WORTH_THREADS = 60e-6  # seconds for each step; in shorter ones, Python holds the GIL for most of the time
 _PRODUCTS = HEAVY_OPS - {"Resize"}
-_TRUE = np.array(True)
 
 
 def prepare(block: Block, settings: Settings) -> Run:
@@ -210,25 +206,20 @@ class Plan:
     def _host_step(self, node: Node) -> Run:
         if not node.bodies:
             return _kernel_step(node, self._as_arrays)
-        captures, settings, is_map = self._captures(node), self._settings, _is_map(node)
-        if is_map and all(inner.op_type not in _PRODUCTS for inner in walk([node])):
+        from tfthaw.runtime.loops import HostLoop, is_map
+
+        captures, settings, is_stepwise = self._captures(node), self._settings, self._is_stepwise
+        if is_map(node) and all(inner.op_type not in _PRODUCTS for inner in walk([node])):
             settings = replace(settings, threads=1)  # a session's threads would hinder the other iterations
-        plans = [
-            # Built on first use: the constants of a branch that is never taken need not be valid.
-            cache(
-                partial(
-                    Plan,
-                    Block([*body.inputs, *captures], body.nodes, body.outputs),
-                    settings,
-                    self._is_stepwise,
-                    nested=True,
-                )
-            )
-            for body in node.bodies
-        ]
-        if node.op_type == "If":
-            return lambda condition, *captured: plans[0 if condition.item() else 1]()(*captured)
-        return partial(_run_loop, node, is_map, plans[0])
+
+        def planner(block: Block) -> Callable[[], Plan]:
+            """Built on first use: the constants of a branch that is never taken need not be valid."""
+            return cache(partial(Plan, block, settings, is_stepwise, nested=True))
+
+        if node.op_type == "Loop":
+            return HostLoop(node, captures, planner, None if is_stepwise else evaluate)
+        plans = [planner(Block(captures, body.nodes, body.outputs)) for body in node.bodies]
+        return lambda condition, *captured: plans[0 if condition.item() else 1]()(*captured)
 
     def _captures(self, node: Node) -> list[Value]:
         """The outer values that the plans of a node's bodies are given. They see to other constants."""
@@ -269,46 +260,6 @@ def _precompute(block: Block, items: list[Node | list[Node]]) -> None:
             made_by_host = (node for node in constant_nodes(item) if node.kernel)
             wanted += [value for node in made_by_host for value in node.outputs]
     evaluate([value for value in wanted if value.is_constant])
-
-
-def _is_map(node: Node) -> bool:
-    """Whether it is a loop with a known number of iterations, none of which depends on another."""
-    if node.op_type != "Loop" or len(node.inputs) > 2 or node.effect is not Effect.NONE:
-        return False
-    goes_on = node.bodies[0].outputs[0].array
-    return node.inputs[0] is not None and goes_on is not None and bool(goes_on)
-
-
-def _run_loop(
-    node: Node, is_map: bool, plan: Callable[[], Plan], limit: Any, condition: Any, *arrays: Array
-) -> list[Array]:
-    """If the iterations of a map prove long, the cores share the rest."""
-    count = len(node.inputs) - 2
-    carried, captured = list(arrays[:count]), arrays[count:]
-    scanned: list[Sequence[Array]] = []
-    iteration, limit = 0, None if limit is None else limit.item()
-
-    def step(number: int) -> Sequence[Array]:
-        raise_if_stopped()
-        return plan()(np.array(number, np.int64), _TRUE, *carried, *captured)
-
-    while (condition is None or condition) and (limit is None or iteration < limit):
-        start = time.perf_counter()
-        condition, *results = step(iteration)
-        carried = results[:count]
-        if len(results) > count:
-            scanned.append(results[count:])
-        iteration += 1
-        if is_map and iteration > 1 and time.perf_counter() - start > _WORTH_THREADS * plan().step_count:
-            scanned += [results[1:] for results in in_parallel(step, range(iteration, limit))]
-            break
-    for position, output in enumerate(node.outputs[count:]):
-        rows = [results[position] for results in scanned]
-        if len({row.shape for row in rows}) > 1:
-            raise ExecutionError(f"{node.source}: the values of its iterations differ in shape")
-        sizes = [dim if isinstance(dim, int) else 0 for dim in (output.shape or ())[1:]]
-        carried.append(np.stack(rows) if rows else np.empty((0, *sizes), output.dtype.numpy))
-    return carried
 
 
 def _kernel_step(node: Node, as_arrays: set[Value]) -> Run:

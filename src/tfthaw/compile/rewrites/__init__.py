@@ -42,6 +42,7 @@ _NAMES = [
     *(step.name for step in WHILE_LOWERING + ON_THE_BLOCK),
     "slow_kernels",
     "large_tensors",
+    "batched_loops",
     "onnxruntime",
 ]
 

@@ -1,7 +1,7 @@
 """The kernel of the parse ops: from examples to columns, and from columns to TensorFlow's tensors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -69,6 +69,24 @@ class ExampleParser:
         if not examples.ndim:
             parts = list(map(_without_batch, self.features, parts))
         results = [parts[position][part] for position, part in self._picks]
+        return results[0] if len(results) == 1 else results
+
+    @property
+    def for_each(self) -> Callable[..., Any] | None:
+        """A kernel that gives for a vector of examples what this one gives for each (`runtime/batched.py`).
+
+        A result of fixed shape is stacked. Any other is joined along its first axis; its row splits follow.
+        """
+        is_able = 0 in self.ranks and all(spec.kind != "ragged" for spec in self.features)
+        return self._parse_each if is_able else None
+
+    def _parse_each(self, examples: Array, *defaults: Array) -> Any:
+        remaining = iter(defaults)
+        parts = [
+            _of_each(spec, column, len(examples), remaining)
+            for spec, column in zip(self.features, self._read(examples), strict=True)
+        ]
+        results = [array for position, part in self._picks for array in parts[position][part]]
         return results[0] if len(results) == 1 else results
 
     def _read(self, examples: Array) -> list[Column]:
@@ -196,6 +214,27 @@ def _sequence(spec: FeatureSpec, column: Column) -> tuple[Array, ...]:
     return _fill_rows(column.values, steps * math.prod(shape), filler).reshape(
         len(steps), longest, *shape
     ), steps
+
+
+def _of_each(
+    spec: FeatureSpec, column: Column, count: int, defaults: Iterator[Array]
+) -> list[tuple[Array, ...]]:
+    inner: Any = spec.shape[not spec.in_sequence :]
+    if spec.kind == "dense" and spec.in_sequence:
+        _, steps = _sequence(spec, column)
+        return [(column.values.reshape(-1, *inner), splits_of(steps)), (steps,)]
+    if spec.kind == "dense":
+        dense = _dense(spec, column, count, next(defaults))
+        if spec.size is not None:
+            return [(dense,)]
+        return [(column.values.reshape(-1, *inner), splits_of(column.counts(count) // math.prod(inner)))]
+    indices = _sequence(spec, column)[1] if spec.in_sequence else _sparse(column, count)[0]
+    splits = indices[:, 0].searchsorted(np.arange(count + 1))
+    shapes = np.zeros((count, 1 + spec.in_sequence), np.int64)
+    np.maximum.at(shapes[:, -1], indices[:, 0], indices[:, -1] + 1)
+    if column.steps is not None:
+        np.maximum(column.steps, 0, out=shapes[:, 0])
+    return [(column.values, splits), (np.ascontiguousarray(indices[:, 1:]), splits), (shapes,)]
 
 
 def _without_batch(spec: FeatureSpec, parts: tuple[Array, ...]) -> tuple[Array, ...]:
