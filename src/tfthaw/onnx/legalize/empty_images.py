@@ -2,10 +2,11 @@
 
 Where a size is unknown, they work on a stand-in: the image, padded if it is so small that the result will be
 empty anyway. Stand-ins pass from layer to layer, so that they stay in ONNX Runtime's blocked layout, and are
-cut back to their real size for any other reader.
+cut back to their real size for any other reader. In a run, an image that is large enough is not copied.
 """
 
 from collections import defaultdict
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,11 +27,12 @@ class _StandIn(NamedTuple):
     image: Value
     sizes: Value  # the real shape, with no bound for the axes that are never padded
     least: Sizes  # that the image is sure to have
+    is_real: Value  # whether it needed no padding
 
 
-def guard_empty_images(block: Block) -> None:
+def guard_empty_images(is_for_run: bool, block: Block) -> None:
     if any(map(_may_be_empty, walk(block.nodes))):
-        rewrite(block, _Guard(block))
+        rewrite(block, _Guard(is_for_run, block))
 
 
 def _may_be_empty(node: Node) -> bool:
@@ -58,7 +60,8 @@ def _images(node: Node) -> list[Value]:
 
 
 class _Guard:
-    def __init__(self, block: Block) -> None:
+    def __init__(self, is_for_run: bool, block: Block) -> None:
+        self._is_for_run = is_for_run
         self._stand_ins: dict[Value, _StandIn] = {}
         self._steps: dict[tuple[Value, Sizes, Sizes, int], Value] = {}  # so that branches can join again
         self._wishes: dict[Value, set[Sizes | None]] = defaultdict(set)  # None: a reader of the real image
@@ -87,7 +90,8 @@ class _Guard:
         found = self._slid(node) if _may_be_empty(node) else self._carried(node)
         if found is None:
             return None
-        result = ox.emit("Slice", found.image, [0] * found.image.rank, found.sizes)
+        cut = partial(ox.emit, "Slice", found.image, [0] * found.image.rank, found.sizes)
+        result = ox.usually(found.is_real, found.image, cut) if self._is_for_run else cut()
         result.shape = node.outputs[0].shape
         if isinstance(found.image.dims[1], int) and (node.op_type not in SLIDING or min(_windows(node)) > 0):
             self._stand_ins[result] = found  # else it may be padded, and yet not end up empty
@@ -97,10 +101,12 @@ class _Guard:
         x, least = next(node.operands()), self._least_input(node)
         given = self._stand_ins.get(x)
         if given is None or any(map(int.__lt__, given.least, least)):
-            given = _padded(x, least, pads_channels=node.op_type != "Conv" and isinstance(x.dims[1], str))
+            given = self._padded(
+                x, least, pads_channels=node.op_type != "Conv" and isinstance(x.dims[1], str)
+            )
         key = given.sizes, _windows(node), node.attrs["strides"], id(current().nodes)
         sizes = self._steps[key] = self._steps[key] if key in self._steps else _steps(*key[:3])
-        return _StandIn(again(node, given.image), sizes, self._least_output(node))
+        return _StandIn(again(node, given.image), sizes, self._least_output(node), given.is_real)
 
     def _carried(self, node: Node) -> _StandIn | None:
         images = _images(node)
@@ -110,16 +116,20 @@ class _Guard:
         inputs = [found[x].image if x in found else x for x in node.inputs]
         return found[images[0]]._replace(image=ox.emit(node.op_type, *inputs, **node.attrs))
 
+    def _padded(self, x: Value, least: Sizes, pads_channels: bool) -> _StandIn:
+        shape, needed = ox.shape_of(x), [0, int(pads_channels), *least]
+        enough = ox.emit("Max", shape, needed)
+        is_real = ox.emit("ReduceMin", shape - needed, keepdims=0) >= 0
 
-def _padded(x: Value, least: Sizes, pads_channels: bool) -> _StandIn:
-    shape = ox.shape_of(x)
-    missing = ox.emit("Max", [0, int(pads_channels), *least] - shape, 0)
-    padded = ox.emit("Pad", x, ox.vector([0] * x.rank, missing))
-    kept = x.dims[: 2 - pads_channels]
-    ox.with_shape(padded, [*kept, *[None] * (x.rank - len(kept))])
-    return _StandIn(
-        padded, ox.emit("Max", shape, [*[ox.END] * len(kept), *[0] * (x.rank - len(kept))]), least
-    )
+        def pad() -> Value:
+            return ox.emit("Pad", x, ox.vector([0] * x.rank, enough - shape))
+
+        # The Reshape fails on a small image, so that no kernel gets one ahead of the check.
+        padded = ox.reshape(ox.usually(is_real, x, pad), enough) if self._is_for_run else pad()
+        kept = x.dims[: 2 - pads_channels]
+        ox.with_shape(padded, [*kept, *[None] * (x.rank - len(kept))])
+        sizes = ox.emit("Max", shape, [*[ox.END] * len(kept), *[0] * (x.rank - len(kept))])
+        return _StandIn(padded, sizes, least, is_real)
 
 
 def _steps(sizes: Value, windows: Sizes, strides: Sizes) -> Value:

@@ -4,6 +4,7 @@ They come last and once: each keeps the node that it guards, and emits only node
 """
 
 from dataclasses import replace
+from functools import partial
 
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import add_node
@@ -63,11 +64,12 @@ def _transposed_last(value: Value) -> Value:
     return ox.transpose(x, transpose.attrs["perm"])
 
 
-PASSES = (
-    Pass("casts_first", each_node(_with_casts_first), ["Cast"]),
-    Pass("guard_norms", each_node(_guarded_norm), ["LayerNormalization"]),
-    Pass("guard_uniques", each_node(_guarded_unique), ["Unique"]),
-    Pass("guard_cells", each_node(guarded_cell), [*STATE_COUNTS]),
-    Pass("guard_max_pools", guard_max_pools, ["MaxPool"]),
-    Pass("guard_empty_images", guard_empty_images, SLIDING),
-)
+def passes(is_for_run: bool) -> tuple[Pass, ...]:
+    return (
+        Pass("casts_first", each_node(_with_casts_first), ["Cast"]),
+        Pass("guard_norms", each_node(_guarded_norm), ["LayerNormalization"]),
+        Pass("guard_uniques", each_node(_guarded_unique), ["Unique"]),
+        Pass("guard_cells", each_node(guarded_cell), [*STATE_COUNTS]),
+        Pass("guard_max_pools", guard_max_pools, ["MaxPool"]),
+        Pass("guard_empty_images", partial(guard_empty_images, is_for_run), SLIDING),
+    )

@@ -17,6 +17,7 @@ from tfthaw.onnx.passes import each_node
 from tfthaw.onnx.pipeline import Pass, on_use
 
 FEW_ELEMENTS = 512  # for these, more nodes cost more than a slow kernel
+CHANNEL_BLOCK = 16  # of a convolution's outputs, with AVX-512
 _TANH_IS_ONE = 20.0
 
 Forms = dict[str, Callable[[Node, Value], Value]]
@@ -62,7 +63,19 @@ def _reduce_in_runs(node: Node, x: Value) -> Value:
     return rest if node.attrs.get("keepdims", 1) else ox.squeeze(rest, *axes)
 
 
+def _narrow_convolution(node: Node, x: Value) -> Value:
+    (_, *stored), attrs = node.operands(), node.attrs
+    expect(x.rank == 4 and "pads" in attrs and attrs["group"] == 1 and set(attrs["dilations"]) == {1})
+    expect(
+        all(value.array is not None for value in stored) and ox.static_size(stored[0], 0) * 2 <= CHANNEL_BLOCK
+    )
+    from tfthaw.onnx.legalize.narrow_convolutions import with_pixels_as_channels
+
+    return with_pixels_as_channels(CHANNEL_BLOCK, node)
+
+
 _FORMS: Forms = {
+    "Conv": _narrow_convolution,
     "Softplus": _softplus,
     **dict.fromkeys(("Elu", "Selu"), _elu),
     **dict.fromkeys(("ReduceSum", "ReduceMean"), _reduce_in_runs),

@@ -16,7 +16,7 @@ class Target:
     pooled: frozenset[DType] = kernels.POOLED
     has_host: bool = True  # whether NumPy may stand in for a kernel that is inexact or checks too little
     speedups: tuple[Pass, ...] = slow_kernels.PASSES
-    guards: tuple[Pass, ...] = guards.PASSES
+    guards: tuple[Pass, ...] = guards.passes(is_for_run=True)
     left_out_optimizers: frozenset[str] = optimizers.LEFT_OUT
     has_blocked_layout: bool = True  # for convolutions, as long as their own graph holds the weights
 
@@ -24,4 +24,10 @@ class Target:
 CPU = Target()
 # Another provider leaves the nodes that it lacks to the CPU's kernels, so only their tuning goes.
 OTHER_PROVIDER = Target(speedups=(), has_blocked_layout=False)
-FILE = Target(pooled=kernels.POOLED - {string}, has_host=False, speedups=(), left_out_optimizers=frozenset())
+FILE = Target(
+    pooled=kernels.POOLED - {string},
+    has_host=False,
+    speedups=(),
+    guards=guards.passes(is_for_run=False),
+    left_out_optimizers=frozenset(),
+)
