@@ -134,3 +134,24 @@ def test_the_same_size_of_one_parser_is_taken_once():
         return [part.dense_shape[axis] for part in parsed.values() for axis in (0, 1)]
 
     assert ops_of(build, records([example(a=[1, 2], b=[3])] * 3))["Gather"] == 3
+
+
+@pytest.mark.parametrize("text", [b"", b"one", b" one two  three ", b"word " * 300])
+def test_a_single_text_is_split_without_row_splits(text):
+    def build(x):
+        return [tf.strings.ngrams(tf.strings.split(x), [2, 1]), tf.strings.bytes_split(x)]
+
+    with optimized_ops() as ops:
+        check(build, np.array(text, object), shapes=["static"])
+    assert not ops["CumSum"] + ops["Slice"]
+    check(lambda x: tf.strings.split(x)[0], np.array([text, b"more"], object))
+
+
+@pytest.mark.parametrize("variance", [0.0, 4.0])
+def test_a_constant_variance_is_tested_once(variance):
+    def build(x):
+        return tf.where(tf.cast(tf.zeros_like(x) + variance, tf.bool), x / tf.sqrt(variance), x)
+
+    with optimized_ops() as ops:
+        check(build, np.float32([1, -2, np.nan]), shapes=["dynamic"], export=True)
+    assert not ops["Where"]

@@ -9,11 +9,16 @@ _EXACT = frozenset(
     | {"Floor", "Ceil", "Round", "IsNaN", "IsInf"}
 )
 # Host steps whose other inputs are settings. No value of the first makes these fail.
-TOTAL_ON_HOST = frozenset(
+_TOTAL_ON_HOST = frozenset(
     {"LookupTableFind", "StringToHashBucket", "StringToHashBucketFast", "StringToHashBucketStrong"}
     | {"AsString", "StringLower", "StringUpper", "StringStrip", "StringLength"}
 )
-_ON_HOST = TOTAL_ON_HOST | {"StringToNumber", "DecodeBase64", "StaticRegexReplace", "StaticRegexFullMatch"}
+_ON_HOST = _TOTAL_ON_HOST | {"StringToNumber", "DecodeBase64", "StaticRegexReplace", "StaticRegexFullMatch"}
+
+
+def takes_any_value(node: Node) -> bool:
+    """Of an elementwise node: whether it succeeds whatever the elements are."""
+    return node.op_type not in {"Div", "Mod", *_ON_HOST - _TOTAL_ON_HOST}
 
 
 def elementwise_operands(node: Node) -> int:

@@ -1,5 +1,6 @@
 """A run of ONNX nodes, as one ONNX Runtime session."""
 
+import math
 import os
 import re
 import time
@@ -25,6 +26,7 @@ from tfthaw.runtime import sessions
 FEW_ITERATIONS = 10_000
 MAX_COPIED_BYTES = 2**26  # of the weights in one segment's bodies
 WORTH_THREADS = 2**17  # elements
+LITTLE_WORK = 2**14  # multiplications for each row; the host steps beside them take longer
 # Threads pay off only in a segment with large tensors or one of these, or that is the whole model.
 HEAVY_OPS = frozenset(
     {
@@ -123,6 +125,18 @@ def _through_float32(block: Block) -> Block:
     return Block(inputs, before + block.nodes + after, outputs)
 
 
+def _work_for_a_row(block: Block) -> float:
+    """The multiplications in its dense layers. Any other heavy op, or a loop, counts as endless."""
+    total = 0.0
+    for node in block.nodes:
+        if node.op_type in ("MatMul", "Gemm"):
+            x, weights, *_ = node.operands()
+            total += weights.array.size if weights.array is not None and len(x.shape or ()) == 2 else math.inf
+        elif any(inner.op_type in HEAVY_OPS for inner in walk([node])):
+            return math.inf
+    return total
+
+
 def _ends_soon(node: Node) -> bool:
     """True also of a loop that counts to a small number or to a tensor's size, like any op on that tensor."""
     if node.op_type != "Loop":
@@ -149,9 +163,10 @@ class Segment:
         self._sources = serializer.sources
         self._weights = serializer.weights
         op_types = {node.op_type for node in walk(block.nodes)}
+        is_heavy = not op_types.isdisjoint(HEAVY_OPS) and _work_for_a_row(block) > LITTLE_WORK
         self._may_be_endless = "Loop" in op_types and not all(map(_ends_soon, walk(block.nodes)))
         is_large = settings.sizes.of(*block.inputs, *block.outputs) >= WORTH_THREADS
-        is_light = not (is_alone and block.inputs) and op_types.isdisjoint(HEAVY_OPS) and not is_large
+        is_light = not (is_alone and block.inputs) and not is_heavy and not is_large
         self._is_watched = self._may_be_endless or not is_light
         self._create_session = partial(
             sessions.create_session,

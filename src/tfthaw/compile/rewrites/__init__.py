@@ -33,7 +33,17 @@ ON_THE_BLOCK = (
     Pass(
         "python_idioms",
         each_node(on_use("onnx.optimize.python_idioms.skip_detour")),
-        ["Gather", "Min", "Transpose", CHECK],
+        ["Gather", "Min", "Transpose", "Expand", CHECK],
+    ),
+    Pass(
+        "single_rows",
+        each_node(on_use("onnx.optimize.single_rows.whole_row")),
+        ["StringSplit", "StringSplitV2", "StringNGrams"],
+    ),
+    Pass(
+        "dense_columns",
+        each_node(on_use("compile.rewrites.dense_columns.keep_dense")),
+        ["EmbeddingBag", "SparseToDense"],
     ),
     Pass("duplicates", merge_duplicates),  # late, since the fusions above want values that have one user
     Pass("unrolled_cells", on_use("onnx.optimize.unrolled_cells.fuse_unrolled_cells"), ["Tanh"]),

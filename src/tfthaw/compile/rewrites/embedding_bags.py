@@ -6,7 +6,6 @@ zeroes the rows that were empty. Those nodes are lowered as usual, and dropped i
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -19,7 +18,7 @@ from tfthaw.graph.nodes import Node, Port
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import Value
 from tfthaw.onnx.matching import expect, made_by
-from tfthaw.ops.common.indices import pick, shape_hint, within
+from tfthaw.ops.common.indices import arange, pick, shape_hint, within
 from tfthaw.ops.common.row_sums import row_sums, sum_rows
 from tfthaw.ops.sparse.layout import check_bounds, check_sparse
 from tfthaw.ops.strings.rows import has_every_entry
@@ -117,15 +116,37 @@ def embedding_bag(*_: Value, node: Node, value_of: Callable[[Port], Value]) -> V
     return _Matcher(value_of).bag(node)
 
 
+def bag_of_column(table: Value, ids: Value) -> Value:
+    """For a matrix with one id in each row."""
+
+    def in_onnx(table: Value, ids: Value) -> Value:
+        rows = ox.unsqueeze(arange(ox.size_of(ids, 0)), 1)
+        return _in_onnx("Sum", table, rows, ox.squeeze(ids, 1), ox.shape_of(ids))
+
+    outputs = [(table.dtype, [ids.dims[0], table.dims[1]])]
+    return ox.host(_one_each, [table, ids], outputs, name="EmbeddingColumn", export=in_onnx)[0]
+
+
+def _one_each(table: Array, ids: Array) -> Array:
+    """A negative id gives zeros."""
+    ids = ids.ravel()
+    try:
+        if not len(ids) or ids.item(ids.argmin()) >= 0:
+            return table.take(ids, 0)
+        rows, is_kept = np.zeros((len(ids), table.shape[1]), table.dtype), ids >= 0
+        rows[is_kept] = table.take(ids[is_kept], 0)
+    except IndexError:
+        raise ExecutionError(f"index {ids.max()} is not in [0, {len(table)})") from None
+    return rows
+
+
 def _on_host(kind: str, table: Array, indices: Array, ids: Array, shape: Array) -> Array:
     check_sparse(indices, ids, shape)
     height = shape.item(0)
-    has_one_each = height == len(ids) > 0 and (
+    if height == len(ids) and (
         has_every_entry(indices, [height, 1]) or (indices[:, 0] == np.arange(height)).all()
-    )
-    if has_one_each and (ids.item() if height == 1 else np.minimum.reduce(ids)) >= 0:
-        with suppress(IndexError):
-            return table.take(ids, 0)
+    ):
+        return _one_each(table, ids)
     if len(ids) and (largest := ids.max()) >= len(table):
         raise ExecutionError(f"index {largest} is not in [0, {len(table)})")
     owners = indices[:, 0]

@@ -4,7 +4,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import add_node
 from tfthaw.onnx.infer.shape_values import contents
 from tfthaw.onnx.ir import CHECK, Node, Value
-from tfthaw.onnx.matching import constant_ints, expect, made_by
+from tfthaw.onnx.matching import constant_ints, expect, made_by, scalar, with_constant
 
 MAX_STEPS = 8  # that an element is followed back
 
@@ -18,6 +18,8 @@ def skip_detour(node: Node) -> Value | list[Value] | None:
         return _sum_of_lookups(node)
     if node.op_type == "Min" and not node.kernel:
         return _pinned(node)
+    if node.op_type == "Where" and not node.kernel:
+        return _decided(node)
     if node.op_type == "If" and (check := _guarded_check(node)):
         add_node(check)
         return []
@@ -44,6 +46,17 @@ def _element(vector: Value, position: int, steps: int) -> Value:
         position -= length
     expect(first.shape == ())
     return first
+
+
+def _decided(node: Node) -> Value:
+    """TensorFlow Transform tests a constant variance for 0 after spreading it over the batch."""
+    condition, if_true, if_false = node.operands()
+    expect(if_true.shape == if_false.shape == condition.shape is not None)
+    (variance,) = expect(made_by(condition, "Cast")).operands()
+    filled, number = expect(with_constant(made_by(variance, "Add")))
+    zero = next(expect(made_by(filled, "Expand")).operands())
+    expect(scalar(zero) == 0 and scalar(number) is not None)
+    return if_true if scalar(number) else if_false
 
 
 def _pinned(node: Node) -> Value:

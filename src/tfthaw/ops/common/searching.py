@@ -11,6 +11,10 @@ _FEW_VALUES = 2000
 
 def count_before(rows: Array, values: Array, counts_equal: bool) -> Array:
     """For each value, how many boundaries of its sorted row come before it. NaN equals them all."""
+    if len(rows) == 1 and values.size < _FEW_VALUES and rows.dtype.kind in "iuf":
+        found: Array = rows[0].searchsorted(values, "right" if counts_equal else "left")
+        found[values != values] = rows.size * counts_equal
+        return found
     precedes, width = np.less_equal if counts_equal else np.less, rows.shape[1]
     flat, starts = rows.reshape(-1), np.arange(len(rows))[:, None] * width
 
@@ -31,9 +35,7 @@ def count_before(rows: Array, values: Array, counts_equal: bool) -> Array:
         results[0][...] = places + precedes(flat.take(places), some) - firsts
 
     found = np.zeros(values.shape, np.int32 if width < 2**31 else np.int64)
-    if len(rows) == 1 and values.size < _FEW_VALUES and rows.dtype.kind in "iuf":
-        found[...] = np.searchsorted(flat, values, "right" if counts_equal else "left")
-    elif width <= _LONGEST_SCAN and values.size >= _FEW_VALUES:
+    if width <= _LONGEST_SCAN and values.size >= _FEW_VALUES:
         by_tiles(scan, [found], [values, *(flat if len(rows) == 1 else rows.T[:, :, None])])
     elif width:
         by_tiles(bisect, [found], [values, starts])

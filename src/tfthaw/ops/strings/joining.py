@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import reduce
-from itertools import dropwhile, pairwise, repeat
+from itertools import chain, dropwhile, pairwise, repeat
 from operator import not_
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from tfthaw import dtypes
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
+from tfthaw.formats.strings import object_array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops.common.grouping import ranges, row_lengths, splits_of
@@ -19,6 +20,8 @@ from tfthaw.ops.registry import host_op
 from tfthaw.ops.strings import rows
 from tfthaw.ops.strings.export import joins
 from tfthaw.runtime.packed import SLACK, PackedStrings, Strings, packed, takes_packed
+
+_FEW_TOKENS = 256  # Python joins their n-grams sooner than NumPy
 
 
 def _join_shapes(parts: list[Value]) -> list[PartialShape]:
@@ -135,6 +138,11 @@ def ngrams(
     lengths = row_lengths(splits, data.size) if splits.size else splits
     if not data.size or not splits.size:
         return np.full(data.shape, np.array(b"", object)), np.zeros_like(splits)
+    if len(lengths) == 1 and not pad_width and 0 < max(ngram_widths, default=0) <= data.size <= _FEW_TOKENS:
+        items = rows.items(data)
+        runs = (zip(*[items[start:] for start in range(width)], strict=False) for width in ngram_widths)
+        joined = object_array([*map(separator.join, chain.from_iterable(runs))])
+        return joined, np.array([0, len(joined)])
     # For each width: how much padding it takes on each side, and how many n-grams each row has.
     kinds: list[tuple[Any, int, Array]] = []
     for width in ngram_widths:
