@@ -89,6 +89,13 @@ def _expand(x: Array, sizes: Array) -> Array:
     return result
 
 
+def _concat(*parts: Array, axis: int) -> Array:
+    try:
+        return np.concatenate(parts, axis)
+    except ValueError as error:
+        raise ExecutionError(f"the shapes of its inputs do not fit: {error}") from None
+
+
 def _cast(x: Array, to: DType) -> Array:
     return x.astype(to.numpy)
 
@@ -101,7 +108,7 @@ def _extreme(pick: np.ufunc, x: Array, axes: Array | None = None, keepdims: int 
 
 
 _MOVES: dict[str, Callable[..., Any]] = {
-    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "Concat": _concat,
     "Expand": _expand,
     "Gather": _gather,
     "GatherND": _gather_nd,
