@@ -60,6 +60,10 @@ def text(x):
     return tf.reduce_mean(tf.tanh(vectors + 0.5), 1)
 
 
+def heads(x):
+    return tf.reduce_mean(x @ weights(WIDTH, WIDTH) + tf.tanh(x @ weights(WIDTH, WIDTH, seed=1)), 1)
+
+
 def words(rows, seed):
     return np.random.default_rng(seed).integers(1000, size=(rows, 5)).astype(bytes).astype(object)
 
@@ -76,6 +80,17 @@ MODELS = {
     "text": (text, [None, None], tf.string, words, 2),
 }
 MODELS["any size"] = (convolutional, [None, None, None, 3], *MODELS["convolutional"][2:])
+MODELS["colours"] = (
+    lambda x: convolutional(1 - (x - normal(3) / 4) / np.float32([1, 2, 3])),
+    *MODELS["convolutional"][1:],
+)
+MODELS["tokens"] = (
+    heads,
+    [None, 5, WIDTH],
+    tf.float32,
+    lambda rows, seed: normal(rows, 5, WIDTH, seed=seed),
+    2,
+)
 MODELS["any rank"] = (dense, None, *MODELS["dense"][2:])
 
 
@@ -140,6 +155,13 @@ def test_with_no_layer_in_int8_the_results_are_exact(reason, path, monkeypatch):
     np.testing.assert_array_equal(function(x)["y"], tfthaw.load(path).compile()(x)["y"])
 
 
+def test_convolutions_that_gain_little_on_one_thread_stay_in_float32(tmp_path, monkeypatch):
+    monkeypatch.setattr(search, "_seconds", lambda runs, *_, **__: [1.0, *[0.95] * (len(runs) - 1)])
+    function = int8(saved(tmp_path, convolutional, [None, 12, 12, 3]), normal(16, 12, 12, 3), tolerance=1)
+    assert set(function.report.float_layers.values()) == {"speed"}
+    assert not function.report.int8_layers
+
+
 @pytest.mark.parametrize("saturates", [None, True], ids=["this processor", "one without VNNI"])
 @pytest.mark.parametrize("limit", [64, 127])
 def test_the_largest_products_do_not_saturate(limit, saturates, tmp_path, monkeypatch):
@@ -169,7 +191,7 @@ def test_rounding_keeps_the_mean_result(seed):
     assert (abs(got - (rows @ means[0] + bias)) <= grid.scale * rounded.scales + 1e-5).all()
 
 
-@pytest.mark.parametrize(("name", "opset"), [("dense", 15), ("convolutional", None)])
+@pytest.mark.parametrize(("name", "opset"), [("dense", 15), ("convolutional", None), ("tokens", None)])
 def test_a_file_is_standard_qdq(name, opset, tmp_path):
     compute, shape, dtype, draw, _ = MODELS[name]
     model, x = tfthaw.load(saved(tmp_path / "model", compute, shape, dtype)), draw(64, 1)

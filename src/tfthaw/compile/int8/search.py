@@ -36,9 +36,9 @@ LEAST_INTENSITY = 48
 RANKING_CALLS = 2, 8  # the least and most for each layer: as many as RANKING_WORK multiplications allow
 RANKING_WORK = 2e9
 TIMED_SECONDS = 0.05  # for a call; a longer batch is cut
-TIMING_NOISE = 1.05
-# If int8 turns out slower, the first kind stays in float32, and so on.
-_KINDS = ("convolution", "dense", "embedding")
+# The share of float32's time that int8 may take. Past it, the first kind stays in float32, and so on.
+# Timings are on one thread, and the conversions between convolutions gain nothing from more.
+_TIME_LIMITS = {"convolution": 0.9, "dense": 1.05, "embedding": 1.05}
 
 
 class _Trial(NamedTuple):
@@ -93,7 +93,7 @@ class _Search:
         left = {key: reason for key in self._layers if (reason := self._obstacle(key))}
         weighted = [key for key, layer in self._layers.items() if layer.kind != "glue"]
         arrays, rows = self._timed_call()
-        for kind in _KINDS:
+        for kind, time_limit in _TIME_LIMITS.items():
             keys = [key for key in weighted if key not in left]
             if not any(self._layers[key].kind == kind for key in keys):
                 continue
@@ -101,7 +101,7 @@ class _Search:
                 break
             before, *times = _seconds([exact.run, *(trial.run for trial in trials)], arrays)
             after, trial = min(zip(times, trials, strict=True), key=lambda pair: pair[0])
-            if after < before * TIMING_NOISE:
+            if after < before * time_limit:
                 best = trial
                 break
             left |= {key: "speed" for key in keys if self._layers[key].kind == kind}

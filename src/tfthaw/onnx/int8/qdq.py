@@ -15,6 +15,7 @@ import numpy as np
 from tfthaw.dtypes import Array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import add_node
+from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.int8.layers import Key, Layer, find_layers
 from tfthaw.onnx.int8.rounding import (
     LARGEST_SAFE_WEIGHT,
@@ -27,6 +28,8 @@ from tfthaw.onnx.int8.rounding import (
     round_rows,
 )
 from tfthaw.onnx.ir import Block, Node, Value
+from tfthaw.onnx.matching import expect, varies_along, with_constant
+from tfthaw.onnx.optimize.duplicates import merge_duplicates
 from tfthaw.onnx.passes import rewrite
 from tfthaw.onnx.pipeline import Pass, run_passes
 
@@ -60,15 +63,26 @@ def quantize(block: Block, recipe: Recipe, switch: Value | None = None) -> bool:
 
     def rule(node: Node) -> Value | None:
         if (key := keys.get(node)) is None:
-            return None
+            return _with_rows_of_colours(node)
         if switch is None:
             return writer.write(key, layers[key])
         is_chosen, exact = ox.equal(switch, recipe.chosen.index(key)), add_node(node).outputs
         (result,) = ox.branch(is_chosen, lambda: [_Writer(recipe).layer(key, layers[key])], lambda: exact)
         return ox.with_shape(result, exact[0].shape)
 
-    run_passes(block, Pass("int8", lambda block: rewrite(block, rule)))
+    run_passes(block, Pass("int8", lambda block: rewrite(block, rule)), Pass("int8", merge_duplicates))
     return True
+
+
+def _with_rows_of_colours(node: Node) -> Value:
+    """Integer kernels take the channels last, where a constant for each colour starts a loop per pixel."""
+    expect(node.op_type in ("Add", "Sub", "Mul", "Div") and not node.kernel)
+    x, colours = expect(with_constant(node))
+    expect(len(x.shape or ()) == 4 and x.dims[1] in range(2, 5) and varies_along(colours, 1, x))
+    expect(ox.static(colours).size > 1)
+    (width,) = expect(integers(x.dims[3:]))
+    rows = ox.constant(np.broadcast_to(ox.static(colours), (1, ox.static_size(x, 1), 1, width)).copy())
+    return ox.emit(node.op_type, *(rows if value is colours else x for value in node.inputs))
 
 
 def _glue_before(layers: Mapping[Key, Layer], recipe: Recipe) -> list[Key]:
@@ -169,8 +183,10 @@ def _dense(layer: Layer, inputs: Statistics, largest: int) -> Value:
     result = ox.emit("Gemm", flat, *_parameters(rounded, grid, rows.shape, largest), transB=1)
     if x.rank == 2:
         return result
-    sizes = ox.vector(*(ox.size_of(x, axis) for axis in range(x.rank - 1)), len(rows))
-    return ox.with_shape(ox.reshape(result, sizes), layer.output.shape)
+    sizes: list[int | Value] = [size if isinstance(size, int) else -1 for size in x.dims[:-1]]
+    if sizes.count(-1) > 1:
+        sizes = [ox.shape_of(x, 0, -1)]
+    return ox.with_shape(ox.reshape(result, [*sizes, len(rows)]), layer.output.shape)
 
 
 def _embedding(layer: Layer) -> Value:
