@@ -7,6 +7,7 @@ from support.oracle import SHAPES, check, check_rejects, sample
 from tfthaw import dtypes
 from tfthaw.ops.parsing.columns import FeatureSpec
 from tfthaw.ops.parsing.example_arrays import ArrayReader, Irregular
+from tfthaw.ops.parsing.example_floats import FloatReader
 from tfthaw.ops.parsing.example_messages import read_examples, read_sequence_examples
 
 R = tf.raw_ops
@@ -59,6 +60,39 @@ def test_merged_and_unpacked_records():
     unpacked = example(**{LONG: [1] * 4}) + b"\n\x13\n\x11\n\x09one_int64\x12\x04\x1a\x02\x08\x07"
     for count in (1, 40):
         check(parse, np.append(random_examples(count), records([merged, unpacked])))
+
+
+def test_examples_of_floats_alone(monkeypatch):
+    features = {
+        "a": tf.io.FixedLenFeature([], tf.float32, 7),
+        "b": tf.io.FixedLenFeature([2, 20], tf.float32),
+    }
+    results, read = [], FloatReader.read
+    monkeypatch.setattr(FloatReader, "read", lambda *given: results.append(read(*given)) or results[-1])
+    rows = sample("float32", 5, 41, extremes=True)
+    batch = [example(a=row[:1], b=row[1:]) for row in rows]
+    others = [[], [example(c=[1.0], b=rows[0, 1:])], [example(b=rows[0, 1:])]]
+    for other in others:
+        check(
+            lambda x: tf.io.parse_example(x, features),
+            records(batch + other),
+            shapes=["dynamic"],
+            tolerance=0,
+        )
+    assert [result is not None for result in results] == [True, False, False]
+    wrong = records([*batch, example(a=[2**21], b=rows[0, 1:])])
+    check_rejects(lambda x: tf.io.parse_example(x, features), wrong, match="types don't match")
+
+
+@pytest.mark.parametrize(("count", "length"), [(2, 100), (220, 100), (300, 1)])
+def test_integers_of_every_width(count, length):
+    rng = np.random.default_rng(0)
+    numbers = rng.integers(-(2**63), 2**63, (count, length)) >> rng.integers(64, size=(count, length))
+    for most in (2**7, 2**14, 2**28, 2**56, 0):
+        batch = records(example(n=(row % most if most else row)[i % 2 :]) for i, row in enumerate(numbers))
+        check(
+            lambda x: tf.io.parse_example(x, {"n": tf.io.VarLenFeature(tf.int64)}), batch, shapes=["dynamic"]
+        )
 
 
 def test_single_and_old_ops():

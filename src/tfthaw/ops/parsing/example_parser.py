@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from tfthaw import dtypes
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.ops.common.grouping import splits_of
 from tfthaw.ops.parsing.columns import ABSENT, Column, ExampleColumns, FeatureSpec, absent
 from tfthaw.ops.parsing.example_arrays import ArrayReader, Irregular
+from tfthaw.ops.parsing.example_floats import FloatReader
 from tfthaw.ops.parsing.example_messages import read_examples, read_sequence_examples
 from tfthaw.ops.strings import rows
 
@@ -93,6 +95,8 @@ class ExampleParser:
         if examples.size and isinstance(given := examples.flat[0], ExampleColumns):
             return [given.columns.get(spec.name) or absent(spec.dtype) for spec in self.features]
         records = rows.items(examples)
+        if self._float_reader and (columns := self._float_reader.read(records)):
+            return columns
         if self.is_sequence:
             fields = sum(map(len, records)) // _BYTES_OF_A_STEP
         else:
@@ -107,6 +111,11 @@ class ExampleParser:
         if self.is_sequence:
             return read_sequence_examples(records, self.features)
         return read_examples(records, self._by_key)
+
+    @cached_property
+    def _float_reader(self) -> FloatReader | None:
+        is_able = all(spec.dtype is dtypes.float32 and spec.size for spec in self.features)
+        return FloatReader(self.features) if is_able and not self.is_sequence else None
 
     @cached_property
     def _array_reader(self) -> ArrayReader:
