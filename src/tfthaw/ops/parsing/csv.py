@@ -57,13 +57,15 @@ def _plain_fields(records: Strings, delimiter: bytes, quoting: bool) -> tuple[St
     )
 
 
-def _columns(
+def _table(
     records: Strings, delimiter: bytes, quoting: bool, count: int, chosen: list[int]
-) -> list[Strings]:
+) -> tuple[Strings, Array]:
+    """Fields, and for each column a row of its positions among them."""
+    numbers = np.arange(records.size)
     if plain := _plain_fields(records, delimiter, quoting):
         every, width = plain
         if chosen[-1] < width if chosen else width == count:
-            return [every[column::width] for column in chosen or range(count)]
+            return every, np.array(chosen or range(count))[:, None] + numbers * width
     pattern, flat = _field_pattern(delimiter, quoting), []
     for index, record in enumerate(rows.items(records)):
         fields = _fields(record, pattern, chosen[-1] + 1 if chosen else None)
@@ -72,27 +74,34 @@ def _columns(
         if len(fields) != count:
             raise ExecutionError(f"Expect {count} fields but have {len(fields)} in record {index}")
         flat += fields
-    return [object_array(flat[column::count]) for column in range(count)]
+    return object_array(flat), np.arange(count)[:, None] + numbers * count
 
 
-def _values(fields: Strings, default: Array, na_value: bytes) -> Strings:
+def _values(fields: Strings, defaults: list[Array], na_value: bytes) -> Strings:
+    """For the fields of columns of one dtype, one column after the other."""
+    dtype, height = dtypes.from_numpy(defaults[0].dtype), fields.size // len(defaults)
+
     def read(texts: Strings) -> Strings:
-        return texts if default.dtype == object else parse_numbers(texts, dtypes.from_numpy(default.dtype))
+        return texts if dtype is dtypes.string else parse_numbers(texts, dtype)
 
-    if default.ndim > 1 or default.size > 1:
-        raise ExecutionError(
-            f"There should only be 1 default per field, but it has shape {list(default.shape)}"
-        )
+    for default in defaults:
+        if default.ndim > 1 or default.size > 1:
+            raise ExecutionError(
+                f"There should only be 1 default per field, but it has shape {list(default.shape)}"
+            )
     is_missing = np.equal(fields, np.array(b"", object))
     if na_value:
         is_missing |= np.equal(fields, np.array(na_value, object))
     if not np.count_nonzero(is_missing):
         return read(fields)
-    if not default.size:
-        raise ExecutionError(f"it is required but missing in record {is_missing.argmax()}")
-    values = default.ravel().repeat(fields.size)
-    values[~is_missing] = np.asarray(read(fields[~is_missing]))
-    return values
+    values = np.empty((len(defaults), height), dtype.numpy)
+    for column, gaps, default in zip(values, is_missing.reshape(values.shape), defaults, strict=True):
+        if default.size:
+            column[:] = default
+        elif gaps.any():
+            raise ExecutionError(f"it is required but missing in record {gaps.argmax()}")
+    values.ravel()[~is_missing] = np.asarray(read(fields[~is_missing]))
+    return values.ravel()
 
 
 @host_op("DecodeCSV", shapes=lambda records, defaults: [records.shape] * len(defaults))
@@ -111,11 +120,25 @@ def decode_csv(
         len(select_cols) != len(defaults) or any(a >= b for a, b in pairwise([-1, *select_cols]))
     ):
         raise ExecutionError("select_cols should rise from 0 or more, with one for each output")
-    columns = _columns(records, field_delim, use_quote_delim, len(defaults), select_cols)
-    results = []
-    for position, (fields, default) in enumerate(zip(columns, defaults, strict=True)):
-        try:
-            results.append(_values(fields, default, na_value).reshape(records.shape))
-        except ExecutionError as error:
-            raise ExecutionError(f"Field {position}: {error}") from None
-    return results
+    fields, places = _table(records, field_delim, use_quote_delim, len(defaults), select_cols)
+
+    def read(columns: list[int]) -> dict[int, Strings]:
+        values = _values(fields[places[columns].ravel()], [defaults[i] for i in columns], na_value)
+        size = records.size
+        return {i: values[n * size : (n + 1) * size].reshape(records.shape) for n, i in enumerate(columns)}
+
+    by_dtype: dict[object, list[int]] = {}
+    for position, default in enumerate(defaults):
+        by_dtype.setdefault(default.dtype, []).append(position)
+    try:
+        found = {
+            position: values for columns in by_dtype.values() for position, values in read(columns).items()
+        }
+    except ExecutionError:
+        for position in range(len(defaults)):  # to blame the first field that is at fault
+            try:
+                read([position])
+            except ExecutionError as error:
+                raise ExecutionError(f"Field {position}: {error}") from None
+        raise
+    return [found[position] for position in range(len(defaults))]
