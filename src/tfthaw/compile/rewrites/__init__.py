@@ -45,6 +45,11 @@ ON_THE_BLOCK = (
         each_node(on_use("compile.rewrites.dense_columns.keep_dense")),
         ["EmbeddingBag", "SparseToDense"],
     ),
+    Pass(
+        "unknown_words",
+        each_node(on_use("compile.rewrites.unknown_words.hash_unknown_words")),
+        ["StringToHashBucketFast", "StringToHashBucket", "StringToHashBucketStrong"],
+    ),
     Pass("duplicates", merge_duplicates),  # late, since the fusions above want values that have one user
     Pass("unrolled_cells", on_use("onnx.optimize.unrolled_cells.fuse_unrolled_cells"), ["Tanh"]),
 )
