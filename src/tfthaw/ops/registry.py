@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Effect, PartialShape, Value
+from tfthaw.onnx.ir import named_shape
 from tfthaw.ops.context import Context
 from tfthaw.structs import struct
 
@@ -173,7 +174,7 @@ class HostOp(Op):
         kernel = partial(self.function, **attrs) if is_plain else partial(regrouped, self.function, attrs)
         export = self.export and partial(regrouped, self.export, Op(self.export).arguments(context))
         outputs = list(zip(dtypes, shapes, strict=True))
-        return ox.host(
+        values = ox.host(
             kernel,
             flatten(inputs),
             outputs,
@@ -182,6 +183,18 @@ class HostOp(Op):
             export=export,
             attrs=context.attrs,
         )
+        for value, shape in zip(values, shapes, strict=True):
+            if isinstance(shape, VectorOfSizes):
+                value.contents = shape.sizes
+        return values
+
+
+class VectorOfSizes(list[ox.Dim | None]):
+    """For `shapes`: the shape of an output that holds these sizes, such as a sparse tensor's dense shape."""
+
+    def __init__(self, *sizes: ox.Dim | None) -> None:
+        super().__init__([len(sizes)])
+        self.sizes = named_shape(sizes)
 
 
 def flatten(items: Any) -> list[Any]:

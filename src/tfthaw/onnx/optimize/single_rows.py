@@ -45,6 +45,5 @@ def _counted_indices(splits: Value) -> Value:
     expect(counter.op_type in ("Bincount", "DenseBincount") and not counter.attrs.get("binary_output"))
     rows, size, weights = counter.operands()
     indices = _source(rows, "Gather", [0])
-    expect(rows.shape == indices.dims[:1] and weights.shape == (0,))
-    expect(_source(size, "Gather", [0]) is expect(indices.producer).outputs[-1])
+    expect(rows.shape == indices.dims[:1] and constant_ints(size) == [1] and weights.shape == (0,))
     return indices

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence, Sized
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError, LimitError
 from tfthaw.onnx.ir import PartialShape, Value, new_dim
 from tfthaw.ops.common.grouping import ranges, row_of_each
+from tfthaw.ops.common.indices import dim_hint, shape_hint
+from tfthaw.ops.registry import VectorOfSizes
 from tfthaw.runtime.packed import SLACK, WORTH_JOINING, PackedStrings, Strings, packed
 
 T = TypeVar("T")
@@ -110,7 +112,10 @@ def as_sparse(values: T, lengths: Array) -> tuple[Array, T, Array]:
     return indices, values, shape
 
 
-def sparse_shapes(*inputs: Value) -> list[PartialShape]:
-    """For `shapes`: the indices, values and dense shape of a sparse matrix."""
-    count = new_dim()
-    return [(count, 2), (count,), (2,)]
+def sparse_shapes(first: Value | list[Value], *others: Any) -> list[PartialShape]:
+    """For `shapes`: the indices, values and dense shape of a sparse matrix of pieces, or of crosses."""
+    if isinstance(first, Value):
+        height = dim_hint(first, 0)
+    else:  # the indices of sparse columns, then their values and shapes
+        height = (shape_hint(others[1][0]) or [None])[0] if first else None
+    return [(count := new_dim(), 2), (count,), VectorOfSizes(height, None)]
