@@ -155,3 +155,16 @@ def test_a_constant_variance_is_tested_once(variance):
     with optimized_ops() as ops:
         check(build, np.float32([1, -2, np.nan]), shapes=["dynamic"], export=True)
     assert not ops["Where"]
+
+
+@pytest.mark.parametrize("rows", [1, 2, 5])
+def test_a_scan_without_an_initializer_needs_no_list(rows):
+    def build(x):
+        return tf.scan(lambda total, row: total * 0.5 + row, x)
+
+    with optimized_ops() as ops:
+        check(build, sample("float32", rows, 3), shapes=["static"], export=True)
+        check(lambda x: build(tf.ensure_shape(x, [None, 3])), sample("float32", rows, 3), export=True)
+    assert not ops["ListSet"] or rows == 1  # one known row makes no loop
+    check(build, sample("float32", rows, 3), shapes=["dynamic"], export=True)
+    check_rejects(build, sample("float32", 0, 3), match="(?i)index|indices")

@@ -23,6 +23,7 @@ class _Filled:
     reserved: Value
     grows: bool
     last: Value | None = None  # of a list of one element, which each iteration replaces
+    head: Value | None = None  # the first element, if that was written before the loop
     scanned: Value | None = None
 
 
@@ -63,7 +64,8 @@ def _replace(filled: dict[Value, _Filled], node: Node) -> Value | None:
 def _filled_lists(loop: Loop) -> dict[Value, _Filled]:
     found = {}
     for carried in loop.carried:
-        made, write = made_by(loop.first[carried], steps.NEW), made_by(loop.next[carried], steps.SET)
+        unset, head = _without_head(loop.first[carried])
+        made, write = made_by(unset, steps.NEW), made_by(loop.next[carried], steps.SET)
         if made is None or write is None or write.inputs[0] is not carried:
             continue
         (hint, reserved, capacity), (_, index, item) = made.operands(), write.inputs
@@ -71,6 +73,11 @@ def _filled_lists(loop: Loop) -> dict[Value, _Filled]:
         if item.shape is None or item.dtype is not made.attrs["dtype"] or item.dtype.kind == "opaque":
             continue
         if may_fit(item.shape, hint) is False or reserved.shape != ():
+            continue
+        if head is not None:
+            is_alike = head.dtype is item.dtype and head.shape == item.shape
+            if is_alike and index is not None and loop.offset(index) == 1 and not write.attrs["grows"]:
+                found[loop.final[carried]] = _Filled(loop.node, item, hint, reserved, False, head=head)
             continue
         is_overwritten = index is not None and (known_size(index), known_size(reserved)) == (0, 1)
         if index is None:
@@ -82,6 +89,15 @@ def _filled_lists(loop: Loop) -> dict[Value, _Filled]:
             filled = found[loop.final[carried]] = _Filled(loop.node, item, hint, reserved, grows)
             filled.last = _carry_last(filled) if is_overwritten else None
     return found
+
+
+def _without_head(items: Value) -> tuple[Value, Value | None]:
+    """The list before its first element was written, as `tf.scan` does without an initializer, and that."""
+    if (write := made_by(items, steps.SET)) and not write.attrs["grows"] and None not in write.inputs:
+        before, index, item = write.operands()
+        if known_size(index) == 0:
+            return before, item
+    return items, None
 
 
 def _sizes(filled: _Filled) -> list[int | Value | None]:
@@ -113,10 +129,14 @@ def _stacked(filled: _Filled, hint: Value) -> Value:
     else:
         rows = _scanned(filled)
         if integers(filled.item.dims) is None:  # without an iteration, unknown sizes come back as 0
-            shape = _shape(filled, hint, ox.shape_of(rows, 1))
+            shape = _shape(
+                filled, hint, ox.shape_of(rows, 1) if filled.head is None else ox.shape_of(filled.head)
+            )
             rows = ox.with_shape(
                 ox.reshape(rows, [ox.size_of(rows, 0), shape]), [rows.dims[0], *_fixed(filled)]
             )
+        if filled.head is not None:
+            rows = ox.emit("Concat", ox.unsqueeze(filled.head, 0), rows, axis=0)
         rows = _padded(rows, filled)
     return rows_that_fit(rows_that_fit(rows, filled.hint), hint)
 

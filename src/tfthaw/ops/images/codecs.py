@@ -2,6 +2,7 @@
 
 import struct
 from dataclasses import fields
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,12 @@ def _decoded_shape(
 
 
 def _jpeg_settings(attrs: dict[str, Any]) -> jpeg.Settings:
-    given = {name: attrs[name] for name in _JPEG_SETTINGS if name in attrs}
+    return _settings_from(*map(attrs.get, _JPEG_SETTINGS))
+
+
+@lru_cache(64)  # making them takes a tenth as long as decoding a small image
+def _settings_from(*attrs: Any) -> jpeg.Settings:
+    given = {name: value for name, value in zip(_JPEG_SETTINGS, attrs, strict=True) if value is not None}
     return jpeg.Settings(**{**given, "dct_method": given.get("dct_method", b"").decode(errors="replace")})
 
 

@@ -35,9 +35,10 @@ def _entries(tree: Tree, start: int = 0, shift: int = _TOP_SHIFT) -> Iterator[tu
 
 
 def sizes_from(hint: Array) -> Sizes:
-    if hint.ndim > 1 or (hint < -1).any() or (hint.ndim == 0 and hint != -1):
-        raise ExecutionError(f"{hint.tolist()} is not a shape")
-    return tuple(hint.tolist()) if hint.ndim else None
+    sizes = hint.tolist()
+    if hint.ndim > 1 or (min(sizes, default=0) < -1 if hint.ndim else sizes != -1):
+        raise ExecutionError(f"{sizes} is not a shape")
+    return tuple(sizes) if hint.ndim else None
 
 
 def merged(first: Sizes, second: Sizes) -> Sizes:
@@ -100,8 +101,9 @@ class TensorList:
             merged(self.sizes, item.shape)
             if self.writes_once and result._find(index) is not None:
                 raise ExecutionError(f"element {index} has already been written")
-            result = replace(
-                result, length=max(result.length, index + 1), tree=_stored(result.tree, index, item)
+            length, tree = max(result.length, index + 1), _stored(result.tree, index, item)
+            result = TensorList(  # `replace` would take longer than all the rest
+                self.dtype, self.sizes, length, self.capacity, self.writes_once, self.infers_shape, tree
             )
         return result
 
