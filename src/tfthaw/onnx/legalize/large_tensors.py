@@ -13,15 +13,18 @@ import numpy as np
 
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
+from tfthaw.onnx.functions import is_moderate
 from tfthaw.onnx.ir import Node, Value
+from tfthaw.onnx.legalize.columns import BINARY, with_long_rows
 from tfthaw.onnx.legalize.kernels import POOLED
-from tfthaw.onnx.legalize.reduction import again
+from tfthaw.onnx.legalize.reduction import Reduction, again
 from tfthaw.onnx.legalize.targets import Target
 from tfthaw.onnx.matching import expect, made_by, scalar
 from tfthaw.onnx.passes import each_node
-from tfthaw.onnx.pipeline import Pass
+from tfthaw.onnx.pipeline import Pass, on_use
 
 MANY_ELEMENTS = 2**13  # from here on, a few more nodes cost less than a slow kernel
+_LANES = 64
 
 
 class Sizes(NamedTuple):
@@ -128,11 +131,24 @@ def _integer_mod(node: Node) -> Value:
     return remainder if x.dtype.kind == "uint" else remainder + _as_numbers(remainder < 0, x.dtype) * y
 
 
+def _product_in_lanes(node: Node) -> Value:
+    """Like TensorFlow, it keeps many products going, so that no multiplication waits for the last one."""
+    reduction = Reduction(node)
+    x, width = reduction.x, reduction.static_count or 0
+    expect(x.dtype is dtypes.float32 and reduction.has_known_axes and reduction.axes == [x.rank - 1])
+    expect(width >= 4 * _LANES and not width % _LANES)
+    rows = ox.reshape(x, ox.vector(ox.shape_of(x, 0, -1), width // _LANES, _LANES))
+    lanes = ox.emit("ReduceProd", rows, [-2], keepdims=0)
+    return ox.branch(is_moderate(lanes), lambda: [again(node, lanes)], lambda: [again(node)])[0]
+
+
 _FORMS: dict[str, Callable[[Node], Value]] = {
     "Where": _choice,
     "Gather": _gather_of_elements,
     "GatherND": _gather_in_rows,
     "Mod": _integer_mod,
+    "Transpose": on_use("onnx.legalize.transposes.quicker_transpose"),
+    "ReduceProd": _product_in_lanes,
 }
 
 
@@ -140,7 +156,8 @@ def quicker_forms(sizes: Sizes) -> Pass:
     """It follows legalisation, which emits such nodes too."""
 
     def rule(node: Node) -> Value | None:
-        expect(node.op_type in _FORMS and not node.kernel and sizes.are_many(*node.outputs))
+        expect(node.op_type in _FORMS and not node.kernel)
+        expect(sizes.are_many(*node.operands() if node.op_type == "ReduceProd" else node.outputs))
         expect(node.outputs[0].dtype not in POOLED and all(x.shape is not None for x in node.operands()))
         return ox.with_shape(_FORMS[node.op_type](node), node.outputs[0].shape)
 
@@ -148,7 +165,10 @@ def quicker_forms(sizes: Sizes) -> Pass:
 
 
 def with_quicker_mends(target: Target, sizes: Sizes) -> Target:
-    """The mends of maxima and minima write a copy of the input. A sum rules out NaN without one."""
+    """The mends of maxima and minima write a copy of the input. A sum rules out NaN without one.
+
+    Rows of pixels are lengthened here too, since that must come before a chain is cut into tiles.
+    """
 
     def mend_if_needed(node: Node) -> Value | None:
         x, mend = next(node.operands()), target.mends[node.op_type]
@@ -158,5 +178,10 @@ def with_quicker_mends(target: Target, sizes: Sizes) -> Target:
         is_plain = ox.emit("Abs", total) < math.inf if "Arg" in node.op_type else ox.equal(total, total)
         return ox.branch(is_plain, lambda: [again(node)], lambda: [cast(Value, mend(node))])[0]
 
+    def lengthen(node: Node) -> None:
+        if node.op_type in BINARY and sizes.are_many(*node.outputs):
+            node.inputs = [*with_long_rows(node)]
+
+    speedups = (*target.speedups, Pass("large_tensors", each_node(lengthen), [*BINARY]))
     quicker = dict.fromkeys(("ReduceMax", "ReduceMin", "ArgMax", "ArgMin"), mend_if_needed)
-    return replace(target, mends={**target.mends, **quicker})
+    return replace(target, speedups=speedups, mends={**target.mends, **quicker})

@@ -1,5 +1,7 @@
 """Ops that read elements by their indices, and those that make indices."""
 
+import math
+
 import numpy as np
 
 from tfthaw import dtypes
@@ -7,6 +9,7 @@ from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
+from tfthaw.onnx.infer.shape_values import integers
 from tfthaw.onnx.shortcuts import with_shortcut
 from tfthaw.ops.common.grouping import unravel
 from tfthaw.ops.common.indices import (
@@ -32,7 +35,9 @@ from tfthaw.ops.common.operands import require_rank
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import op
 from tfthaw.ops.state.variables import read
+from tfthaw.runtime.parallel import by_rows
 
+_WIDE_SLICE = 16  # elements. From here on, copying a slice takes longer than finding it.
 _MOST_CLASSES_IN_TABLE = 256  # copying rows of a table is the fastest way to one-hot vectors
 
 
@@ -71,7 +76,7 @@ def resource_gather(handle: Value, indices: Value, *, batch_dims: int, context: 
 
 @op("GatherNd")
 def gather_nd(params: Value, indices: Value, *, bad_indices_policy: str = "") -> Value:
-    depth, indices = ox.static_size(indices, -1), ox.as_int64(indices)
+    depth, given, indices = ox.static_size(indices, -1), indices, ox.as_int64(indices)
     if depth > params.rank or not params.rank:
         raise ExecutionError(f"indices of length {depth} do not fit an input of rank {params.rank}")
     if not depth:
@@ -80,7 +85,29 @@ def gather_nd(params: Value, indices: Value, *, bad_indices_policy: str = "") ->
         rows = row_numbers_or_spare(indices, ox.shape_of(params, 0, depth))
         return pick(with_spare(merge_axes(params, 0, depth), 0), rows)
     found = ox.emit("GatherND", params, not_negative(indices, "indices"))
-    return ox.with_shape(found, (*indices.dims[:-1], *params.dims[depth:]))
+    ox.with_shape(found, (*indices.dims[:-1], *params.dims[depth:]))
+    width = integers(params.dims[depth:])
+    is_narrow = width is not None and math.prod(width) < _WIDE_SLICE and indices.rank > 1
+    return with_shortcut(found, _gathered_on_host, params, given) if is_narrow else found
+
+
+def _gathered_on_host(params: Array, indices: Array) -> Array:
+    sizes, inner = params.shape[: indices.shape[-1]], params.shape[indices.shape[-1] :]
+    table = params.reshape(math.prod(sizes), *inner)
+
+    def look_up(indices: Array) -> Array:
+        rows = np.zeros(len(indices), np.int64)
+        for column, size in zip(indices.T, sizes, strict=True):
+            places = column.astype(np.int64)
+            if len(places) and places.view(np.uint64).max() >= size:  # negative ones are huge
+                raise ExecutionError(
+                    f"index {places[(places < 0) | (places >= size)][0]} is not in [0, {size})"
+                )
+            rows *= size
+            rows += places
+        return table.take(rows, 0)
+
+    return by_rows(look_up, indices.reshape(-1, len(sizes))).reshape(indices.shape[:-1] + inner)
 
 
 @op("ResourceGatherNd")

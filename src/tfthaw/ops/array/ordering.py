@@ -9,6 +9,7 @@ from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
+from tfthaw.onnx.shortcuts import with_shortcut
 from tfthaw.ops.common.grouping import first_seen, row_keys
 from tfthaw.ops.common.indices import (
     arange,
@@ -23,6 +24,9 @@ from tfthaw.ops.common.operands import matched, require_rank
 from tfthaw.ops.common.searching import count_before
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import host_op, op
+from tfthaw.runtime.parallel import parts_of
+
+_FIRST_CLASSES = 64
 
 
 def top(x: Value, k: Value, *, largest: bool = True, axis: int = -1) -> tuple[Value, Value]:
@@ -71,8 +75,28 @@ def in_top_k(predictions: Value, targets: Value, count: Value | None = None, *, 
 
     is_finite = ox.equal(ox.emit("ReduceSum", predictions * 0, [1], keepdims=0), 0)
     higher = ox.emit("ReduceSum", ox.cast(predictions > own, dtypes.int32), [1], keepdims=0)
-    limit = k if count is None else ox.as_int64(require_rank(count, "k", 0))
-    return is_class & is_finite & (ox.as_int64(higher) < limit)
+    limit = ox.constant(k) if count is None else ox.as_int64(require_rank(count, "k", 0))
+    result = is_class & is_finite & (ox.as_int64(higher) < limit)
+    return with_shortcut(result, _in_top_k_on_host, predictions, targets, limit)
+
+
+def _in_top_k_on_host(predictions: Array, targets: Array, limit: Array) -> Array:
+    """A row is left as soon as enough classes have beaten its target."""
+    rows = np.flatnonzero((targets >= 0) & (targets < predictions.shape[1]))
+    own, result = predictions[rows, targets[rows]][:, None], np.zeros(len(targets), bool)
+
+    def is_among(scores: Array, own: Array) -> Array:
+        return np.asarray(np.bitwise_count(np.packbits(scores > own, 1)).sum(1, np.int64) < limit)
+
+    def is_right(rows: Array, own: Array) -> Array:
+        scores = predictions.take(rows, 0)
+        return np.asarray(is_among(scores, own) & np.isfinite(scores).all(1))
+
+    is_open = is_among(predictions[rows, :_FIRST_CLASSES], own)
+    rows, own = rows[is_open], own[is_open]
+    for part in parts_of(len(rows), predictions.shape[1]):
+        result[rows[part]] = is_right(rows[part], own[part])
+    return result
 
 
 def _unique_on_host(axis: int, count: int, index: DType, x: Array) -> list[Array]:

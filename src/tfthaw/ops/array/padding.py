@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tfthaw import dtypes
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import END, Value
+from tfthaw.onnx.shortcuts import with_shortcut
 from tfthaw.ops.common.indices import (
     concat,
     flat,
@@ -120,11 +123,13 @@ def reverse_sequence(x: Value, lengths: Value, *, seq_dim: int, batch_dim: int) 
 @op("Roll")
 def roll(x: Value, shift: Value, axis: Value) -> Value:
     shifts = flat(ox.as_int64(require_shape(shift, "shift", ox.shape_of(axis))))
-    shape = x.dims
-    for position, item in enumerate(ox.static_ints(axis)):
+    given, shape, axes = x, x.dims, ox.static_ints(axis)
+    for position, item in enumerate(axes):
         along = ox.normalize_axis(item, x.rank)
         size = ox.size_of(x, along)
         cut = size - ox.emit("Mod", pick(shifts, position), ox.emit("Max", size, 1))
         x = concat([ox.slice_axis(x, along, cut), ox.slice_axis(x, along, 0, cut)], along)
         ox.with_shape(x, shape)
-    return x
+    if not axes or ox.contents(x):
+        return x
+    return with_shortcut(x, lambda x, shifts: np.roll(x, shifts.tolist(), axes), given, shifts)

@@ -119,8 +119,12 @@ def scatter_rows(x: Value, rows: Value, updates: Value, kind: str = "Update") ->
     if kind == "Sub":
         kind, updates = "Add", 0 - updates
     if x.dtype.is_float and kind in ("Min", "Max"):  # TensorFlow keeps what is there if either is NaN
-        updates = ox.where(ox.emit("IsNaN", updates), np.inf if kind == "Min" else -np.inf, updates)
-        return ox.where(ox.emit("IsNaN", x), x, scatter_in_order(x, rows, updates, kind))
+        numbers = ox.where(ox.emit("IsNaN", updates), np.inf if kind == "Min" else -np.inf, updates)
+        result = ox.where(ox.emit("IsNaN", x), x, _scatter_in_onnx(x, rows, numbers, kind))
+        is_plain = x.dtype in PLAIN_NUMBERS
+        return (
+            with_shortcut(result, partial(_combine_on_host, kind), x, rows, updates) if is_plain else result
+        )
     return scatter_in_order(x, rows, updates, kind)
 
 

@@ -107,10 +107,11 @@ def runs_by_length(keys: Array, width: int) -> list[Array]:
         return [np.arange(*run)[:, None] for run in itertools.pairwise([*starts.tolist(), len(keys)])]
     lengths = np.diff(starts, append=len(keys))
     by_length = stable_order(lengths, lengths.max(initial=0) + 1)
-    found = []
-    for group in np.split(by_length, run_starts(lengths[by_length]))[1:]:
-        steps = np.arange(lengths[group[0]])[:, None]
-        found += [starts[group[part]] + steps for part in parts_of(len(group), len(steps) * width)]
+    starts, lengths = starts.take(by_length), lengths.take(by_length)
+    found, firsts, steps = [], run_starts(lengths), np.arange(lengths[-1])[:, None]
+    groups = itertools.pairwise([*firsts.tolist(), len(starts)])
+    for (first, end), length in zip(groups, lengths.take(firsts).tolist(), strict=True):
+        found += [starts[first:end][part] + steps[:length] for part in parts_of(end - first, length * width)]
     return found
 
 

@@ -115,6 +115,11 @@ def _mean_colour(images: Value) -> Value:
         return [ox.slice_axis(x, -2, 0, kept) + rest]
 
     pixels = ox.reshape(images, ox.vector(front, count, length(images, -1)))
+    known = ox.static_int(count) if count.is_constant else 1
+    while known > 1 and not known % 2:  # these halves need no padding
+        known //= 2
+        first, second = ox.emit_many("Split", 2, pixels, [known, known], axis=-2)
+        pixels = first + second
     (total,) = ox.loop(lambda x: ox.size_of(x, -2) > 1, halve, [pixels])
     return ox.unsqueeze(ox.emit("ReduceSum", total, [-2]), -2) * (1 / real(count))
 
@@ -123,7 +128,8 @@ def _mean_colour(images: Value) -> Value:
 def adjust_contrast(images: Value, factor: Value, *limits: Value) -> Value:
     x = _adjustable(images, factor)
     mean = _mean_colour(x)
-    result = ox.with_shape((x - mean) * factor + mean, x.shape)
+    rows = ox.with_shape(ox.expand(mean, ox.shape_of(x, -2)), [*x.dims[:-3], 1, *x.dims[-2:]])  # to vectorise
+    result = ox.with_shape((x - rows) * factor + rows, x.shape)
     return clamped(result, *limits) if limits else ox.cast(result, images.dtype)
 
 

@@ -33,6 +33,7 @@ Filter = Callable[[Value], Value]
 
 CUBIC_STEPS = 1024  # TensorFlow reads its bicubic weights from a table
 COLOUR_CHANNELS = 4  # up to this many, a tensor is a picture and no feature map
+_NEARBY_STEPS = 8
 _TO_FIRST, _TO_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 
 
@@ -59,13 +60,25 @@ def _whole_factors(source: Sequence[Value], target: Sequence[Value]) -> list[int
     return None if any(rest for _, rest in pairs) else [factor for factor, _ in pairs]
 
 
+def _is_map(images: Value) -> bool:
+    """Whether it has many channels, and may come from a convolution, which would have them first."""
+    if isinstance(channels := images.dims[3], int) and channels <= COLOUR_CHANNELS:
+        return False
+    values = {images}
+    for _ in range(_NEARBY_STEPS):
+        nodes = {value.producer for value in values if value.producer and not value.is_constant}
+        if any(node.op_type == "Transpose" for node in nodes):
+            return True
+        values = {value for node in nodes for value in node.operands()}
+    return bool(values)
+
+
 def _onnx_resize(images: Value, target: tuple[Value, Value], line: Line | None = None, **attrs: str) -> Value:
     """Feature maps go channels first, like convolutions. A picture is not worth transposing.
 
     Resize spreads NaN and infinities in another way than TensorFlow, so for those `line` does each axis.
     """
-    channels = images.dims[3]
-    is_picture = isinstance(channels, int) and channels <= COLOUR_CHANNELS
+    is_picture = not _is_map(images)
     x, first = (images, 1) if is_picture else (ox.transpose(images, _TO_FIRST), 2)
     if factors := _whole_factors(source_size(images), target):
         result = ox.emit("Resize", x, None, np.array([*[1] * first, *factors, 1][:4], np.float32), **attrs)
@@ -128,7 +141,8 @@ def nearest(images: Value, size: Value, *, align_corners: bool, half_pixel_cente
         nearest_rows(old, new, align_corners, half_pixel_centers)
         for old, new in zip(source, target, strict=True)
     ]
-    factors = _whole_factors(source, target) if images.dtype is dtypes.float32 else None
+    is_lone_map = not _is_map(images) and images.dims[3] not in range(COLOUR_CHANNELS + 1)
+    factors = _whole_factors(source, target) if images.dtype is dtypes.float32 and not is_lone_map else None
     if factors and all(
         np.array_equal(indices := ox.static(pick), np.arange(len(indices)) // factor)
         for pick, factor in zip(picks, factors, strict=True)

@@ -100,8 +100,11 @@ def crop_and_resize(
 
 
 def _between(near: Operand, far: Operand, share: Operand) -> Operand:
-    result: Operand = near + (far - near) * share
-    return result
+    """It overwrites an array `far`."""
+    far -= near
+    far *= share
+    far += near
+    return far
 
 
 def _crops_on_host(filler: float, images: Array, *taps: Array) -> Array:
@@ -110,19 +113,18 @@ def _crops_on_host(filler: float, images: Array, *taps: Array) -> Array:
     pixels = images.reshape(math.prod(images.shape[:3]), depth)
     crops = np.empty((*(taps[0] + taps[3]).shape, depth), np.float32)
 
+    top, bottom, down, left, right, right_share = taps
+    places = np.stack([left, right])[:, None] + np.stack([top, bottom])
+
     def crop(boxes: slice) -> None:
-        top, bottom, down, left, right, right_share = (tap[boxes] for tap in taps)
-        across = right_share.repeat(depth, 2)
-
-        def read(places: Array) -> Array:
-            found = pixels.take(places, 0, mode="clip").astype(np.float32, copy=False)
-            return found.reshape(*places.shape[:2], across.shape[2])
-
-        upper, lower = (_between(read(row + left), read(row + right), across) for row in (top, bottom))
-        crops[boxes] = _between(upper, lower, down).reshape(crops[boxes].shape)
-        crops[boxes][top + left >= len(pixels)] = filler
+        corners = pixels.take(places[:, :, boxes], 0, mode="clip").astype(np.float32, copy=False)
+        across = right_share[boxes].repeat(depth, 2)
+        near, far = corners.reshape(*corners.shape[:4], across.shape[2])
+        upper, lower = _between(near, far, across)
+        crops[boxes] = _between(upper, lower, down[boxes]).reshape(corners.shape[2:])
 
     in_parallel_if_slow(crop, parts_of(len(crops), crops[:1].size))
+    crops[places[0, 0] >= len(pixels)] = filler
     return crops
 
 

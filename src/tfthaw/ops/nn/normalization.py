@@ -119,4 +119,8 @@ def local_response_norm(x: Value, *, depth_radius: int, bias: float, alpha: floa
         band = Window((Slide(2 * min(depth_radius, channels) + 1, 1, 1, None),))
         patches = band.patches(ox.reshape(wide * wide, [-1, channels, 1]))
         sums = ox.reshape(reduced("ReduceSum", patches, band.tap_axes), ox.shape_of(x))
-    return ox.cast(wide * ox.emit("Pow", sums * alpha + bias, ox.constant(-beta, wide.dtype)), x.dtype)
+    base = sums * alpha + bias
+    if beta not in (0.5, 0.75):
+        return ox.cast(wide * ox.emit("Pow", base, ox.constant(-beta, wide.dtype)), x.dtype)
+    root = ox.emit("Sqrt", base)  # for the usual exponents, since Pow is ten times slower
+    return ox.cast(wide / (root if beta == 0.5 else root * ox.emit("Sqrt", root)), x.dtype)

@@ -18,12 +18,13 @@ from tfthaw.onnx.legalize.reduction import Reduction
 from tfthaw.onnx.matching import constant_ints, expect, made_by
 from tfthaw.onnx.passes import rewrite
 from tfthaw.onnx.shortcuts import SHORTCUT
-from tfthaw.runtime.moves import as_host_step, sliced
+from tfthaw.runtime.moves import sliced
 from tfthaw.runtime.parallel import SHORT_AXIS, by_rows, by_tiles, contiguous
 
 WORTH_A_HOST_STEP = 2**16  # elements
 _FEW_TAPS = 49
 _FEW_RANKED = 64
+_LONG_SEARCH = 128
 
 
 def _step(node: Node, kernel: Callable[..., Any], *inputs: Value | None) -> Value:
@@ -57,18 +58,21 @@ def _reduction(node: Node) -> Value:
     return result / ox.cast(reduction.count(), x.dtype) if node.op_type == "ReduceMean" else result
 
 
-def _gather_nd(node: Node) -> Value:
-    x, indices = node.operands()
-    expect(not node.attrs.get("batch_dims") and indices.rank > 1 and indices.dims[-1] == x.rank)
-    gather = expect(as_host_step(node).kernel)
+def _arg_extreme(node: Node) -> Value:
+    """TensorFlow starts from the farthest finite number, so it passes over NaN, where NumPy stops."""
+    (x,), is_max = node.operands(), node.op_type == "ArgMax"
+    expect(x.dtype in (dtypes.float32, dtypes.float64) and not node.attrs.get("keepdims", 1))
+    expect(node.attrs.get("axis", 0) in (-1, x.rank - 1) and not node.attrs.get("select_last_index"))
+    expect(not isinstance(x.dims[-1], int) or x.dims[-1] >= _LONG_SEARCH)
+    find, bound = (np.argmax, np.fmax) if is_max else (np.argmin, np.fmin)
+    farthest = np.finfo(x.dtype.numpy).max * (-1 if is_max else 1)
 
-    def look_up(x: Array, indices: Array) -> Array:
-        try:
-            return np.asarray(x.take(np.ravel_multi_index([*np.moveaxis(indices, -1, 0)], x.shape)))
-        except ValueError:  # the slower way names a bad index
-            return np.asarray(gather(x, indices))
+    def kernel(x: Array) -> Array:
+        places = find(x, -1, keepdims=True)
+        is_plain = (abs(np.take_along_axis(x, places, -1)) < abs(farthest)).all()
+        return np.asarray(places[..., 0] if is_plain else find(bound(x, farthest), -1))
 
-    return _step(node, lambda x, indices: by_rows(partial(look_up, contiguous(x)), indices), x, indices)
+    return _step(node, kernel, x)
 
 
 def _is_short(size: Dim) -> bool:
@@ -105,7 +109,10 @@ def _transpose(node: Node) -> Value:
     (x,), perm = node.operands(), node.attrs["perm"]
     if (pool := made_by(x, "MaxPool")) is not None:
         return _lone_max_pool(node, pool)
-    expect(perm[-1] == x.rank - 1 and perm[-2] != x.rank - 2 and _is_short(x.dims[-1]))
+    if perm[-1] == x.rank - 1:
+        expect(perm[-2] != x.rank - 2 and _is_short(x.dims[-1]))
+    else:  # ONNX Runtime has no vector code for 8 bytes, nor for so few channels
+        expect(x.dtype.numpy.itemsize == 8 or (x.dims[perm[-1]] in (2, 3) and x.producer is None))
     return _step(node, lambda x: contiguous(x.transpose(perm)), x)
 
 
@@ -127,15 +134,19 @@ def _window_maxima(slides: list[tuple[int, int, int, int]], x: Array) -> Array:
     """Axis by axis. Like TensorFlow, it passes over NaN, and gives at least the lowest finite number."""
     for axis, (size, taps, stride, before) in enumerate(slides, 1):
         rows = x.swapaxes(0, axis)
-        found = rows[::stride][:size].copy("K")
+        found = whole = rows[::stride][:size]
         for offset in {*range(-before, taps - before)} - {0}:
             first = max(-(offset // stride), 0)  # of the windows in which this tap is no padding
             source = rows[first * stride + offset :: stride][: max(size - first, 0)]
+            if found is whole and len(source) == size:
+                found = np.fmax(found, source)
+                continue
+            found = whole.copy("K") if found is whole else found
             target = found[first : first + len(source)]
             np.fmax(target, source, out=target)
         x = found.swapaxes(0, axis)
     lowest = np.finfo(x.dtype).min
-    return x if x.min(initial=0) >= lowest else np.fmax(x, lowest)
+    return contiguous(x) if x.min(initial=0) >= lowest else np.fmax(x, lowest)
 
 
 def _sorted(is_descending: bool, x: Array, k: Array) -> tuple[Array, Array]:
@@ -195,7 +206,6 @@ def _choice(node: Node) -> Value:
 Forms = dict[str, Callable[[Node], Value | list[Value]]]
 
 _MOVES: Forms = {
-    "GatherND": _gather_nd,
     "Gather": _column,
     "Slice": _slice,
     "Expand": _expand,
@@ -204,6 +214,7 @@ _MOVES: Forms = {
 BEFORE_LEGALIZING: Forms = {
     SHORTCUT: lambda node: _step(node, node.attrs["kernel"], *node.inputs[1:]),
     **dict.fromkeys(("ReduceSum", "ReduceMean", "ReduceProd"), _reduction),
+    **dict.fromkeys(("ArgMax", "ArgMin"), _arg_extreme),
     "TopK": _top_k,
     **_MOVES,
 }

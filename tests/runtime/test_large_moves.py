@@ -1,0 +1,104 @@
+"""The forms that move, pick and reduce large tensors give TensorFlow's answers."""
+
+import itertools
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from support.oracle import check, check_rejects, sample
+from support.unusual import check_unusual
+
+from tfthaw.runtime import large, parallel
+
+DYNAMIC = ["dynamic"]
+
+
+@pytest.fixture(autouse=True, params=["with host steps", "in ONNX alone"])
+def forms(request, monkeypatch):
+    monkeypatch.setenv("TFTHAW_PASSES", "check,large")
+    monkeypatch.setattr(parallel, "PART_ELEMENTS", 40)
+    if request.param == "in ONNX alone":
+        legalize_for = large.legalize_for
+        monkeypatch.setattr("tfthaw.runtime.plan.legalize_for", lambda *given: legalize_for(*given[:3]))
+
+
+def check_batches(build, *arrays, **options):
+    """With only the first axis left open, also where it is empty."""
+
+    def with_sizes(*xs):
+        return build(*(tf.ensure_shape(x, [None, *a.shape[1:]]) for x, a in zip(xs, arrays, strict=True)))
+
+    for count in (None, 0):
+        check(with_sizes, *(array[:count] for array in arrays), shapes=DYNAMIC, **options)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "int64"])
+@pytest.mark.parametrize("shape", [(2, 3, 4, 5), (3, 9, 12, 11), (9, 1, 150, 8), (2, 40, 30, 3)])
+def test_every_transposition(dtype, shape):
+    orders = [*itertools.permutations(range(4))]
+    check_batches(lambda x: [tf.transpose(x, order) for order in orders], sample(dtype, *shape), tolerance=0)
+
+
+def test_numbers_for_each_channel():
+    def build(x, means):
+        return (x - [1, 2, 3]) / [4, 5, 6], means * x, tf.maximum(x, means) > [0, 1, 0]
+
+    check_batches(build, sample("float32", 2, 4, 9, 3, extremes=True), sample("float32", 2, 1, 1, 3))
+
+
+def test_long_products():
+    x = 1 + sample("float32", 4, 256) / 100
+    check_batches(lambda x: (tf.reduce_prod(x, 1), tf.reduce_prod(x, 1, True)), x)
+    x[0, :2], x[1, 5], x[2, 7] = (1e30, 1e-30), np.nan, 0
+    check_batches(lambda x: tf.reduce_prod(x, 1), x)
+
+
+def test_places_of_extremes_in_long_rows():
+    x = sample("float32", 5, 130).round()
+    check_batches(lambda x: (tf.argmax(x, 1), tf.argmin(x, 1)), x)
+    x[0, 3], x[1], x[2], x[3, 9] = np.nan, np.nan, -np.inf, np.inf
+    x[2, 7] = np.finfo("float32").min
+    check_batches(lambda x: (tf.argmax(x, 1), tf.argmin(-x, 1)), x)
+
+
+@pytest.mark.parametrize("classes", [1, 7, 150])
+def test_in_top_k(classes):
+    def build(x, targets):
+        return [tf.math.in_top_k(targets, x, k) for k in (0, 1, 5, 90)]
+
+    x, targets = sample("float32", 40, classes).round(1), np.arange(40, dtype="int32") * 7 % (classes + 2) - 1
+    x[3, -1], x[4, 0], x[5, -1] = np.nan, np.inf, -np.inf
+    check_batches(build, x, targets)
+
+
+def test_gathers_of_short_slices():
+    x, places = sample("float32", 6, 7, 3), abs(sample("int32", 6, 9, 2)) % 6
+    check_batches(tf.gather_nd, x, places)
+    for bad in (-1, 7):
+        places[4, 2, 1] = bad
+        check_rejects(lambda x, i: tf.gather_nd(tf.ensure_shape(x, [None, 7, 3]), i), x, places, export=False)
+
+
+def test_rolls():
+    check_unusual(lambda x: (tf.roll(x, [2, -9, 1], [0, 1, 0]), tf.roll(x, 1, -1)), sample("float32", 5, 7))
+
+
+@pytest.mark.parametrize("kind", ["update", "min", "max"])
+def test_scattered_rows(kind):
+    x, updates = (sample("float32", 30, 9, seed=seed, extremes=True) for seed in (1, 2))
+    places = np.arange(30, dtype="int32")[:, None] * 7 % (30 if kind == "update" else 11)
+    check(getattr(tf, f"tensor_scatter_nd_{kind}"), x, places, updates, shapes=DYNAMIC)
+
+
+@pytest.mark.parametrize("size", [(8, 12), (5, 9)])
+def test_lone_maps_are_resized(size):
+    def build(x):
+        return tf.image.resize(x, size), tf.image.resize(x, size, "nearest")
+
+    for extremes in (False, True):
+        check_batches(build, sample("float32", 2, 4, 6, 9, extremes=extremes))
+
+
+@pytest.mark.parametrize("height", [3, 4])
+def test_contrast(height):
+    check_batches(lambda x: tf.image.adjust_contrast(x, 1.5), sample("float32", 2, height, 16, 3))
