@@ -145,6 +145,23 @@ def test_channels_of_very_different_sizes(tmp_path):
     assert int8(folder, normal(200, WIDTH) * sizes, tolerance=0.05).report.int8_layers
 
 
+def test_a_few_huge_channels_leave_the_others_their_steps(tmp_path):
+    def draw(seed):
+        x = normal(400, WIDTH, seed=seed)
+        x[::5, [3, 40]] *= 1000
+        return x
+
+    matrix, x = weights(WIDTH, WIDTH), normal(50, WIDTH, seed=2)
+    model = tfthaw.load(saved(tmp_path / "model", lambda x: x @ matrix + 1, [None, WIDTH]))
+    options = {"precision": "int8", "samples": {"x": draw(0)}}
+    model.export_onnx(tmp_path / "m.onnx", **options)
+    session, function = onnxruntime.InferenceSession(tmp_path / "m.onnx"), model.compile(**options)
+    for run in (lambda x: function(x)["y"], lambda x: session.run(None, {"x": x})[0]):
+        assert 1e-4 < error(run(x), x @ matrix + 1) < 0.03
+        assert error(run(draw(1)), draw(1) @ matrix + 1) < 1e-3
+        assert run(x[:0]).shape == (0, WIDTH)
+
+
 @pytest.mark.parametrize("reason", ["accuracy", "speed"])
 def test_with_no_layer_in_int8_the_results_are_exact(reason, path, monkeypatch):
     if reason == "speed":

@@ -6,7 +6,7 @@ ONNX Runtime turns each such group into one integer kernel, in a session of ours
 import hashlib
 import pickle
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -24,6 +24,7 @@ from tfthaw.onnx.int8.rounding import (
     Rounded,
     Statistics,
     balancing_divisors,
+    outlying_channels,
     round_layer,
     round_rows,
 )
@@ -174,13 +175,20 @@ def _parameters(rounded: Rounded, grid: Grid, shape: tuple[int, ...], largest: i
 
 def _dense(layer: Layer, inputs: Statistics, largest: int) -> Value:
     """The result stays in float32, since what follows a dense layer mostly has no integer kernel."""
-    x, rows, grid, means = layer.input, layer.weights.T, inputs.grid(), inputs.mean
+    x, rows = layer.input, layer.weights.T
+    exact = flat = x if x.rank == 2 else ox.emit("Flatten", x, axis=x.rank - 1)
+    if len(outliers := outlying_channels(rows, inputs)):  # they stay in float32
+        is_kept = ~np.isin(np.arange(rows.shape[1]), outliers)
+        rows, inputs = rows * is_kept, replace(inputs, low=inputs.low * is_kept, high=inputs.high * is_kept)
+    grid, means = inputs.grid(), inputs.mean
     if (divisors := balancing_divisors(rows, inputs, largest)) is not None:
-        x, rows, grid, means = x * (1 / divisors), rows * divisors, inputs.grid(divisors), means / divisors
+        flat, rows = flat * (1 / divisors), rows * divisors
+        grid, means = inputs.grid(divisors), means / divisors
     rounded = round_layer(rows, layer.bias, grid, means[None], largest)
-    flat = x if x.rank == 2 else ox.emit("Flatten", x, axis=x.rank - 1)
     flat = _on("DequantizeLinear", _on("QuantizeLinear", flat, grid), grid)
     result = ox.emit("Gemm", flat, *_parameters(rounded, grid, rows.shape, largest), transB=1)
+    if len(outliers):
+        result = ox.emit("Gemm", ox.emit("Gather", exact, outliers, axis=1), layer.weights[outliers], result)
     if x.rank == 2:
         return result
     sizes: list[int | Value] = [size if isinstance(size, int) else -1 for size in x.dims[:-1]]

@@ -11,6 +11,9 @@ from tfthaw.dtypes import Array
 LARGEST_WEIGHT, LARGEST_SAFE_WEIGHT = 127, 64
 _LARGEST_BIAS = 2**30  # leaves half of an int32 for the products
 _TINY = 1e-18  # the product of two such scales is still a normal float32
+_SHARES = 0.5, 0.625, 0.75, 0.875  # of the inputs' unevenness that the weights may take over
+_MOST_OUTLIERS = 16
+_OUTLYING, _WIDE = 2, 1.2  # times the widest of the other channels: for the first outlier, and for the rest
 _WORTHWHILE = 1.5  # how many times less noise pays for a multiplication of the input
 
 
@@ -91,15 +94,22 @@ def round_layer(rows: Array, bias: Array | None, grid: Grid, means: Array, large
     return Rounded(weights, scales, np.rint(bias / grid.scale / scales).astype(np.int32))
 
 
+def outlying_channels(rows: Array, inputs: Statistics) -> Array:
+    """The few input channels of a dense layer that would set the grid for all, as in language models."""
+    reach = (inputs.high - inputs.low) * np.linalg.norm(rows, axis=0)
+    usual = np.sort(reach)[-1 - min(_MOST_OUTLIERS, len(reach) // _MOST_OUTLIERS)]
+    return np.flatnonzero((reach > _WIDE * usual) & (reach.max() > _OUTLYING * usual > 0))
+
+
 def balancing_divisors(rows: Array, inputs: Statistics, largest: int) -> Array | None:
     """What to divide a dense layer's input channels by, and multiply their weights with. None if no gain.
 
-    The channels share one grid, so a few wide ones, as in language models, leave the others too few steps.
+    The channels share one grid, so the wide ones leave the others too few steps.
     """
     widths, sizes = inputs.high - inputs.low, np.abs(rows)
     widths = np.where(widths > 0, widths, widths.max())  # a channel that was idle may yet be used
-    heights, squares = sizes.max(0), np.square(rows).sum(0)
-    balanced = np.sqrt(widths / np.maximum(heights, max(heights.max() / 1000, _TINY)))
+    norms = np.sqrt(squares := np.square(rows).sum(0))
+    norms = np.maximum(norms, max(norms.max() / 1000, _TINY))
 
     def noise(divisors: Array) -> float:
         from_inputs = inputs.grid(divisors).scale ** 2 * (squares * divisors**2).sum()
@@ -107,4 +117,5 @@ def balancing_divisors(rows: Array, inputs: Statistics, largest: int) -> Array |
         from_weights = np.square((sizes * divisors).max(1) / largest).sum() * np.square(typical_inputs).sum()
         return float(from_inputs + from_weights)
 
+    balanced = min((widths**share / norms ** (1 - share) for share in _SHARES), key=noise)
     return balanced if noise(balanced) * _WORTHWHILE < noise(np.ones_like(balanced)) else None
