@@ -21,11 +21,11 @@ def as_strings(value: object) -> Array:
     except ValueError:
         raise InputError("Expected strings in rows of one length") from None
     items = array.ravel().tolist()
-    kinds = set(map(type, items))
-    if kinds <= {bytes}:
+    kinds = [*map(type, items)]
+    if not kinds or (kinds[0] is bytes and kinds.count(bytes) == len(kinds)):
         return array
     try:
-        encoded = list(map(str.encode if kinds == {str} else _as_bytes, items))
+        encoded = list(map(str.encode if kinds.count(str) == len(kinds) else _as_bytes, items))
     except UnicodeEncodeError as error:
         raise InputError(f"{error.object[:40]!r} is not valid Unicode. Give it as bytes.") from None
     return object_array(encoded).reshape(array.shape)

@@ -100,13 +100,17 @@ def _turned(word: Word, bits: int) -> Word:
     """Rotated to the right. A Python integer keeps bits above the 64th, which no sum or product minds."""
     if type(word) is int:
         word &= MASK
-    return word >> bits | word << 64 - bits
+    turned = word >> bits
+    turned |= word << 64 - bits
+    return turned
 
 
 def _mixed(word: Word) -> Word:
     if type(word) is int:
         word &= MASK
-    return word ^ word >> 47
+    mixed = word >> 47
+    mixed ^= word
+    return mixed
 
 
 def _merged(first: Word, second: Word, factor: Word) -> Word:

@@ -106,10 +106,14 @@ def sip_formula(key: Sequence[int], fold: Fold, rest: Word, length: Word) -> Wor
 def _sip_rounds(count: int, a: Word, b: Word, c: Word, d: Word) -> tuple[Word, Word, Word, Word]:
     for b_bits, d_bits in ((13, 16), (17, 21)) * count:  # half a round, after which a and c swap roles
         a, c = low(a + b), low(c + d)
-        b, d = _rotate(b, b_bits) ^ a, _rotate(d, d_bits) ^ c
+        b, d = _rotate(b, b_bits), _rotate(d, d_bits)
+        b ^= a
+        d ^= c
         a, c = c, _rotate(a, 32)
     return a, b, c, d
 
 
 def _rotate(word: Word, bits: int) -> Word:
-    return low(word << bits) | word >> 64 - bits
+    rotated = low(word << bits)
+    rotated |= word >> 64 - bits
+    return rotated

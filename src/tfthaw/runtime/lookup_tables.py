@@ -12,7 +12,8 @@ from tfthaw.errors import ExecutionError, LimitError
 from tfthaw.locks import new_lock
 from tfthaw.runtime import hashes, repeats
 from tfthaw.runtime.packed import WORTH_PACKING, PackedStrings, Strings, in_parts, takes_packed
-from tfthaw.runtime.string_index import StringIndex
+from tfthaw.runtime.parallel import by_rows
+from tfthaw.runtime.string_index import StringIndex, WordIndex
 
 MAX_BUCKET_ELEMENTS = 2**28  # when a dense table's buckets, empty ones too, are written out
 MAX_PROBES = 2**16  # for one key of a dense table
@@ -55,7 +56,7 @@ class Table:
             if not self._rows:
                 return np.broadcast_to(default, shape)
             found = self._values.take(rows, 0)
-        missing = rows < 0
+        (missing,) = (rows < 0).nonzero()
         is_shared = default.shape == self.value_shape
         found[missing] = default if is_shared else default.reshape(found.shape)[missing]
         return found.reshape(shape)
@@ -141,14 +142,8 @@ def _integer_index(rows_by_key: dict[Hashable, int]) -> Callable[[Array], Array]
         direct = np.full(span + 1, -1)
         direct[keys - least] = rows
         return lambda wanted: direct[np.minimum((wanted - least).view(np.uint64), span).view(np.int64)]
-    order = np.argsort(keys)
-    keys, rows = keys[order], rows[order]
-
-    def search(wanted: Array) -> Array:
-        places = np.searchsorted(keys[:-1], wanted)
-        return np.where(keys[places] == wanted, rows[places], -1)
-
-    return search
+    index = WordIndex(keys.view(np.uint64)[:, None], rows, np.arange(len(keys)))
+    return lambda wanted: by_rows(index.find, wanted.view(np.uint64)[:, None])
 
 
 class StaticTable(Table):

@@ -204,7 +204,7 @@ def moved(move: Callable[..., Any], strings: PackedStrings, *operands: Array) ->
     return PackedStrings(strings.data, starts.ravel(), lengths.ravel(), starts.shape, is_joined)
 
 
-def in_parts(compute: Callable[[PackedStrings], Array], strings: Strings, size: int = 2**13) -> Array:
+def in_parts(compute: Callable[[PackedStrings], Array], strings: Strings, size: int = 2**14) -> Array:
     """`compute` gives a vector with a result for each string. Parts of that size stay in the cache."""
     flat = strings.ravel()
     parts = [compute(packed(flat[start : start + size])) for start in range(0, flat.size or 1, size)]

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from support.oracle import check, check_rejects
+from support.oracle import Case, check, check_rejects
 
+from tfthaw.ops.strings.simple_patterns import SimplePattern
 from tfthaw.runtime.packed import PackedStrings
 from tfthaw.runtime.string_index import StringIndex
 
@@ -159,3 +160,59 @@ def test_csv():
         check(build, np.array([*rows, last], object), shapes=ONCE, tolerance=0)
     for last in (b"1,a", b"", b"1,a\n,2"):
         check_rejects(build, np.array([*rows, last], object), match="field")
+
+
+def made_up_patterns(count):
+    rng = np.random.default_rng(count)
+    members = [*"ab7 .}", r"\w", r"\s", r"\D", r"\.", "[^a]", "[a-z,]", "[[:punct:]]", r"\pL", r"\p{Greek}"]
+    times = [*[""] * 6, "*", "+", "?", "*?", "+?", "??", "{2}", "{0,2}", "{1,}"]
+
+    def piece(depth):
+        if (kind := rng.integers(8)) == 0:
+            return rng.choice(["^", "$", r"\b", r"\b", r"\z", "|"])
+        if kind == 1 and depth:
+            return rng.choice(["(", "(?:"]) + pattern(depth - 1) + rng.choice([")", ")?"])
+        return rng.choice(members) + rng.choice(times)
+
+    def pattern(depth):
+        return "".join(piece(depth) for _ in range(rng.integers(1, 5)))
+
+    return [pattern(2) for _ in range(count)]
+
+
+def test_simple_patterns_in_python(monkeypatch):
+    def build(x, pattern):
+        rewrites = [("", True), (r"%s\\", True), (r"<\0%\\>", False), (r"\1\0", True)]
+        changed = [S.regex_replace(x, pattern, *rewrite) for rewrite in rewrites]
+        return S.regex_full_match(x, pattern), *changed
+
+    used, sort_out = set(), SimplePattern.sort_out
+    monkeypatch.setattr(SimplePattern, "sort_out", lambda self, x: used.add(self) or sort_out(self, x))
+    case = Case(build, [noise(600, [*ASCII, b"\v", b"\0", b".", "é".encode()], 5), np.array(b"a")], "dynamic")
+    predict, (texts, _) = case.compile(), case.feeds.values()
+    for pattern in [*made_up_patterns(150), "(a+)+b", "a{,2}", "a{02}", r"(?i)z", r"\Ba"]:
+        got = predict(dict(zip(case.feeds, [texts, pattern], strict=True)))
+        for ours, theirs in zip(got.values(), build(texts, tf.constant(pattern)), strict=True):
+            assert ours.tolist() == theirs.numpy().tolist(), pattern
+    assert len(used) > 90
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "uint64"])
+def test_many_integers_as_text(dtype):
+    def build(x):
+        return S.as_string(x), S.to_hash_bucket_fast(S.as_string(x), 1000), S.as_string(x, width=4)
+
+    limits, rng = np.iinfo(dtype), np.random.default_rng(0)
+    x = rng.integers(limits.min, limits.max, 600, dtype) >> rng.integers(0, limits.bits, 600, dtype)
+    x[:4] = limits.min, limits.max, 0, 100
+    for numbers in (x.reshape(2, -1), x % 101 * 99):
+        check(build, numbers, shapes=ONCE)
+
+
+def test_lookups_of_scattered_integers():
+    keys = np.unique(np.random.default_rng(0).integers(-(2**63), 2**63 - 1, 900))
+
+    def build(x):
+        return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, keys // 3), -1).lookup(x)
+
+    check(build, np.stack([keys, keys + 1, keys[::-1]]), shapes=ONCE)

@@ -16,7 +16,7 @@ from tfthaw.ops.strings import rows
 from tfthaw.ops.strings.export import hash_buckets
 from tfthaw.ops.strings.numbers import decimal_strings
 from tfthaw.runtime import farmhash, hashes, repeats
-from tfthaw.runtime.packed import Strings, takes_packed
+from tfthaw.runtime.packed import WORTH_PACKING, Strings, takes_packed
 
 SEPARATOR = b"_X_"
 _NO_STRONG_HASH = "TensorFlow crashes on a strong hash of dense integers, so it has no answer"
@@ -25,7 +25,9 @@ _Column = tuple[Array, Array]  # the values of all rows, and the length of each
 
 def _buckets(hashed: Array, count: int) -> Array:
     """Without a count, the hash is only kept from being negative."""
-    buckets: Array = hashed % np.uint64(count if count > 0 else 2**63 - 1)
+    limit = np.uint64(count if count > 0 else 2**63 - 1)
+    is_long = hashed.size > WORTH_PACKING  # NumPy divides far faster than it takes remainders
+    buckets: Array = hashed - hashed // limit * limit if is_long else hashed % limit
     return buckets.view(np.int64)
 
 

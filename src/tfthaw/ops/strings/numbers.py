@@ -3,7 +3,7 @@
 import math
 import re
 from decimal import Decimal
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops.registry import host_op, same_shape
 from tfthaw.ops.strings.rows import check_size, items, shaped_like
-from tfthaw.runtime.packed import WORTH_PACKING, PackedStrings, Strings, in_parts, takes_packed
+from tfthaw.runtime.packed import SLACK, WORTH_PACKING, PackedStrings, Strings, in_parts, takes_packed
 
 _HEXADECIMAL = re.compile(rb"[+-]?0x[0-9a-f.]+(p[+-]?\d+)?", re.IGNORECASE)
 _NAN_WITH_PAYLOAD = re.compile(rb"[+-]?nan\(\w*\)", re.IGNORECASE)
@@ -124,6 +124,32 @@ def decimal_strings(numbers: Array, template: bytes = b"%d") -> Array:
     return shaped_like(numbers, [template % number for number in numbers.ravel().tolist()])
 
 
+@cache
+def _groups_of_digits() -> Array:
+    """The four characters of each number below 10,000, as one integer."""
+    digits = np.arange(10**4)[:, None] // 10 ** np.arange(3, -1, -1) % 10 + ord("0")
+    return digits.astype(np.uint8).view(np.uint32).ravel()
+
+
+def _packed_decimals(numbers: Array) -> PackedStrings:
+    """Each is written at the end of a row of zeros, which leaves room for a minus."""
+    flat = numbers.ravel()
+    is_negative = flat < 0
+    sizes = (flat if flat.dtype.kind == "u" else abs(flat.astype(np.int64))).astype(np.uint64)
+    widest = len(str(sizes.max()))
+    lengths = is_negative.view(np.uint8) + 1
+    for digits in range(1, widest):
+        lengths += sizes >= 10**digits
+    groups = np.empty((len(flat), widest // 4 + 1), np.uint32)
+    for column in groups.T[::-1]:
+        higher = sizes // 10**4
+        column[:] = _groups_of_digits().take((sizes - higher * 10**4).view(np.int64))
+        sizes = higher
+    text, starts = groups.view(np.uint8).ravel(), np.arange(1, len(flat) + 1) * groups.strides[0] - lengths
+    text[starts[is_negative]] = ord("-")
+    return PackedStrings(b"".join([text.data, SLACK]), starts, lengths.astype(np.int64), numbers.shape)
+
+
 def _export_as_string(x: Value, *, width: int, fill: bytes) -> Value:
     if x.dtype is dtypes.bool_:
         return ox.where(x, ox.constant(b"true"), ox.constant(b"false"))
@@ -141,7 +167,7 @@ def _text_shapes(x: Value) -> list[PartialShape]:
 @host_op("AsString", shapes=_text_shapes, export=_export_as_string)
 def as_string(
     x: Array, *, T: DType, precision: int, scientific: bool, shortest: bool, width: int, fill: bytes
-) -> Array:
+) -> Strings:
     if not (T.is_float or T.is_complex) and (precision >= 0 or scientific or shortest):
         raise ExecutionError(f"precision, scientific and shortest are not supported for {T}")
     if scientific and shortest:
@@ -157,7 +183,8 @@ def as_string(
     if T is dtypes.string:
         return shaped_like(x, map((start + b"s").__mod__, items(x)))
     if T.is_integer:
-        return decimal_strings(x, start + b"d")
+        is_varied = x.size >= WORTH_PACKING and int(x.max()) - int(x.min()) >= x.size // 8
+        return _packed_decimals(x) if is_varied and start == b"%" else decimal_strings(x, start + b"d")
     template = start + (b".%d" % precision if precision >= 0 else b"")
     template += b"g" if shortest else b"e" if scientific else b"f"
 

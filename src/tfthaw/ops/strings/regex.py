@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import repeat
+from itertools import islice, repeat
 from operator import methodcaller
 from typing import Any, AnyStr
 
@@ -16,19 +16,18 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.registry import host_op, same_shape
 from tfthaw.ops.strings import rows
+from tfthaw.ops.strings.simple_patterns import CHARACTER_CLASS, SimplePattern
 from tfthaw.runtime.packed import Strings, takes_packed
 
 Match = Callable[[bytes, int, int], list[tuple[int, int]]]  # each group's span in that range, or (-1, -1)
 Parts = list[bytes | int]  # of a rewrite: text, and the numbers of groups
 
 # Text is mostly cleaned with a pattern for one character, or for a run of them, or with a plain word.
-_MEMBER = rb"\\[!-/:-@\[-`{-~dswDSWnrt]|\\[pP](?:[A-Z]|\{\^?\w+\})"
-_ONE_CLASS = re.compile(
-    rb"(?P<group>\()?(?:\[\^?+(?:%s|\[:\^?[a-z]+:\]|(?!\[:)[^\\\]])+\]|%s|[^\\^$|()*+?\[\x80-\xff])"
-    rb"(?P<run>\+?)(?(group)\))" % (_MEMBER, _MEMBER)
-)
+_ONE_CLASS = re.compile(rb"(?P<group>\()?(?:%s)(?P<run>\+?)(?(group)\))" % CHARACTER_CLASS)
 _MAY_MATCH_BEYOND_ASCII = re.compile(rb"\[:?\^|\\[DSWpP]|[\x80-\xff]|^\(?\.")
 _WORD = re.compile(rb"[^\\^$|()*+?\[{.\0]+")
+_WORTH_TRANSLATING, _SAMPLED = 256, 16  # texts
+_BYTES_PER_CALL = 64  # that Python searches in the time of one call into RE2
 _ASCII = bytes(range(128))
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
 _CHARACTER = re.compile(  # how far RE2 steps after an empty match
@@ -59,12 +58,29 @@ def _export_full_match(strings: Value, given: Value | None = None, *, pattern: b
 
 @host_op("RegexFullMatch", "StaticRegexFullMatch", shapes=same_shape, export=_export_full_match)
 def full_match(strings: Array, given: Array | None = None, *, pattern: bytes = b"") -> Array:
-    match = _matcher(compiled(pattern if given is None else rows.scalar(given, "Pattern")), "ANCHOR_BOTH")
-    texts = rows.items(strings)
-    distinct = [*set(texts)]
+    pattern = pattern if given is None else rows.scalar(given, "Pattern")
+    match, texts = _matcher(compiled(pattern), "ANCHOR_BOTH"), rows.items(strings)
+    distinct, matching = [*set(texts)], set[bytes]()
+    if simple := _simple_for(pattern, distinct, 0):
+        suited, distinct = simple.sort_out(distinct)
+        matching.update(filter(simple.regex.fullmatch, suited))
     found = map(match, distinct, repeat(0), map(len, distinct))
-    matching = {text for text, spans in zip(distinct, found, strict=True) if not spans[0][0]}
+    matching.update(text for text, spans in zip(distinct, found, strict=True) if not spans[0][0])
     return rows.shaped_like(strings, map(matching.__contains__, texts), np.bool_)
+
+
+@lru_cache(maxsize=64)
+def _simple(pattern: bytes) -> SimplePattern | None:
+    return SimplePattern.of(pattern, lambda part: _matcher(compiled(part), "ANCHOR_BOTH"))
+
+
+def _simple_for(pattern: bytes, texts: list[bytes], most_matches: int) -> SimplePattern | None:
+    """If some of the texts show that the calls into RE2 would take longer than Python's slower search."""
+    if len(texts) < _WORTH_TRANSLATING or not (simple := _simple(pattern)):
+        return None
+    some, _ = simple.sort_out(texts[:: len(texts) // _SAMPLED])
+    calls = len(some) + sum(len([*islice(simple.regex.finditer(text), most_matches)]) for text in some)
+    return simple if sum(map(len, some)) < _BYTES_PER_CALL * calls else None
 
 
 def _matcher(regex: Any, anchor: str) -> Match:
@@ -112,7 +128,20 @@ def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[Str
         if _WORD.fullmatch(pattern):
             written = b"".join(pattern if isinstance(part, int) else part for part in parts)
             return partial(_change_all, methodcaller("replace", pattern, written))
-    return partial(_once_each, general)
+    return partial(_replace_each, pattern, parts, everywhere, general)
+
+
+def _replace_each(
+    pattern: bytes, parts: Parts, everywhere: bool, general: Callable[[bytes], bytes], strings: Strings
+) -> Array:
+    texts = rows.items(strings)
+    distinct, results = [*set(texts)], {}
+    simple = _simple_for(pattern, distinct, _SAMPLED * everywhere)
+    if simple and not simple.may_be_empty:  # the two libraries treat empty matches differently
+        suited, distinct = simple.sort_out(distinct)
+        results = dict(zip(suited, map(simple.replacer(parts, everywhere), suited), strict=True))
+    results.update(zip(distinct, map(general, distinct), strict=True))
+    return rows.shaped_like(strings, map(results.__getitem__, texts))
 
 
 def _change_all(change: Callable[[bytes], bytes], strings: Strings) -> Strings:
