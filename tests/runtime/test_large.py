@@ -119,11 +119,11 @@ def test_an_error_in_a_tile_names_its_node(forms):
 def test_the_first_large_input_adds_the_last_sessions(monkeypatch):
     opened, create = [], sessions.create_session
     monkeypatch.setattr(sessions, "create_session", lambda *a, **k: opened.append(0) or create(*a, **k))
-    case = Case(lambda x: tf.where(x > 0, tf.sin(x), x), [sample("float32", 3)], "dynamic")
+    case = Case(lambda x: tf.tile(tf.where(x > 0, tf.sin(x), x), [2]), [sample("float32", 3)], "dynamic")
     predict, counts = case.compile(), []
     for size in (3, large.LARGE_INPUT, 5, 3 * large.LARGE_INPUT + 1):
         x = sample("float32", size)
-        assert_same(*predict(x).values(), np.where(x > 0, np.sin(x), x))
+        assert_same(*predict(x).values(), np.tile(np.where(x > 0, np.sin(x), x), 2))
         counts.append(len(opened))
     assert counts[0] < counts[1] == counts[-1]
 

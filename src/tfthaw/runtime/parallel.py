@@ -76,9 +76,9 @@ def in_parallel_if_slow(work: Callable[[T], object], items: Sequence[T]) -> None
             work(item)
 
 
-def parts_of(count: int, width: int = 1) -> list[slice]:
+def parts_of(count: int, width: float = 1) -> list[slice]:
     """Slices that cut `count` rows of `width` elements into parts of a good size. There is at least one."""
-    step = max(PART_ELEMENTS // max(width, 1), 1)
+    step = max(int(PART_ELEMENTS / (width or 1)), 1)
     return [slice(start, start + step) for start in range(0, count or 1, step)]
 
 
@@ -98,19 +98,24 @@ def by_rows(kernel: Callable[..., Array], *arrays: Array) -> Array:
 
 
 def by_tiles(
-    fill: Callable[[list[Array], list[Array]], object], results: list[Array], arrays: Sequence[Array]
+    fill: Callable[[list[Array], list[Array]], object],
+    results: list[Array],
+    arrays: Sequence[Array],
+    weight: float | None = None,
 ) -> None:
-    """Calls `fill` with like parts of the results and of the arrays, which are broadcast unless scalar."""
-    shape = results[0].shape
+    """Calls `fill` with like parts of the results and of the arrays, which are broadcast unless scalar.
+
+    With a `weight`, each element counts that many times, and the parts are shared without a trial.
+    """
+    shape, share, weight = results[0].shape, in_parallel if weight else in_parallel_if_slow, weight or 1
     arrays = [x if x.shape in ((), shape) else np.broadcast_to(x, shape) for x in arrays]
     tiles: list[tuple[Any, ...]] = [(...,)]
-    if results[0].size > PART_ELEMENTS:
-        axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= PART_ELEMENTS)
-        parts = parts_of(shape[axis], math.prod(shape[axis + 1 :]))
+    if results[0].size * weight > PART_ELEMENTS:
+        widths = [math.prod(shape[axis + 1 :]) * weight for axis in range(len(shape))]
+        axis = next(axis for axis, width in enumerate(widths) if width <= PART_ELEMENTS)
+        parts = parts_of(shape[axis], widths[axis])
         tiles = [(*outer, part) for outer in np.ndindex(shape[:axis]) for part in parts]
-    in_parallel_if_slow(
-        lambda tile: fill([y[tile] for y in results], [x[tile] if x.ndim else x for x in arrays]), tiles
-    )
+    share(lambda tile: fill([y[tile] for y in results], [x[tile] if x.ndim else x for x in arrays]), tiles)
 
 
 def by_elements(kernel: Callable[..., Array], x: Array) -> Array:

@@ -20,7 +20,7 @@ from tfthaw.onnx.legalize import legalize
 from tfthaw.onnx.legalize.large_tensors import Sizes
 from tfthaw.onnx.legalize.targets import CPU
 from tfthaw.onnx.passes import copy_nodes
-from tfthaw.runtime.large import LARGE_INPUT, Planner, by_size, is_light, legalize_for
+from tfthaw.runtime.large import LARGE_INPUT, by_size, is_light, legalize_for
 from tfthaw.runtime.packed import PackedStrings, is_marked
 from tfthaw.runtime.parallel import thread_limit
 from tfthaw.runtime.remembered import follows_from_sizes, remembering
@@ -46,8 +46,7 @@ def prepare(block: Block, settings: Settings) -> Run:
 
     def plan(block: Block, sizes: Sizes) -> Run:
         sized = replace(settings, sizes=sizes)
-        plan_tile = partial(Plan, settings=replace(settings, threads=1), nested=True)
-        return Plan(_legalized(block, sized, plan_tile), sized).entry()
+        return Plan(_legalized(block, sized, with_numpy=True), sized).entry()
 
     return by_size(block, plan)
 
@@ -66,9 +65,9 @@ def _fold(block: Block) -> None:
             release_mapped_pages()
 
 
-def _legalized(block: Block, settings: Settings, planner: Planner | None = None) -> Block:
+def _legalized(block: Block, settings: Settings, with_numpy: bool = False) -> Block:
     with building(Block([]), evaluate):
-        legalize_for(block, settings.target, settings.sizes, planner)
+        legalize_for(block, settings.target, settings.sizes, with_numpy)
     return block
 
 

@@ -21,6 +21,7 @@ def signed_values(block: Block) -> set[Value]:
         for node in walk(block.nodes)
         if node.op_type in _SIGNED_INPUT
     ]
+    pending += [x for node in block.nodes if node.kernel is np.arctan2 for x in node.inputs]
     found: set[Value] = set()
     while pending:
         value = pending.pop()

@@ -1,7 +1,6 @@
 """What the elementwise op families share."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from tfthaw.dtypes import DType
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx import functions
 from tfthaw.onnx.emitter import Value
+from tfthaw.onnx.shortcuts import with_shortcut
 from tfthaw.ops.registry import op
 
 Formula = Callable[..., Value]
@@ -40,20 +40,22 @@ def rounded_once(formula: Formula) -> Formula:
     return computed_in(dtypes.float32, formula)
 
 
-def or_complex(formula: Formula, kernel: Callable[..., Any]) -> Formula:
-    """For a formula that holds for real numbers only."""
-
-    def compute(x: Value) -> Value:
-        return ox.host(kernel, [x], [(x.dtype, x.shape)])[0] if x.dtype.is_complex else formula(x)
-
-    return compute
-
-
 def conjugate(x: Value) -> Value:
     return ox.host(np.conjugate, [x], [(x.dtype, x.shape)], name="Conj")[0] if x.dtype.is_complex else x
 
 
-log1p = rounded_once(or_complex(functions.log1p, np.log1p))
+def or_ufunc(formula: Formula, ufunc: np.ufunc) -> Formula:
+    """A formula for real numbers. NumPy takes complex ones, and large tensors where it is quicker."""
+
+    def compute(*values: Value) -> Value:
+        if values[0].dtype.is_complex:
+            return ox.host(ufunc, values, [(values[0].dtype, values[0].shape)])[0]
+        return with_shortcut(formula(*values), ufunc, *values)
+
+    return rounded_once(compute)
+
+
+log1p = or_ufunc(functions.log1p, np.log1p)
 
 
 def register(table: Mapping[str, Formula]) -> None:

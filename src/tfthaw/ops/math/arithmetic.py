@@ -12,7 +12,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.onnx.functions import has_sign_bit
 from tfthaw.onnx.helpers import has_only_sizes
-from tfthaw.ops.common.elementwise import Formula, conjugate, log1p, onnx_op, register, rounded_once
+from tfthaw.ops.common.elementwise import Formula, conjugate, log1p, onnx_op, or_ufunc, register, rounded_once
 from tfthaw.ops.common.operands import same_shaped
 from tfthaw.ops.registry import host_op, op
 
@@ -101,7 +101,7 @@ register(
         "Xlogy": _zero_where_first_is(lambda x, y: x * ox.emit("Log", y)),
         "Xlog1py": _zero_where_first_is(lambda x, y: x * log1p(y)),
         "NextAfter": next_after,
-        "Atan2": rounded_once(atan2),
+        "Atan2": or_ufunc(atan2, np.arctan2),
         "TanhGrad": _gradient(lambda y, dy: dy * (1 - y * y)),
         "SigmoidGrad": _gradient(lambda y, dy: dy * y * (1 - y)),
         "SqrtGrad": _gradient(lambda y, dy: 0.5 * dy / y),

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from tfthaw.dtypes import Array
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import host_op, same_shape
-from tfthaw.runtime.parallel import by_elements
+from tfthaw.runtime.large import LARGE_INPUT
+from tfthaw.runtime.large.function_tables import FunctionTable
+from tfthaw.runtime.parallel import by_elements, by_tiles
 
 SERIES_LIMIT = 2.0  # beyond this, the series of K cancels and its integral takes over
 ASYMPTOTIC_LIMIT = 20.0  # beyond this, the asymptotic series of I is exact to the last digit
@@ -76,10 +79,14 @@ _FUNCTIONS: dict[str, Callable[[int, Array], Array]] = {
     "BesselJ{}": _j,
     "BesselY{}": lambda order, x: np.where(x <= 0, -np.inf, _hankel(order, x).imag),
 }
-_BY_NAME = {name.format(order): (compute, order) for name, compute in _FUNCTIONS.items() for order in (0, 1)}
+_BY_NAME = {name.format(n): partial(compute, n) for name, compute in _FUNCTIONS.items() for n in (0, 1)}
+_TABLES = {name: FunctionTable(compute) for name, compute in _BY_NAME.items()}
 
 
 @host_op(*_BY_NAME, shapes=same_shape)
 def bessel(x: Array, *, context: Context) -> Array:
-    compute, order = _BY_NAME[context.op]
-    return by_elements(lambda part: compute(order, part.astype(np.float64)), x)
+    if x.dtype == np.float32 and x.size >= LARGE_INPUT:
+        result = np.empty(x.shape, x.dtype)
+        by_tiles(lambda results, tiles: _TABLES[context.op](*tiles, *results), [result], [x], weight=1 / 2)
+        return result
+    return by_elements(lambda part: _BY_NAME[context.op](part.astype(np.float64)), x)

@@ -2,20 +2,22 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import add, mul
 
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.onnx.functions import absolute, erfc, exp, log, log1p, polynomial, sqrt
-from tfthaw.ops.common.elementwise import computed_in, register
+from tfthaw.onnx.shortcuts import with_shortcut
+from tfthaw.ops.common.elementwise import Formula, computed_in, register
 from tfthaw.ops.common.operands import same_shaped
+from tfthaw.runtime.large.formulas import in_parts, table_of
 
 SHIFT = 10  # from here on, the asymptotic series are exact to the last digit
 MAX_TERMS = 2000  # of a series or a continued fraction, as in TensorFlow
-PRECISION = 1e-15
-_TINY = 1e-300
+_PRECISION, _SINGLE_PRECISION = 1e-15, 1e-9  # the last step counts for less; for float64, and for the others
+_STEPS_PER_TEST = 4
 _HUGE = 1e25  # beyond this, the factors of a shift would overflow, and no longer count
 # The Bernoulli numbers, by their index.
 _BERNOULLI = {
@@ -132,30 +134,27 @@ def _any(conditions: Value) -> Value:
     return ox.emit("ReduceMax", conditions, keepdims=0)
 
 
-def _converged(step: Callable[..., Sequence[Value]], *initial: Value) -> Value:
+def _converged(step: Callable[..., Sequence[Value]], precision: float, *initial: Value) -> Value:
     """Repeats `step(n, result, *others)` for n = 1, 2, ... until the result settles."""
 
-    def advance(n: Value, is_changing: Value, result: Value, *others: Value) -> list[Value]:
-        new, *others_next = step(n, result, *others)
-        return [n + 1, _any(absolute(new - result) > PRECISION * absolute(new)), new, *others_next]
+    def advance(n: Value, is_changing: Value, *state: Value) -> list[Value]:
+        for ahead in range(_STEPS_PER_TEST):
+            old, state = state[0], tuple(step(n + ahead, *state))
+        return [n + _STEPS_PER_TEST, _any(absolute(state[0] - old) > precision * absolute(old)), *state]
 
     start = [ox.constant(1, dtypes.float64), ox.constant(True, dtypes.bool_), *initial]
     return ox.loop(lambda n, is_changing, *_: is_changing & (n <= MAX_TERMS), advance, start)[2]
 
 
 def _lentz(numerator: Value, denominator: Value | int, result: Value, c: Value, d: Value) -> list[Value]:
-    """One more level of a continued fraction."""
-
-    def not_zero(x: Value) -> Value:
-        return ox.where(absolute(x) < _TINY, _TINY, x)
-
-    c, d = not_zero(denominator + numerator / c), 1 / not_zero(denominator + numerator * d)
+    """One more level of a continued fraction. Where the callers use it, neither sum comes near 0."""
+    c, d = denominator + numerator / c, 1 / (denominator + numerator * d)
     return [result * c * d, c, d]
 
 
-def _incomplete_gamma(a: Value, x: Value) -> tuple[Value, Value]:
+def _incomplete_gamma(precision: float, a: Value, x: Value, series_up_to: int = 1) -> tuple[Value, Value]:
     """The lower and the upper share. The smaller one is computed, and the other follows."""
-    is_upper = (x > 1) & (x > a)
+    is_upper = (x > series_up_to) & (x > a)
     # Where the other method applies, NaN keeps a loop from waiting.
     low, high = ox.where(is_upper, math.nan, x), ox.where(is_upper, x, math.nan)
 
@@ -164,8 +163,10 @@ def _incomplete_gamma(a: Value, x: Value) -> tuple[Value, Value]:
         return [total + term, term]
 
     first_term, base = (0 * low + 1) / a, high + 1 - a
-    series = _converged(add_term, first_term, first_term)
-    fraction = _converged(lambda n, *state: _lentz(n * (a - n), base + 2 * n, *state), base, base, 0 * base)
+    series = _converged(add_term, precision, first_term, first_term)
+    fraction = _converged(
+        lambda n, *state: _lentz(n * (a - n), base + 2 * n, *state), precision, base, base, 0 * base
+    )
     scale = exp(a * log(x) - x - _positive_lgamma(a))
     is_infinite = ox.equal(x, math.inf) | ox.equal(a, math.inf)
     share = ox.where(is_infinite, 0, scale * ox.where(is_upper, 1 / fraction, series))
@@ -173,30 +174,30 @@ def _incomplete_gamma(a: Value, x: Value) -> tuple[Value, Value]:
     return ox.where(is_upper, 1 - share, share), ox.where(is_upper, share, 1 - share)
 
 
-def igamma(a: Value, x: Value) -> Value:
-    return ox.where(ox.equal(x, 0), 0, _incomplete_gamma(a, x)[0])
+def igamma(precision: float, a: Value, x: Value) -> Value:
+    series_up_to = 1 if precision == _PRECISION else 4  # near 1, the fraction is slow
+    return ox.where(ox.equal(x, 0), 0, _incomplete_gamma(precision, a, x, series_up_to)[0])
 
 
-def igammac(a: Value, x: Value) -> Value:
-    return ox.where(ox.equal(x, math.inf) & (a > 0), 0, _incomplete_gamma(a, x)[1])
+def igammac(precision: float, a: Value, x: Value) -> Value:
+    return ox.where(ox.equal(x, math.inf) & (a > 0), 0, _incomplete_gamma(precision, a, x)[1])
 
 
-def betainc(a: Value, b: Value, x: Value) -> Value:
-    tensors = [value for value in (a, b, x) if value.rank]
-    a, b, x = (same_shaped(value, tensors[0]) if value.rank else value for value in (a, b, x))
-    is_mirrored = x > (a + 1) / (a + b + 2)
+def betainc(precision: float, a: Value, b: Value, x: Value) -> Value:
+    total = a + b
+    is_mirrored = x > (a + 1) / (total + 2)
     p, q, y = (ox.where(is_mirrored, one, other) for one, other in ((b, a), (a, b), (1 - x, x)))
 
     def two_levels(n: Value, *state: Value) -> list[Value]:
-        k = p + 2 * n
-        odd = _lentz(-(p + n - 1) * (p + q + n - 1) * y / ((k - 2) * (k - 1)), 1, *state)
-        return _lentz(n * (q - n) * y / ((k - 1) * k), 1, *odd)
+        common = y / (p + (2 * n - 1))
+        odd = _lentz((1 - n - p) * (total + (n - 1)) * common / (p + (2 * n - 2)), 1, *state)
+        return _lentz(n * (q - n) * common / (p + 2 * n), 1, *odd)
 
-    fraction = _converged(two_levels, 0 * y + 1, 0 * y + 1, 0 * y)
-    log_beta = _positive_lgamma(a) + _positive_lgamma(b) - _positive_lgamma(a + b)
+    fraction = _converged(two_levels, precision, 0 * y + 1, 0 * y + 1, 0 * y)
+    log_beta = _positive_lgamma(a) + _positive_lgamma(b) - _positive_lgamma(total)
     share = exp(a * log(x) + b * log1p(-x) - log_beta) / (p * fraction)
     return _first_of(
-        ((a < 0) | (b < 0) | ox.equal(a + b, 0) | (x < 0) | (x > 1), math.nan),
+        ((a < 0) | (b < 0) | ox.equal(total, 0) | (x < 0) | (x > 1), math.nan),
         (ox.equal(a, 0), 1),
         (ox.equal(b, 0), 0),
         (ox.equal(x, 0) | ox.equal(x, 1), x),
@@ -227,15 +228,41 @@ def _inverse_error(x: Value, tail: Value) -> Value:
     return ox.where(absolute(x) < 0.01, near_zero, ox.emit("Sign", x) * _erfcinv(tail))
 
 
-_FORMULAS: dict[str, Callable[..., Value]] = {
-    "Lgamma": lgamma,
-    "Digamma": digamma,
-    "Zeta": zeta,
-    "Polygamma": polygamma,
-    "Igamma": igamma,
-    "Igammac": igammac,
-    "Betainc": betainc,
-    "Erfinv": lambda x: _inverse_error(x, 1 - absolute(x)),
-    "Ndtri": lambda p: math.sqrt(2) * _inverse_error(2 * p - 1, 2 * ox.emit("Min", p, 1 - p)),
-}
-register({name: computed_in(dtypes.float64, formula) for name, formula in _FORMULAS.items()})
+def _tabulated(formula: Formula) -> Formula:
+    return lambda x: with_shortcut(computed_in(dtypes.float64, formula)(x), table_of(formula), x)
+
+
+def _in_parts(formula: Formula) -> Formula:
+    def compute(*values: Value) -> Value:
+        return with_shortcut(wide(*values), partial(in_parts, wide), *values)
+
+    wide = computed_in(dtypes.float64, formula)
+    return compute
+
+
+def _iterated(formula: Formula) -> Formula:
+    double, single = (_in_parts(partial(formula, precision)) for precision in (_PRECISION, _SINGLE_PRECISION))
+    return lambda *values: (double if values[0].dtype is dtypes.float64 else single)(*values)
+
+
+def _of_one_shape(formula: Formula) -> Formula:
+    def compute(*values: Value) -> Value:
+        tensors = [value for value in values if value.rank]
+        return formula(*(same_shaped(value, tensors[0]) if value.rank else value for value in values))
+
+    return compute
+
+
+register(
+    {
+        "Lgamma": _tabulated(lgamma),
+        "Digamma": _tabulated(digamma),
+        "Erfinv": _tabulated(lambda x: _inverse_error(x, 1 - absolute(x))),
+        "Ndtri": _tabulated(lambda p: math.sqrt(2) * _inverse_error(2 * p - 1, 2 * ox.emit("Min", p, 1 - p))),
+        "Zeta": _in_parts(zeta),
+        "Polygamma": _in_parts(polygamma),
+        "Igamma": _iterated(igamma),
+        "Igammac": _iterated(igammac),
+        "Betainc": _of_one_shape(_iterated(betainc)),
+    }
+)

@@ -14,7 +14,7 @@ from tfthaw.onnx.emitter import Value
 from tfthaw.onnx.functions import expm1
 from tfthaw.onnx.ir import ERFC, Node
 from tfthaw.onnx.shortcuts import with_shortcut
-from tfthaw.ops.common.elementwise import log1p, onnx_op, or_complex, register, rounded_once
+from tfthaw.ops.common.elementwise import log1p, onnx_op, or_ufunc, register, rounded_once
 from tfthaw.ops.common.searching import count_before
 from tfthaw.ops.registry import op
 
@@ -42,7 +42,7 @@ register(
         "Reciprocal Inv": reciprocal,
         "Rsqrt": rounded_once(lambda x: reciprocal(ox.emit("Sqrt", x))),
         "Log1p": log1p,
-        "Expm1": rounded_once(or_complex(expm1, np.expm1)),
+        "Expm1": or_ufunc(expm1, np.expm1),
         "Erfc": erfc,
         "IsNan": onnx_op("IsNaN"),
         "IsInf": onnx_op("IsInf"),

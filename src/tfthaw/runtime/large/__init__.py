@@ -21,7 +21,6 @@ from tfthaw.onnx.passes import copy_nodes
 from tfthaw.onnx.pipeline import Pass, run_passes, switches
 
 Run = Callable[..., Sequence[Array]]
-Planner = Callable[[Block], Run]  # gives a function that uses one thread
 
 LARGE_INPUT = 2**16  # elements
 MOST_NODES = 2000
@@ -40,8 +39,8 @@ def is_light(block: Block) -> bool:
     )
 
 
-def legalize_for(block: Block, target: Target, sizes: Sizes, planner: Planner | None = None) -> None:
-    """Legalise, with the forms that suit these sizes. With a `planner` for tiles, they may be host steps."""
+def legalize_for(block: Block, target: Target, sizes: Sizes, with_numpy: bool = False) -> None:
+    """Legalise, with the forms that suit these sizes. `with_numpy` lets them be host steps."""
 
     def apply(*steps: Callable[[Block], None]) -> None:
         run_passes(block, *(Pass("large_tensors", step) for step in steps))
@@ -49,14 +48,15 @@ def legalize_for(block: Block, target: Target, sizes: Sizes, planner: Planner | 
     if not target.speedups or "-large_tensors" in switches():
         return legalize(block, target)
     is_large = any(sizes.are_many(*node.operands(), *node.outputs) for node in walk(block.nodes))
-    if is_large and planner:
+    if is_large and with_numpy:
         from tfthaw.runtime.large.numpy_kernels import BEFORE_LEGALIZING, OUTSIDE_TILES, use_numpy_kernels
         from tfthaw.runtime.large.tiles import cut_into_tiles
+        from tfthaw.runtime.large.ufuncs import use_ufuncs
 
-        apply(partial(use_numpy_kernels, BEFORE_LEGALIZING, sizes))
+        apply(partial(use_ufuncs, sizes), partial(use_numpy_kernels, BEFORE_LEGALIZING, sizes))
     legalize(block, with_quicker_mends(target, sizes))
-    if is_large and planner:
-        apply(partial(cut_into_tiles, sizes, planner), partial(use_numpy_kernels, OUTSIDE_TILES, sizes))
+    if is_large and with_numpy:
+        apply(partial(cut_into_tiles, sizes), partial(use_numpy_kernels, OUTSIDE_TILES, sizes))
     if is_large:
         run_passes(block, quicker_forms(sizes))
     return apply(raise_scalars) if has_slow_columns(block) else None

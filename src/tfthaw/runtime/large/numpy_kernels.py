@@ -18,10 +18,10 @@ from tfthaw.onnx.legalize.reduction import Reduction
 from tfthaw.onnx.matching import constant_ints, expect, made_by
 from tfthaw.onnx.passes import rewrite
 from tfthaw.onnx.shortcuts import SHORTCUT
+from tfthaw.runtime.large.ufuncs import WORTH_A_HOST_STEP, choose
 from tfthaw.runtime.moves import sliced
 from tfthaw.runtime.parallel import SHORT_AXIS, by_rows, by_tiles, contiguous
 
-WORTH_A_HOST_STEP = 2**16  # elements
 _FEW_TAPS = 49
 _FEW_RANKED = 64
 _LONG_SEARCH = 128
@@ -183,18 +183,9 @@ def _top_k(node: Node) -> list[Value]:
     )
 
 
-def _chosen(condition: Array, if_true: Array, if_false: Array) -> Array:
-    """By bit masks, since `np.where` branches on each element."""
-    bits = np.dtype(f"i{if_true.itemsize}")
-
-    def fill(results: list[Array], tiles: list[Array]) -> None:
-        (result,), (is_true, first, second) = results, tiles
-        np.bitwise_xor(first, second, out=result)
-        np.multiply(result, is_true, out=result)
-        np.bitwise_xor(result, second, out=result)
-
-    result = np.empty(np.broadcast_shapes(condition.shape, if_true.shape, if_false.shape), if_true.dtype)
-    by_tiles(fill, [result.view(bits)], [condition, if_true.view(bits), if_false.view(bits)])
+def _chosen(*arrays: Array) -> Array:
+    result = np.empty(np.broadcast_shapes(*(x.shape for x in arrays)), arrays[1].dtype)
+    by_tiles(lambda results, tiles: choose(*tiles, *results), [result], arrays, weight=1 / 2)
     return result
 
 
