@@ -16,6 +16,7 @@ from tfthaw.ops.common.operands import require_fit, scalar
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import F, Op, flatten, register, regroup
 from tfthaw.runtime.stopping import raise_if_stopped
+from tfthaw.structs import struct
 
 Element = Sequence[Array]
 
@@ -89,7 +90,7 @@ def _argument(kind: object, name: str, given: Any) -> Any:
     return scalar(given, name) if kind in (int, bool, Function) else given
 
 
-@dataclass(frozen=True)
+@struct
 class _Stage(Op):
     calls: Mapping[str, int] = field(default_factory=dict)
     check: Callable[..., None] | None = None
