@@ -423,6 +423,28 @@ def embedding_bag(p):
     )
 
 
+# Feature columns
+
+
+@pattern
+def column_of_ids(p):
+    x = tf.cast(p.indices(9, 6), tf.int64)[:, None] - 3
+    places = tf.where(tf.not_equal(x, -1))
+    ids = tf.gather_nd(x, places)
+    ids = tf.where((ids < 0) | (ids >= 4), tf.fill(tf.shape(ids), np.int64(2)), ids)
+    column = tf.SparseTensor(places, ids, tf.shape(x, tf.int64))
+    return p.choice(
+        lambda: tf.nn.safe_embedding_lookup_sparse([p.weights(4, 3)], column),
+        lambda: tf.sparse.to_dense(column, -1),
+    )()
+
+
+@pattern
+def z_score(p):
+    x, variance = p.input(4, 2), p.number(np.array(p.choice(0, 4), p.dtype))
+    return tf.where(tf.cast(tf.zeros_like(x) + variance, tf.bool), x / tf.sqrt(variance), x)
+
+
 # Loops
 
 
@@ -447,6 +469,7 @@ def loop_that_fills_a_list(p):
     return p.choice(
         lambda: tf.map_fn(lambda row: row + tf.exp(shift), x),
         lambda: tf.scan(lambda total, row: total * 0.5 + row, x, shift),
+        lambda: tf.scan(lambda total, row: total * 0.5 + row, x),
     )()
 
 
