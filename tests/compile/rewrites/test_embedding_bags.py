@@ -71,3 +71,12 @@ def test_another_threshold_does_not_fuse(fused, monkeypatch):
     case = Case(lookup(), [INDICES, IDS, np.int64(6)], "dynamic")
     np.testing.assert_allclose(case.tfthaw(), case.tensorflow(), 1e-6)
     assert not fused
+
+
+@pytest.mark.parametrize("combiner", ["sum", "mean", "sqrtn"])
+@pytest.mark.parametrize(("height", "width"), [(9, 1), (9, 3), (300, 64)])
+def test_rows_of_many_lengths(combiner, height, width):
+    rng = np.random.default_rng(0)
+    indices = np.argwhere(np.arange(12) < rng.integers(13, size=(height, 1)))
+    ids, table = rng.integers(-1, 6, len(indices)), [sample("float32", 6, width)]
+    check(lookup(combiner, table), indices, ids, np.int64(height), shapes=["dynamic"])

@@ -147,11 +147,11 @@ def _on_host(kind: str, table: Array, indices: Array, ids: Array, shape: Array) 
         has_every_entry(indices, [height, 1]) or (indices[:, 0] == np.arange(height)).all()
     ):
         return _one_each(table, ids)
-    if len(ids) and (largest := ids.max()) >= len(table):
-        raise ExecutionError(f"index {largest} is not in [0, {len(table)})")
     owners = indices[:, 0]
-    if len(ids) and ids.min() < 0:
+    if len(ids) and ids.item(ids.argmin()) < 0:
         owners, ids = owners[ids >= 0], ids[ids >= 0]
+    if len(ids) and (largest := ids.item(ids.argmax())) >= len(table):
+        raise ExecutionError(f"index {largest} is not in [0, {len(table)})")
     check_bounds(owners[:, None], shape[:1])
     if height == 1 and len(ids):  # `sum_rows` sorts rows by their length first
         total: Array = table.take(ids, 0).sum(0, keepdims=True)

@@ -9,9 +9,11 @@ from tfthaw.dtypes import Array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.array.scatter import occurrences, scatter_rows
-from tfthaw.ops.common.grouping import run_starts, runs_by_length, stable_order
+from tfthaw.ops.common.grouping import runs_by_length, stable_order
 from tfthaw.ops.common.indices import pick, size_hint
 from tfthaw.runtime.parallel import in_parallel_if_slow
+
+_MOST_PADDED = 2**17  # elements
 
 
 def row_sums(
@@ -57,10 +59,16 @@ def sum_rows(
         return sum_rows(
             table, picks[order], owners[order], count, None if weights is None else weights[order], kind
         )
-    sums, starts = np.zeros((count, *table.shape[1:]), table.dtype), run_starts(owners)
-    if len(starts) == len(owners):  # no row has two terms
+    sums = np.zeros((count, *table.shape[1:]), table.dtype)
+    if not np.count_nonzero(owners[1:] == owners[:-1]):  # no row has two terms
         sums[owners] = terms(slice(None))
         return sums
+    if sums.size <= _MOST_PADDED and sums.dtype.kind == "f":
+        lengths = np.bincount(owners, minlength=len(sums))
+        longest = lengths.item(lengths.argmax())
+        is_in_order = longest < 8 or sums.size > len(sums)  # NumPy adds more single numbers in pairs
+        if is_in_order and longest * sums.size <= _MOST_PADDED:
+            return _padded_sums(terms(slice(None)), lengths, longest, kind)
 
     def add_up(places: Array) -> None:
         found = terms(places).sum(0, table.dtype)
@@ -69,4 +77,15 @@ def sum_rows(
         sums[owners[places[0]]] = found
 
     in_parallel_if_slow(add_up, runs_by_length(owners, sums[:1].size))
+    return sums
+
+
+def _padded_sums(terms: Array, lengths: Array, longest: int, kind: str) -> Array:
+    """For few terms, filling the rows up with zeros is quicker than sorting them by length."""
+    padded = np.zeros((longest, len(lengths), *terms.shape[1:]), terms.dtype)
+    padded.swapaxes(0, 1)[np.arange(longest) < lengths[:, None]] = terms
+    sums: Array = np.add.reduce(padded, 0, terms.dtype)
+    if kind != "Sum":
+        counts = np.maximum(lengths, 1)
+        np.divide(sums.T, (counts if kind == "Mean" else np.sqrt(counts)).astype(sums.dtype), out=sums.T)
     return sums
