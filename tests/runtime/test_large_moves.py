@@ -102,3 +102,41 @@ def test_lone_maps_are_resized(size):
 @pytest.mark.parametrize("height", [3, 4])
 def test_contrast(height):
     check_batches(lambda x: tf.image.adjust_contrast(x, 1.5), sample("float32", 2, height, 16, 3))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+@pytest.mark.parametrize("count", [1, 7, 256])
+def test_histograms(dtype, count):
+    def build(x):
+        return tf.histogram_fixed_width(x, np.array([-2, 5], dtype), count)
+
+    x = np.nan_to_num(sample(dtype, 9, 11, extremes=True).round(1), posinf=np.inf, neginf=-np.inf)
+    for given in (x, x[1:]):
+        check_batches(build, given)
+    if dtype != "int64" and count > 1:
+        x[8, 10] = np.nan
+        check_rejects(build, x, match="NaN")
+
+
+def test_wide_transpositions_and_turned_pictures():
+    check_batches(tf.transpose, sample("float64", 150, 70))
+    check_batches(lambda x: (tf.image.rot90(x), x[:, ::-1, :, 1:]), sample("uint8", 2, 9, 11, 3))
+
+
+@pytest.mark.parametrize("normalize", [False, True])
+def test_many_edit_distances(normalize):
+    def build(*rows):
+        return tf.edit_distance(*map(tf.sparse.from_dense, rows), normalize)
+
+    rng = np.random.default_rng(0)
+    rows = rng.integers(1, 4, (2, 9, 10, 12)) * (np.arange(12) < rng.integers(13, size=(2, 9, 10, 1)))
+    check(build, *rows, shapes=DYNAMIC)
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+@pytest.mark.parametrize("extremes", [False, True])
+def test_dilations(padding, extremes):
+    def build(x):
+        return tf.nn.dilation2d(x, sample("float32", 2, 3, 3), [1, 2, 1, 1], padding, "NHWC", [1, 3, 2, 1])
+
+    check_batches(build, sample("float32", 2, 7, 12, 3, extremes=extremes), tolerance=0)

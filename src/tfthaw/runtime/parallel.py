@@ -21,6 +21,8 @@ R = TypeVar("R")
 
 PART_ELEMENTS = 2**16  # enough to outweigh a call, and few enough for temporaries to stay in the cache
 SHORT_AXIS = 8
+_MANY_ITEMS = 16
+_STRIP = 64  # columns
 _WORTH_SHARING = 120e-6  # seconds
 
 thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)  # the function's `threads`
@@ -65,14 +67,18 @@ def in_parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
 
 def in_parallel_if_slow(work: Callable[[T], object], items: Sequence[T]) -> None:
-    """The first item shows whether the others take longer than to hand over the GIL."""
-    start = time.perf_counter()
-    for item in items[:1]:
-        work(item)
-    if time.perf_counter() - start > _WORTH_SHARING:
-        in_parallel(work, items[1:])
+    """The first items show whether the others take longer than to hand over the GIL."""
+    tried, is_slow = 0, True
+    while is_slow and tried < min(
+        len(items), 1 + (len(items) > _MANY_ITEMS)
+    ):  # the first may be slow by chance
+        start = time.perf_counter()
+        work(items[tried])
+        tried, is_slow = tried + 1, time.perf_counter() - start > _WORTH_SHARING
+    if is_slow:
+        in_parallel(work, items[tried:])
     else:
-        for item in items[1:]:
+        for item in items[tried:]:
             work(item)
 
 
@@ -127,12 +133,22 @@ def contiguous(view: Array) -> Array:
     """`np.asarray(view, order="C")`, several times faster for a large one."""
     if view.size < PART_ELEMENTS // 8 or view.flags.c_contiguous or view.dtype == object:
         return np.asarray(view, order="C")
-    result = np.empty(view.shape, view.dtype)
-    by_tiles(lambda results, tiles: _copy(*results, *tiles), [result], [view])
+    target = result = np.empty(view.shape, view.dtype)
+    if view.strides[-1] == view.itemsize and view.shape[-1] <= SHORT_AXIS:  # a pixel moves as one element
+        target, view = (x.view(f"V{view.shape[-1] * view.itemsize}")[..., 0] for x in (result, view))
+    weight = 1 / 4 if target is result else 1  # copying is so quick that only large parts are worth sharing
+    by_tiles(lambda results, tiles: _copy(*results, *tiles), [target], [view], weight)
     return result
 
 
 def _copy(target: Array, source: Array) -> None:
-    """NumPy starts a loop for each stretch of the last axis, so a short one is better taken apart."""
-    for place in range(source.shape[-1]) if source.shape[-1] <= SHORT_AXIS else [slice(None)]:
+    """NumPy starts a loop for each stretch of the last axis, so a short one is better taken apart.
+
+    Columns that lie far apart are read in strips, which stay in the cache.
+    """
+    width = source.shape[-1]
+    places: Sequence[int | slice] = range(width) if width <= SHORT_AXIS else [slice(None)]
+    if source.ndim > 1 and width > _STRIP and abs(source.strides[-1]) >= _STRIP * abs(source.strides[-2]) > 0:
+        places = [slice(start, start + _STRIP) for start in range(0, width, _STRIP)]
+    for place in places:
         target[..., place] = source[..., place]

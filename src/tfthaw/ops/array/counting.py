@@ -7,6 +7,7 @@ from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
+from tfthaw.onnx.shortcuts import with_shortcut
 from tfthaw.ops.array.scatter import occurrences, scatter_rows
 from tfthaw.ops.common.grouping import row_lengths, row_of_each
 from tfthaw.ops.common.indices import (
@@ -24,6 +25,10 @@ from tfthaw.ops.context import Context
 from tfthaw.ops.ragged.ragged_export import checked_splits, rows_and_columns
 from tfthaw.ops.registry import host_op, op
 from tfthaw.ops.sparse.layout import Sparse, check_bounds, check_sparse
+from tfthaw.runtime.parallel import in_parallel, parts_of
+
+_BYTE_VALUES = 256
+_NAN_IN_HISTOGRAM = "its values must not be NaN"
 
 
 def _check_weights(weights: Array, values: Array) -> None:
@@ -164,11 +169,36 @@ def histogram(values: Value, value_range: Value, nbins: Value, *, dtype: DType) 
     low, high = (ox.cast(pick(value_range, end), dtypes.float64) for end in (0, 1))
     count = ox.cast(require_rank(nbins, "nbins", 0), dtypes.float64)
     x = flat(values)
-    x = ox.checked(x, (low < high) & (count > 0), "it cannot cut {} into {} bins", value_range, nbins)
-    x = ox.checked(x, ox.equal(x, x), "its values must not be NaN")
-    bins = (ox.emit("Max", ox.cast(x, dtypes.float64), low) - low) / (high / count - low / count)
+    low = ox.checked(low, (low < high) & (count > 0), "it cannot cut {} into {} bins", value_range, nbins)
+    x, step = ox.checked(x, ox.equal(x, x), _NAN_IN_HISTOGRAM), high / count - low / count
+    bins = (ox.emit("Max", ox.cast(x, dtypes.float64), low) - low) / step
     places = ox.as_int64(ox.emit("Min", bins, count - 1))
-    return ox.cast(occurrences(places, nbins), dtype)
+    counts = occurrences(places, nbins)
+    if low.is_constant and step.is_constant and np.isfinite(ox.static(low)) and 0 < ox.static(step) < np.inf:
+        is_few = 0 < ox.static_int(nbins) <= _BYTE_VALUES
+        counts = with_shortcut(counts, _histogram_on_host, values, low, step, nbins) if is_few else counts
+    return ox.cast(counts, dtype)
+
+
+def _histogram_on_host(values: Array, low: Array, step: Array, nbins: Array) -> Array:
+    """Counting is the slow part, so it counts pairs of bins, as numbers of two bytes."""
+    flat = values.ravel()
+    places = np.zeros(flat.size + flat.size % 2, np.uint8)
+
+    def fill(part: slice) -> None:
+        bins = flat[part].astype(np.float64)
+        if np.isnan(flat[part].min(initial=0)):
+            raise ExecutionError(_NAN_IN_HISTOGRAM)
+        bins -= low
+        bins /= step
+        places[: flat.size][part] = bins.clip(0, nbins.item() - 1, out=bins)
+
+    in_parallel(fill, parts_of(flat.size))
+    pairs = np.zeros((_BYTE_VALUES, _BYTE_VALUES), np.int64)
+    np.add.at(pairs.ravel(), places.view(np.uint16), 1)
+    counts: Array = pairs.sum(0) + pairs.sum(1)
+    counts[0] -= flat.size % 2
+    return counts[: nbins.item()]
 
 
 def _sparse_counts(

@@ -71,6 +71,11 @@ class Band:
         stored = merge_axes(diagonals, diagonals.rank - 1 - len(self.count_axis), diagonals.rank)
         return pick(with_spare(stored, -1, padding), ox.where(self.holds(k), places, -1), -1)
 
+    def places(self, rows: Value, columns: Value) -> Value:
+        """Of a single diagonal, among the elements of its matrix."""
+        first = columns * max(-self.low, 0) + max(self.low, 0)
+        return arange(self.longest(rows, columns)) * (columns + 1) + first
+
     def holds(self, k: Value) -> Value:
         return (k >= self.low) & (k <= self.high)
 
@@ -121,7 +126,12 @@ def matrix_diag(
 def matrix_set_diag(x: Value, diagonals: Value, k: Value | None = None, *, align: str = "LEFT_LEFT") -> Value:
     band, (rows, columns) = Band.of(k, align), _sides(x)
     wanted = ox.vector(ox.shape_of(x, 0, -2), band.count_axis, band.longest(rows, columns))
-    spread = band.spread(require_shape(diagonals, "diagonal", wanted), rows, columns, None)
+    diagonals = require_shape(diagonals, "diagonal", wanted)
+    if not band.count_axis:
+        places = ox.expand(band.places(rows, columns), wanted)
+        elements = ox.emit("ScatterElements", merge_axes(x, x.rank - 2, x.rank), places, diagonals, axis=-1)
+        return ox.with_shape(ox.reshape(elements, ox.shape_of(x)), x.shape)
+    spread = band.spread(diagonals, rows, columns, None)
     return ox.with_shape(ox.where(band.holds(_diagonal_numbers(rows, columns)), spread, x), x.shape)
 
 
@@ -132,8 +142,7 @@ def matrix_diag_part(
     band, (rows, columns) = Band.of(k, align), _sides(x)
     longest, elements = band.longest(rows, columns), merge_axes(x, x.rank - 2, x.rank)
     if not band.count_axis:
-        first = columns * max(-band.low, 0) + max(band.low, 0)
-        return pick(elements, arange(longest) * (columns + 1) + first, -1)
+        return pick(elements, band.places(rows, columns), -1)
     numbers = ox.unsqueeze(band.high - arange(*band.count_axis), 1)
     start, length = band.span(numbers, rows, columns, longest)
     steps = arange(longest) - start

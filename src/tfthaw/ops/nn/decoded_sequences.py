@@ -1,11 +1,15 @@
 """What follows the decoding of sequences: tracing beams back, and comparing results."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
+from tfthaw.ops.common.grouping import splits_of
 from tfthaw.ops.common.indices import arange, dim_hint, pick, within
 from tfthaw.ops.common.operands import matched, require_rank, same_shaped
 from tfthaw.ops.registry import host_op, op
@@ -34,21 +38,37 @@ def gather_tree(tokens: Value, parents: Value, lengths: Value, end_token: Value)
     return ox.with_shape(ox.where(has_ended, end_token, traced), tokens.shape)
 
 
-def _levenshtein(first: Array, second: Array) -> int:
-    """A row of the table at a time. A running minimum stands for the insertions along the row."""
-    first, second = sorted((first, second), key=len)
-    row = offsets = np.arange(len(second) + 1)
-    for item in first:
-        row = np.append(row[0] + 1, np.minimum(row[1:] + 1, row[:-1] + (second != item)))
-        row = np.minimum.accumulate(row - offsets) + offsets
-    return int(row[-1])
+class _Sequences(NamedTuple):
+    values: Array
+    starts: Array  # for each position among the outer axes
+    lengths: Array
+
+    @classmethod
+    def of(cls, indices: Array, values: Array, shape: Array, outer: Array) -> "_Sequences":
+        check_order(indices, checked_positions(indices, shape))
+        lengths = np.bincount(checked_positions(indices[:, :-1], outer), minlength=math.prod(outer.tolist()))
+        return cls(values, splits_of(lengths)[:-1], lengths)
+
+    def columns(self, chosen: Array) -> Array:
+        """The shorter ones run on into their neighbours."""
+        steps = np.arange(self.lengths[chosen].max())[:, None]
+        return self.values.take(self.starts[chosen] + steps, mode="clip")
 
 
-def _sequences(indices: Array, values: Array, shape: Array, outer: Array) -> dict[int, Array]:
-    """By their position among the outer axes."""
-    check_order(indices, checked_positions(indices, shape))
-    places, starts = np.unique(checked_positions(indices[:, :-1], outer), return_index=True)
-    return dict(zip(places.tolist(), np.split(values, starts)[1:], strict=True))
+def _levenshtein(first: _Sequences, second: _Sequences, chosen: Array) -> Array:
+    """A row of each pair's table at a time. A running minimum stands for the insertions along the row."""
+    if first.lengths[chosen].max() > second.lengths[chosen].max():
+        first, second = second, first
+    others, heights, widths = second.columns(chosen), first.lengths[chosen], second.lengths[chosen]
+    rows = np.zeros((len(others) + 1, len(chosen)), np.int32)  # each distance less its place in the row
+    distances = widths.copy()
+    for height, items in enumerate(first.columns(chosen), 1):
+        np.minimum(rows[1:] + 1, rows[:-1] - (others == items), out=rows[1:])
+        rows[0] = height
+        np.minimum.accumulate(rows, out=rows)
+        (ended,) = (heights == height).nonzero()
+        distances[ended] += rows[widths[ended], ended]
+    return distances
 
 
 def _distance_shapes(indices: Value, *others: Value) -> list[PartialShape]:
@@ -64,10 +84,12 @@ def edit_distance(*parts: Array, normalize: bool) -> Array:
     if len(guess[2]) != len(truth[2]) or len(truth[2]) < 2:
         raise ExecutionError("its inputs must have the same rank, of 2 or more")
     outer = np.maximum(guess[2], truth[2])[:-1]
-    guesses, truths = (_sequences(*side, outer) for side in (guess, truth))  # type: ignore[call-arg]
-    distances = np.zeros(outer.tolist(), np.float32)
-    for place in guesses.keys() | truths.keys():
-        wanted = truths.get(place, truth[1][:0])
-        count = np.float32(_levenshtein(guesses.get(place, guess[1][:0]), wanted))
-        distances.flat[place] = count / np.float32(len(wanted)) if normalize else count
-    return distances
+    guesses, truths = (_Sequences.of(*side, outer) for side in (guess, truth))  # type: ignore[call-arg]
+    distances = np.zeros(len(truths.lengths), np.float32)
+    sizes = 64 * np.frexp(guesses.lengths)[1] + np.frexp(truths.lengths)[1]  # like lengths go together
+    for size in np.unique(sizes[sizes > 0]):
+        (chosen,) = (sizes == size).nonzero()
+        distances[chosen] = _levenshtein(guesses, truths, chosen)
+        if normalize:
+            distances[chosen] /= truths.lengths[chosen].astype(np.float32)
+    return distances.reshape(outer.tolist())

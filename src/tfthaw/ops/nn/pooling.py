@@ -12,8 +12,9 @@ from tfthaw.dtypes import DType
 from tfthaw.errors import ExecutionError, UnsupportedError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
+from tfthaw.onnx.functions import is_moderate
 from tfthaw.onnx.legalize.kernels import WINDOW_DTYPES
-from tfthaw.ops.common.indices import arange
+from tfthaw.ops.common.indices import arange, pick
 from tfthaw.ops.common.operands import (
     is_channels_first,
     matched,
@@ -29,6 +30,7 @@ from tfthaw.ops.registry import op
 
 Ints = Sequence[int]
 MAX_UNTRIMMED_TAPS = 2**16
+_FEW_TAPS = 49
 
 
 def pooling_window(
@@ -153,7 +155,25 @@ def dilation(x: Value, filters: Value, *, strides: Ints, rates: Ints, padding: s
     require_rank(x, "input", 4)
     require_rank(filters, "filter", 3)
     shape = window(ox.static_shape(filters)[:2], strides, padding, dilations=rates)
-    sums = shape.patches(matched(x, filters, (3, 2))) + filters
-    is_inside = shape.patches(ox.full([1, *sizes(x)[1:3], 1], 1, dtypes.int32)) > 0
-    lowest = ox.constant(_lowest(x.dtype), x.dtype)
-    return reduced("ReduceMax", ox.where(is_inside & (sums > lowest), sums, lowest), shape.tap_axes)
+    x, lowest = matched(x, filters, (3, 2)), ox.constant(_lowest(x.dtype), x.dtype)
+
+    def by_patches() -> list[Value]:
+        sums = shape.patches(x) + filters
+        is_inside = shape.patches(ox.full([1, *sizes(x)[1:3], 1], 1, dtypes.int32)) > 0
+        return [reduced("ReduceMax", ox.where(is_inside & (sums > lowest), sums, lowest), shape.tap_axes)]
+
+    def by_taps() -> list[Value]:
+        padded, result, steps = shape.padded(x, -np.inf), lowest, [slide.stride for slide in shape.slides]
+        for tap in np.ndindex(ox.static_shape(filters)[:2]):
+            starts = ox.constant(
+                [place * slide.dilation for place, slide in zip(tap, shape.slides, strict=True)]
+            )
+            moved = ox.emit("Slice", padded, starts, starts + (counts - 1) * steps + 1, [1, 2], steps)
+            result = ox.emit("Max", result, moved + pick(pick(filters, tap[0]), tap[1]))
+        return [result]
+
+    if x.dtype is not dtypes.float32 or math.prod(slide.taps for slide in shape.slides) > _FEW_TAPS:
+        return by_patches()[0]
+    counts = ox.vector(*(slide.steps(length) for slide, length in shape.lengths(x)))
+    is_plain = is_moderate(x) & is_moderate(filters) & (ox.emit("ReduceMin", counts, keepdims=0) > 0)
+    return ox.branch(is_plain, by_taps, by_patches)[0]

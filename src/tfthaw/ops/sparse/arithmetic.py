@@ -89,8 +89,8 @@ def sparse_add(*parts: Array) -> Sparse:
     *_, shape, threshold = parts
     indices, values, is_given = _aligned((parts[0], parts[1], parts[2]), (parts[3], parts[4], shape))
     sums = values[0] + values[1]
-    is_kept = ~is_given.all(0) | (np.abs(sums) >= threshold.item())
-    return indices[is_kept], sums[is_kept], shape
+    kept = np.flatnonzero(~is_given.all(0) | (np.abs(sums) >= threshold.item()))
+    return indices.take(kept, 0), sums.take(kept), shape
 
 
 @host_op("SparseSparseMaximum", "SparseSparseMinimum", shapes=lambda *parts: sparse_shapes(*parts)[:2])

@@ -154,15 +154,16 @@ def transcode(
 
 
 @cache
-def _script_ranges() -> Array:
-    ranges: Array = np.load(SCRIPTS_FILE)
-    return ranges
+def _scripts() -> Array:
+    """By code point, and then the -1 of all other numbers."""
+    starts, scripts = np.load(SCRIPTS_FILE)[:, 1:]
+    table: Array = scripts.astype(np.int16).repeat(np.diff(starts, append=starts[-1] + 1))
+    return table
 
 
 @host_op("UnicodeScript", shapes=same_shape)
 def script(codes: Array) -> Array:
-    starts, scripts = _script_ranges()
-    return scripts[np.searchsorted(starts, codes, side="right") - 1]  # type: ignore[no-any-return]
+    return np.asarray(_scripts().take(codes.view(np.uint32), mode="clip"), np.int32)
 
 
 def _change_case(strings: Strings, encoding: str, name: str, new_letters: dict[int, int]) -> Strings:

@@ -20,7 +20,7 @@ from tfthaw.onnx.passes import rewrite
 from tfthaw.onnx.shortcuts import SHORTCUT
 from tfthaw.runtime.large.ufuncs import WORTH_A_HOST_STEP, choose
 from tfthaw.runtime.moves import sliced
-from tfthaw.runtime.parallel import SHORT_AXIS, by_rows, by_tiles, contiguous
+from tfthaw.runtime.parallel import SHORT_AXIS, by_rows, by_tiles, contiguous, in_parallel, parts_of
 
 _FEW_TAPS = 49
 _FEW_RANKED = 64
@@ -127,7 +127,14 @@ def _lone_max_pool(node: Node, pool: Node) -> Value:
     expect(math.prod(taps) <= _FEW_TAPS and not _is_short(channels) and integers(x.dims[1:]))
     slides = [*zip(sizes, taps, pool.attrs["strides"], pads, strict=False)]
     expect(all((size - 1) * step < int(x.dims[axis]) for axis, (size, _, step, _) in enumerate(slides, 1)))
-    return _step(node, partial(by_rows, partial(_window_maxima, slides)), x)
+
+    def kernel(x: Array) -> Array:
+        result = np.empty((len(x), *sizes, channels), x.dtype)
+        parts = parts_of(len(x), x[:1].size / 8)  # its calls are so quick that only large parts share well
+        in_parallel(lambda part: np.copyto(result[part], _window_maxima(slides, x[part])), parts)
+        return result
+
+    return _step(node, kernel, x)
 
 
 def _window_maxima(slides: list[tuple[int, int, int, int]], x: Array) -> Array:
@@ -146,7 +153,7 @@ def _window_maxima(slides: list[tuple[int, int, int, int]], x: Array) -> Array:
             np.fmax(target, source, out=target)
         x = found.swapaxes(0, axis)
     lowest = np.finfo(x.dtype).min
-    return contiguous(x) if x.min(initial=0) >= lowest else np.fmax(x, lowest)
+    return x if x.min(initial=0) >= lowest else np.fmax(x, lowest)
 
 
 def _sorted(is_descending: bool, x: Array, k: Array) -> tuple[Array, Array]:
