@@ -15,6 +15,7 @@ from tfthaw.onnx.emitter import PartialShape, Value
 from tfthaw.ops.linalg.matrices import (
     adjoint_of,
     batch_shape,
+    by_matrices,
     identity_like,
     matrices,
     matrix_dims,
@@ -40,7 +41,7 @@ def _qr_shapes(x: Value, *, full_matrices: bool) -> list[PartialShape]:
 @host_op("Qr", shapes=_qr_shapes)
 def qr(x: Array, *, full_matrices: bool) -> list[Array]:
     """LAPACK's reflections have the same signs as TensorFlow's."""
-    factors = np.linalg.qr(matrices(x), "complete" if full_matrices else "reduced")
+    factors = by_matrices(lambda a: np.linalg.qr(a, "complete" if full_matrices else "reduced"), matrices(x))
     return [factor.astype(x.dtype, copy=False) for factor in factors]
 
 
@@ -50,7 +51,7 @@ def _per_matrix(
     """A host step, from a kernel that takes and gives arrays with one batch axis."""
 
     def run(array: Array) -> Any:
-        results = kernel(stacked(matrices(array)))
+        results = by_matrices(kernel, stacked(matrices(array)))
         shaped = [r.reshape(array.shape[:-2] + r.shape[1:]).astype(dtype.numpy, copy=False) for r in results]
         return shaped[0] if len(shaped) == 1 else shaped
 

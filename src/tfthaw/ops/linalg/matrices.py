@@ -1,5 +1,7 @@
 """What the host kernels of linear algebra share. They work on stacks of matrices."""
 
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -7,8 +9,11 @@ import numpy as np
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx.emitter import Dim, PartialShape, Value
+from tfthaw.runtime.parallel import in_parallel, parts_of
 
 NOT_INVERTIBLE = "its input is not invertible"
+_WORK_PER_ELEMENT = 2  # for parts whose copies in float64 stay in the cache
+_THREADED_BY_LAPACK = 10_000  # elements
 
 
 def matrices(x: Array) -> Array:
@@ -27,6 +32,19 @@ def squares(x: Array) -> Array:
 def stacked(x: Array) -> Array:
     """A copy with one batch axis."""
     return x.reshape(int(np.prod(x.shape[:-2])), *x.shape[-2:]).copy()
+
+
+def by_matrices(kernel: Callable[..., Sequence[Array]], *arrays: Array) -> Sequence[Array]:
+    """`kernel(*arrays)`, with a large batch shared among the cores. LAPACK shares only a large matrix."""
+    batch, width = arrays[0].shape[:-2], math.prod(arrays[0].shape[-2:])
+    parts = parts_of(count := math.prod(batch), _WORK_PER_ELEMENT * width)
+    if len(parts) == 1 or width >= _THREADED_BY_LAPACK:
+        return kernel(*arrays)
+    stacks = [x.reshape(count, *x.shape[-2:]) for x in arrays]
+    found = in_parallel(lambda part: kernel(*(x[part] for x in stacks)), parts)
+    return [
+        np.concatenate(pieces).reshape(batch + pieces[0].shape[1:]) for pieces in zip(*found, strict=True)
+    ]
 
 
 def precise(x: Array) -> Array:

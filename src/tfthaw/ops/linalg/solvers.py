@@ -10,6 +10,7 @@ from tfthaw.ops.linalg.matrices import (
     NOT_INVERTIBLE,
     adjoint_of,
     batch_shape,
+    by_matrices,
     identity_like,
     matrices,
     matrix_dims,
@@ -56,9 +57,10 @@ def solve(matrix: Array, rhs: Array, *, adjoint: bool = False) -> Array:
     if b.size == 0:
         return b.astype(matrix.dtype)
     try:
-        return np.linalg.solve(adjoint_of(a) if adjoint else a, b).astype(matrix.dtype, copy=False)
+        (result,) = by_matrices(lambda *both: [np.linalg.solve(*both)], adjoint_of(a) if adjoint else a, b)
     except np.linalg.LinAlgError:
         raise ExecutionError(NOT_INVERTIBLE) from None
+    return result.astype(matrix.dtype, copy=False)
 
 
 @host_op(

@@ -6,12 +6,15 @@ Philox gives a block of four 32-bit words for each value of a counter, so any bl
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError
+from tfthaw.ops.common.searching import count_before
+from tfthaw.runtime.parallel import by_rows, in_parallel, parts_of
 
 Bits = Callable[[Array], Array]  # from the positions of blocks to their words, shaped [positions, 4]
 
@@ -20,7 +23,7 @@ TRUNCATED_AT = 2
 _MULTIPLIERS = np.array([[0xD2511F53], [0xCD9E8D57]], np.uint64)
 _KEY_STEPS = np.arange(10, dtype=np.uint32)[:, None, None] * np.array([[0x9E3779B9], [0xBB67AE85]], np.uint32)
 _SCRAMBLING_KEY = 0x02461E29_3EC8F720
-_CHUNK = 8192  # blocks that fit the cache
+_HALF, _LOW_HALF = np.array(32, np.uint64), np.array(2**32 - 1, np.uint64)
 MANTISSA_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23, dtypes.float64: 52}
 
 
@@ -48,20 +51,24 @@ class Philox:
         return cls(key, counter << 64)
 
     def __call__(self, positions: Array) -> Array:
-        start = split(self.counter)
-        counters = np.empty((len(positions), 2), np.uint64)
-        counters[:, 0] = positions.astype(np.uint64) + start[0]
-        counters[:, 1] = (counters[:, 0] < start[0]) + start[1]
-        words = counters.view(np.uint32)
-        keys = _KEY_STEPS + split(self.key).view(np.uint32)[:2, None]
-        for first in range(0, len(words), _CHUNK):
-            chunk = words[first : first + _CHUNK].T
-            even, odd = chunk[0::2], chunk[1::2]
-            for key in keys:
-                halves = np.multiply(even, _MULTIPLIERS, order="C")[::-1].view(np.uint32)
-                even, odd = halves[:, 1::2] ^ odd ^ key, halves[:, 0::2]
-            chunk[0::2], chunk[1::2] = even, odd
-        return words
+        """Words 0 and 2 have 64 bits each, for their products. 1 and 3 are the last products' low halves."""
+        (low, high), count = split(self.counter), len(positions)
+        even, odd, products = np.empty((3, 2, count), np.uint64)
+        np.add(positions, low, odd[0], dtype=np.uint64, casting="unsafe")
+        np.add(odd[0] < low, high, odd[1])
+        np.bitwise_and(odd, _LOW_HALF, even)
+        odd >>= _HALF
+        for key in (_KEY_STEPS + split(self.key).view(np.uint32)[:2, None]).astype(np.uint64):
+            np.multiply(even, _MULTIPLIERS, products[::-1])
+            np.right_shift(products, _HALF, even)
+            even ^= odd
+            even ^= key
+            even &= _LOW_HALF
+            odd, products = products, odd
+        odd <<= _HALF
+        pairs = np.empty((count, 2), np.uint64)
+        np.bitwise_or(even, odd, pairs.T)
+        return pairs.view(np.uint32)
 
 
 _CHEAPER_THAN_SEEDING = 256  # blocks
@@ -74,8 +81,16 @@ def fresh_bits(positions: Array) -> Array:
     return np.random.SFC64().random_raw((len(positions), 2)).view(np.uint32)
 
 
-def _words(bits: Bits, count: int) -> Array:
-    return bits(np.arange(-(-count // 4))).reshape(-1)[:count]
+def _in_parts(draw: Callable[[Array], Array], count: int, dtype: DType) -> Array:
+    """`draw` makes a row of numbers from each position of a block. The cores share them."""
+    group = 4 // _width(dtype)
+    result = np.empty((-(-count // group), group), dtype.numpy)
+
+    def fill(part: slice) -> None:
+        result[part] = draw(np.arange(*part.indices(len(result))))
+
+    in_parallel(fill, parts_of(len(result), 2))
+    return result.reshape(-1)[:count]
 
 
 def _width(dtype: DType) -> int:
@@ -87,16 +102,18 @@ def _fractions(words: Array, dtype: DType) -> Array:
     if dtype is dtypes.float64:
         words = words[..., 0::2].astype(np.uint64) << 32 | words[..., 1::2]
     scale = 2 ** MANTISSA_BITS[dtype]
-    fractions: Array = (words & (scale - 1)).astype(np.float64 if dtype is dtypes.float64 else np.float32)
-    return np.asarray(fractions / scale, dtype.numpy)
+    whole = (words & (scale - 1)).view(f"i{words.itemsize}")
+    fractions: Array = whole.astype(np.float64 if dtype is dtypes.float64 else np.float32)
+    fractions *= 1 / scale
+    return fractions
 
 
 def uniform(bits: Bits, count: int, dtype: DType) -> Array:
-    return _fractions(_words(bits, count * _width(dtype)), dtype)
+    return _in_parts(lambda positions: _fractions(bits(positions), dtype), count, dtype)
 
 
 def full_integers(bits: Bits, count: int, dtype: DType) -> Array:
-    return _words(bits, count * _width(dtype)).view(dtype.numpy)
+    return _in_parts(lambda positions: bits(positions).view(dtype.numpy), count, dtype)
 
 
 def integers(bits: Bits, count: int, dtype: DType, low: Array, high: Array) -> Array:
@@ -106,9 +123,13 @@ def integers(bits: Bits, count: int, dtype: DType, low: Array, high: Array) -> A
         return np.empty(0, dtype.numpy)
     if low >= high:
         raise ExecutionError(f"it needs minval < maxval, but {low} >= {high}")
-    offsets = full_integers(bits, count, dtype).view(f"u{dtype.itemsize}") % (int(high) - int(low))
-    result: Array = offsets.view(dtype.numpy) + low
-    return result
+    span = int(high) - int(low)
+
+    def draw(positions: Array) -> Array:
+        offsets = bits(positions).view(f"u{dtype.itemsize}")
+        return np.asarray((offsets - offsets // span * span).view(dtype.numpy) + low)  # `%` is much slower
+
+    return _in_parts(draw, count, dtype)
 
 
 def _box_muller(words: Array, dtype: DType) -> Array:
@@ -120,32 +141,38 @@ def _box_muller(words: Array, dtype: DType) -> Array:
 
 
 def normal(bits: Bits, count: int, dtype: DType) -> Array:
-    words = bits(np.arange(-(-count * _width(dtype) // 4)))
-    return _box_muller(words, dtype).reshape(-1)[:count].astype(dtype.numpy, copy=False)
+    return _in_parts(lambda positions: _box_muller(bits(positions), dtype), count, dtype)
 
 
 def truncated_normal(bits: Bits, count: int, dtype: DType) -> Array:
+    return _in_parts(partial(_truncated_groups, bits, dtype), count, dtype)
+
+
+def _truncated_groups(bits: Bits, dtype: DType, positions: Array) -> Array:
     """Each group of numbers draws from its own stretch of the stream until it is full."""
     group = 4 // _width(dtype)
-    result = np.empty((-(-count // group), group), dtype.numpy)
-    pending, filled, attempt = np.arange(len(result)), np.zeros(len(result), np.intp), 0
+    starts = positions * (group * RESERVED_PER_NUMBER // 4)
+    result = _box_muller(bits(starts), dtype)
+    pending = np.flatnonzero(np.bincount(np.flatnonzero(np.abs(result) >= TRUNCATED_AT) // group))
+    drawn, filled, attempt = result.take(pending, 0), np.zeros(len(pending), np.intp), 0
     while pending.size:
-        drawn = _box_muller(bits(pending * (group * RESERVED_PER_NUMBER // 4) + attempt), dtype)
-        accepted = np.abs(drawn) < TRUNCATED_AT
-        ends = filled[:, None] + accepted.cumsum(1)
-        rows, columns = np.nonzero(accepted & (ends <= group))
-        result[pending[rows], ends[rows, columns] - 1] = drawn[rows, columns]
-        short = ends[:, -1] < group
-        pending, filled, attempt = pending[short], ends[short, -1], attempt + 1
-    return result.reshape(-1)[:count]
+        for numbers in drawn.T:
+            rows = np.flatnonzero((np.abs(numbers) < TRUNCATED_AT) & (filled < group))
+            result.put(pending[rows] * group + filled[rows], numbers[rows])
+            filled[rows] += 1
+        pending, filled, attempt = pending[filled < group], filled[filled < group], attempt + 1
+        drawn = _box_muller(bits(starts[pending] + attempt), dtype) if pending.size else drawn
+    return result
 
 
 def shuffled(bits: Bits, value: Array) -> Array:
     if value.size <= 1 or len(value) <= 1:
         return value
     count = len(value)
-    order = list(range(count))
-    for position, step in enumerate((_words(bits, count - 1) % np.arange(count, 1, -1)).tolist()):
+    if bits is fresh_bits and count > _CHEAPER_THAN_SEEDING:
+        return value.take(np.random.default_rng().permutation(count), 0)
+    order, words = list(range(count)), full_integers(bits, count - 1, dtypes.uint32)
+    for position, step in enumerate((words % np.arange(count, 1, -1)).tolist()):
         order[position], order[position + step] = order[position + step], order[position]
     return value[order]
 
@@ -154,14 +181,14 @@ def categorical(bits: Bits, logits: Array, count: int, dtype: DType) -> Array:
     """With several threads TensorFlow splits large batches, and its numbers change. These are for one."""
     if logits.ndim != 2 or count < 0 or not logits.shape[1]:
         raise ExecutionError(f"it cannot draw {count} samples from logits of shape {list(logits.shape)}")
-    wide = logits.astype(np.float64)
-    finite = np.isfinite(wide)
-    largest = wide.max(1, keepdims=True, where=finite, initial=-np.inf)
-    totals = np.exp(wide - largest, where=finite, out=np.zeros_like(wide)).cumsum(1)
-    targets = uniform(bits, len(wide) * count, dtypes.float64).reshape(len(wide), count) * totals[:, -1:]
-    classes = logits.shape[1]
-    found = np.zeros(targets.shape, np.intp)
-    for power in reversed(range(classes.bit_length())):  # a binary search in all rows at once
-        further = np.minimum(found + 2**power, classes)
-        found = np.where(np.take_along_axis(totals, further - 1, 1) <= targets, further, found)
-    return found.astype(dtype.numpy)
+    shares = uniform(bits, len(logits) * count, dtypes.float64).reshape(len(logits), count)
+    return by_rows(_classes_at, logits, shares).astype(dtype.numpy)
+
+
+def _classes_at(logits: Array, shares: Array) -> Array:
+    """Only finite logits have a chance."""
+    totals = logits.astype(np.float64)
+    totals[~np.isfinite(totals)] = -np.inf
+    totals -= totals.max(1, keepdims=True, initial=np.finfo(np.float64).min)
+    totals = np.exp(totals, totals).cumsum(1)
+    return count_before(totals, shares * totals[:, -1:], counts_equal=True)

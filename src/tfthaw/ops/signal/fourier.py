@@ -1,10 +1,12 @@
 """Fourier transforms. They run on NumPy's FFT; an exported file computes real and imaginary parts."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
@@ -14,7 +16,8 @@ from tfthaw.onnx.legalize.kernels import MAX_BASIS_LENGTH
 from tfthaw.ops.common.operands import length, move_axis, require_min_rank
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import op
-from tfthaw.runtime.parallel import by_rows
+from tfthaw.runtime.large import LARGE_INPUT
+from tfthaw.runtime.parallel import in_parallel, parts_of
 
 _KINDS = ("FFT", "IFFT", "RFFT", "IRFFT")
 _RANKS = {"": 1, "2D": 2, "3D": 3}
@@ -70,15 +73,27 @@ class _Transform:
         if not x.size or not all(lengths):
             return np.zeros(self.shape(x.shape, lengths), self.dtype.numpy)
 
-        def transform(signals: Array) -> Array:
-            if len(lengths) == 1:
-                result: Array = getattr(np.fft, self.kind.lower())(signals, lengths[0])
-            else:
-                result = getattr(np.fft, f"{self.kind.lower()}n")(signals, lengths, range(-len(lengths), 0))
-            return result.astype(self.dtype.numpy, copy=False)
+        signals = x.reshape(-1, *x.shape[-len(lengths) :])
+        found = np.empty((len(signals), *self.sizes(lengths, not is_inverse)), self.dtype.numpy)
+        in_single = x.size >= LARGE_INPUT and self.dtype is dtypes.complex64 and not is_inverse
 
-        found = by_rows(transform, x.reshape(-1, *x.shape[-len(lengths) :]))
+        def fill(part: slice) -> None:
+            self._transform(signals[part], lengths, in_single, found[part])
+
+        in_parallel(fill, parts_of(len(signals), max(signals[0].size, found[0].size)))
         return found.reshape(*x.shape[: -len(lengths)], *found.shape[1:])
+
+    def _transform(self, signals: Array, lengths: list[int], in_single: bool, out: Array) -> None:
+        """Only a scaled transform runs in float32, as TensorFlow's do. In float64 it takes twice as long."""
+        norm = "forward" if in_single else None
+        if len(lengths) == 1:
+            getattr(np.fft, self.kind.lower())(signals, lengths[0], norm=norm, out=out)
+        else:
+            out[...] = getattr(np.fft, f"{self.kind.lower()}n")(
+                signals, lengths, range(-len(lengths), 0), norm
+            )
+        if in_single:
+            np.multiply(out.view(np.float32), math.prod(lengths), out.view(np.float32))
 
     def shape(self, dims: Sequence[Dim], lengths: Sequence[int] | None) -> list[Dim | None]:
         sizes = (
