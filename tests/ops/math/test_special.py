@@ -45,7 +45,7 @@ def test_incomplete_gamma(dtype, tolerance):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-4), ("float64", None)])
 def test_incomplete_beta(dtype, tolerance):
-    sizes = [-1, 0, 0.01, 0.5, 1, 2.5, 30, 100]
+    sizes = [-1, 0, 1e-20, 0.01, 0.5, 1, 2.5, 30, 100]
     a, b, x = np.array(np.meshgrid(sizes, sizes, [-1, 0, 1e-6, 0.2, 0.5, 0.9, 1, 2, np.nan]), dtype)
     check(tf.math.betainc, a, b, x, shapes=DYNAMIC, tolerance=tolerance, export=True)
     check(tf.math.betainc, np.array(2, dtype), b, x, shapes=DYNAMIC, tolerance=tolerance)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from operator import add, mul
+from operator import add, mul, or_
 
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
@@ -17,7 +17,6 @@ from tfthaw.runtime.large.formulas import in_parts, table_of
 SHIFT = 10  # from here on, the asymptotic series are exact to the last digit
 MAX_TERMS = 2000  # of a series or a continued fraction, as in TensorFlow
 _PRECISION, _SINGLE_PRECISION = 1e-15, 1e-9  # the last step counts for less; for float64, and for the others
-_STEPS_PER_TEST = 4
 _HUGE = 1e25  # beyond this, the factors of a shift would overflow, and no longer count
 # The Bernoulli numbers, by their index.
 _BERNOULLI = {
@@ -32,11 +31,25 @@ _BERNOULLI = {
 }
 
 
+def _any(conditions: Value) -> Value:
+    return ox.emit("ReduceMax", conditions, keepdims=0)
+
+
+def _if_any(conditions: Value, with_care: Callable[[], Value], otherwise: Value) -> Value:
+    (result,) = ox.branch(_any(conditions), lambda: [with_care()], lambda: [otherwise])
+    return ox.with_shape(result, otherwise.shape)
+
+
 def _first_of(*cases: tuple[Value, Value | float], otherwise: Value) -> Value:
-    """The result of the first case whose condition holds."""
-    for condition, result in reversed(cases):
-        otherwise = ox.where(condition, result, otherwise)
-    return otherwise
+    """The result of the first case whose condition holds. It seldom does, and Where is slow."""
+
+    def chosen() -> Value:
+        result = otherwise
+        for condition, value in reversed(cases):
+            result = ox.where(condition, value, result)
+        return result
+
+    return _if_any(reduce(or_, (condition for condition, _ in cases)), chosen, otherwise)
 
 
 def _is_whole(x: Value) -> Value:
@@ -60,13 +73,12 @@ def _positive_lgamma(x: Value) -> Value:
     low = ox.emit("Min", x, _HUGE)
     ends = low * (low + (SHIFT - 1))  # the factors pair up, from both ends
     skipped = log(reduce(mul, (ends + n * (SHIFT - 1 - n) for n in range(1, SHIFT // 2)), ends))
-    return ox.where(ox.equal(x, 1) | ox.equal(x, 2), 0, stirling - skipped)
+    return _first_of((ox.equal(x, 1) | ox.equal(x, 2), 0), otherwise=stirling - skipped)
 
 
 def _if_negative(x: Value, reflected: Callable[[], Value], otherwise: Value) -> Value:
     """The reflection takes as long as the rest, and is seldom needed."""
-    (result,) = ox.branch(_any(x < 0), lambda: [ox.where(x < 0, reflected(), otherwise)], lambda: [otherwise])
-    return ox.with_shape(result, otherwise.shape)
+    return _if_any(x < 0, lambda: ox.where(x < 0, reflected(), otherwise), otherwise)
 
 
 def lgamma(x: Value) -> Value:
@@ -122,25 +134,22 @@ def zeta(s: Value, q: Value) -> Value:
 
 def polygamma(n: Value, x: Value) -> Value:
     size = exp(_positive_lgamma(n + 1)) * zeta(n + 1, x)
+    signed = size * ox.where(_is_odd(n), ox.constant(1, n.dtype), -1)
     return _first_of(
         ((n < 0) | ~_is_whole(n) | (ox.equal(n, 0) & ox.equal(x, 0)), math.nan),
-        (ox.equal(n, 0), digamma(x)),
-        (_is_odd(n), size),
-        otherwise=-size,
+        otherwise=_if_any(ox.equal(n, 0), lambda: ox.where(ox.equal(n, 0), digamma(x), signed), signed),
     )
 
 
-def _any(conditions: Value) -> Value:
-    return ox.emit("ReduceMax", conditions, keepdims=0)
-
-
-def _converged(step: Callable[..., Sequence[Value]], precision: float, *initial: Value) -> Value:
+def _converged(
+    step: Callable[..., Sequence[Value]], precision: float, *initial: Value, unrolled: int = 4
+) -> Value:
     """Repeats `step(n, result, *others)` for n = 1, 2, ... until the result settles."""
 
     def advance(n: Value, is_changing: Value, *state: Value) -> list[Value]:
-        for ahead in range(_STEPS_PER_TEST):
+        for ahead in range(unrolled):
             old, state = state[0], tuple(step(n + ahead, *state))
-        return [n + _STEPS_PER_TEST, _any(absolute(state[0] - old) > precision * absolute(old)), *state]
+        return [n + unrolled, _any(absolute(state[0] - old) > precision * absolute(old)), *state]
 
     start = [ox.constant(1, dtypes.float64), ox.constant(True, dtypes.bool_), *initial]
     return ox.loop(lambda n, is_changing, *_: is_changing & (n <= MAX_TERMS), advance, start)[2]
@@ -169,8 +178,8 @@ def _incomplete_gamma(precision: float, a: Value, x: Value, series_up_to: int = 
     )
     scale = exp(a * log(x) - x - _positive_lgamma(a))
     is_infinite = ox.equal(x, math.inf) | ox.equal(a, math.inf)
-    share = ox.where(is_infinite, 0, scale * ox.where(is_upper, 1 / fraction, series))
-    share = ox.where((a > 0) & (x >= 0), share, math.nan)
+    share = scale * ox.where(is_upper, 1 / fraction, series)
+    share = _first_of((~((a > 0) & (x >= 0)), math.nan), (is_infinite, 0), otherwise=share)
     return ox.where(is_upper, 1 - share, share), ox.where(is_upper, share, 1 - share)
 
 
@@ -193,7 +202,7 @@ def betainc(precision: float, a: Value, b: Value, x: Value) -> Value:
         odd = _lentz((1 - n - p) * (total + (n - 1)) * common / (p + (2 * n - 2)), 1, *state)
         return _lentz(n * (q - n) * common / (p + 2 * n), 1, *odd)
 
-    fraction = _converged(two_levels, precision, 0 * y + 1, 0 * y + 1, 0 * y)
+    fraction = _converged(two_levels, precision, 0 * y + 1, 0 * y + 1, 0 * y, unrolled=2)
     log_beta = _positive_lgamma(a) + _positive_lgamma(b) - _positive_lgamma(total)
     share = exp(a * log(x) + b * log1p(-x) - log_beta) / (p * fraction)
     return _first_of(
@@ -201,8 +210,7 @@ def betainc(precision: float, a: Value, b: Value, x: Value) -> Value:
         (ox.equal(a, 0), 1),
         (ox.equal(b, 0), 0),
         (ox.equal(x, 0) | ox.equal(x, 1), x),
-        (is_mirrored, 1 - share),
-        otherwise=share,
+        otherwise=ox.where(is_mirrored, 1 - share, share),
     )
 
 
