@@ -41,8 +41,9 @@ def test_arithmetic_keeps_every_bit(tiled, dtype):
     def build(x, y):
         binary = "AddV2 Sub Mul RealDiv Maximum Minimum Less GreaterEqual Equal DivNoNan FloorMod"
         pairs = [(x, y), (x, tf.zeros([], dtype)), (-tf.zeros([], dtype), x), (x, y[0, 0])]
-        unary = apply("Neg Abs Sign Sqrt Reciprocal Floor Ceil Round IsNan IsInf Exp Log Sigmoid", x)
-        casts = [tf.cast(x, other) for other in ("float64", "float16", "bool")]
+        unary = apply("Neg Abs Sign Sqrt Reciprocal Floor Ceil Round IsNan IsInf Log", x)
+        unary += [] if dtype == "float64" else apply("Exp Sigmoid", x)
+        casts = [tf.cast(x, other) for other in ("float64", "float16", "bfloat16", "bool")]
         return [apply(binary, *pair) for pair in pairs], unary, casts, tf.nn.relu6(x)
 
     x = sample(dtype, 16, 1, extremes=True) * np.ones(16, sample(dtype).dtype)
@@ -63,7 +64,7 @@ def test_integers(tiled, dtype):
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_numpy_functions(tiled, dtype):
     def build(x):
-        names = "Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Log1p Expm1 Sign"
+        names = "Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Log1p Expm1 Sign Exp Tanh Sigmoid"
         return apply(names, x), tf.atan2(x[:, None], tf.where(x == x, x, x + 1))
 
     x = np.append(sample(dtype, 40, extremes=True), np.array([-1, 1e-4, -6e4, 88.9], sample(dtype).dtype))

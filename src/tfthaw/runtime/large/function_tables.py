@@ -38,7 +38,7 @@ class FunctionTable:
         cubics = np.einsum("ij,jk", np.linalg.inv(powers[: len(_FITTED)]), values[: len(_FITTED)] - values[0])
         cubics[0] = values[0]
         least, error = abs(values).min(0), abs(np.einsum("ij,jk", powers, cubics) - values).max(0)
-        holds = (error < _TOLERANCE * least) & (np.ptp(values, 0) < least / 4)
+        holds = (error < _TOLERANCE * least) & (np.ptp(values, 0) < least)
         holds &= (least > _SIZES[0]) & (least < _SIZES[1])
         table = np.zeros((len(_FITTED), 1 << 32 - _LOW_BITS), np.float32)
         table[:, intervals[holds]] = cubics[:, holds]

@@ -7,12 +7,13 @@ A tile stays in the core's cache from the first node to the last.
 from collections import Counter
 from collections.abc import Iterator
 
+from tfthaw import dtypes
 from tfthaw.onnx.ir import TILES, Block, Effect, Node, Value, walk
 from tfthaw.onnx.legalize.kernels import POOLED
 from tfthaw.onnx.legalize.large_tensors import Sizes
 from tfthaw.onnx.passes import use_counts
 from tfthaw.runtime.large.tile_program import TileProgram
-from tfthaw.runtime.large.ufuncs import ELEMENTWISE, WORTH_A_HOST_STEP
+from tfthaw.runtime.large.ufuncs import ELEMENTWISE, IN_FLOAT64, WORTH_A_HOST_STEP
 from tfthaw.runtime.parallel import SHORT_AXIS
 
 LEAST_COST = 7  # in passes over memory
@@ -30,9 +31,16 @@ _COSTS = {
 }
 
 
+def _is_slow_in_its_dtype(node: Node) -> bool:
+    own, result = next(node.operands()).dtype, node.outputs[0].dtype
+    if node.op_type == "Cast":
+        return dtypes.bfloat16 in (own, result)
+    return own.is_integer if node.op_type == "Div" else own is dtypes.float64 and node.op_type in IN_FLOAT64
+
+
 def _cost(node: Node) -> int:
     """ONNX Runtime starts a loop wherever an operand begins to repeat, which may be at each pixel."""
-    if node.kernel or (node.op_type == "Div" and node.outputs[0].dtype.is_integer):
+    if node.kernel or _is_slow_in_its_dtype(node):
         return LEAST_COST
     last = node.outputs[0].dims[-1]
     if node.outputs[0].rank > 1 and isinstance(last, int) and 1 < last <= SHORT_AXIS:

@@ -33,10 +33,11 @@ _SAME_BITS = _table("""
     And=logical_and Or=logical_or Xor=logical_xor Not=logical_not
     BitwiseAnd=bitwise_and BitwiseOr=bitwise_or BitwiseXor=bitwise_xor BitwiseNot=invert
 """)
-# These differ in the last digit. Log, Exp and Pow are left out: their results are often rounded to buckets.
+# These differ in the last digit. Log and Pow are left out: their results are often rounded to buckets.
 _ROUNDED = _table("""
     Sin Cos Tan Asin=arcsin Acos=arccos Atan=arctan Sinh Cosh Asinh=arcsinh Acosh=arccosh Atanh=arctanh
 """)
+IN_FLOAT64 = _table("Exp Tanh")  # these too; in float32, ONNX Runtime's are as quick
 _SCALAR_INSIDE = {(np.sin, dtypes.float64), (np.cos, dtypes.float64)}  # whatever NumPy reports
 
 
@@ -120,6 +121,8 @@ def kernel_of(node: Node) -> Kernel | None:
         return choose
     if op_type == "Sign" and x.dtype.is_float:
         return _sign
+    if op_type in IN_FLOAT64 and x.dtype is dtypes.float64 and _is_vectorised(IN_FLOAT64[op_type], x.dtype):
+        return IN_FLOAT64[op_type]
     if op_type == "Cast":
         is_slow = dtypes.float16 in (x.dtype, result.dtype)
         return None if is_slow or (x.dtype.is_float and result.dtype.is_integer) else _cast
