@@ -34,6 +34,16 @@ def test_a_stack_of_sequence_convolutions_is_transposed_once():
     ops_of(build, STEPS)
 
 
+@pytest.mark.parametrize("pool", [tf.nn.max_pool2d, tf.nn.avg_pool2d])
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+def test_pooling_between_sequence_convolutions_needs_no_transpose(pool, padding):
+    def build(x):
+        return conv(tf.squeeze(pool(tf.expand_dims(tf.nn.relu(conv(x)), 2), (4, 1), (2, 1), padding), [2]))
+
+    counts = ops_of(build, STEPS)
+    assert counts["Transpose"] - counts["Conv"] <= 2
+
+
 @pytest.mark.parametrize(
     "after",
     [

@@ -137,7 +137,7 @@ def _work_for_a_row(block: Block) -> float:
     return total
 
 
-def _ends_soon(node: Node) -> bool:
+def ends_soon(node: Node) -> bool:
     """True also of a loop that counts to a small number or to a tensor's size, like any op on that tensor."""
     if node.op_type != "Loop":
         return True
@@ -164,7 +164,7 @@ class Segment:
         self._weights = serializer.weights
         op_types = {node.op_type for node in walk(block.nodes)}
         is_heavy = not op_types.isdisjoint(HEAVY_OPS) and _work_for_a_row(block) > LITTLE_WORK
-        self._may_be_endless = "Loop" in op_types and not all(map(_ends_soon, walk(block.nodes)))
+        self._may_be_endless = "Loop" in op_types and not all(map(ends_soon, walk(block.nodes)))
         is_large = settings.sizes.of(*block.inputs, *block.outputs) >= WORTH_THREADS
         is_light = not (is_alone and block.inputs) and not is_heavy and not is_large
         self._is_watched = self._may_be_endless or not is_light

@@ -57,6 +57,7 @@ _NAMES = [
     *(step.name for step in WHILE_LOWERING + ON_THE_BLOCK),
     "slow_kernels",
     "large_tensors",
+    "batches",
     "batched_loops",
     "onnxruntime",
 ]

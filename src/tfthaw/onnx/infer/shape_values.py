@@ -47,7 +47,7 @@ def propagate(node: Node) -> None:
     output = node.outputs[0]
     if refine := _SHAPE_RULES.get(node.op_type):
         refine(node, output)
-    if (rule := _CONTENT_RULES.get(node.op_type)) and (length := _length(output)) is not None:
+    if (rule := CONTENT_RULES.get(node.op_type)) and (length := _length(output)) is not None:
         found = rule(node, *map(contents, node.inputs))
         if found is not None and len(found) == length:
             wraps = output.dtype is dtypes.int32 or node.op_type in _ARITHMETIC
@@ -115,7 +115,7 @@ def _arithmetic(node: Node, left: Contents | None, right: Contents | None) -> Co
     return tuple(map(combine, left * (length // len(left)), right * (length // len(right))))
 
 
-_CONTENT_RULES: dict[str, Callable[..., Contents | None]] = {
+CONTENT_RULES: dict[str, Callable[..., Contents | None]] = {
     "Shape": _shape,
     "Size": _size,
     "ReduceProd": _product,

@@ -10,6 +10,7 @@ from tfthaw.onnx.matching import constant_ints, expect, made_by
 from tfthaw.onnx.optimize.layout import ELEMENTWISE, REDUCTIONS
 
 _ROW_AXIS = ([1], [-3])  # of [batch, 1, steps, channels]
+_COLUMN_AXIS = ([2], [-2])
 
 
 def _image(value: Value | None) -> Value | None:
@@ -22,6 +23,8 @@ def _image(value: Value | None) -> Value | None:
 
 
 def sink_squeeze(node: Node) -> Value | None:
+    if node.op_type == "Squeeze" and not node.kernel:
+        return _pooled_as_row(node)
     images = [_image(value) for value in node.inputs]
     if node.kernel or not any(image is not None for image in images):
         return None
@@ -39,6 +42,25 @@ def sink_squeeze(node: Node) -> Value | None:
         result = ox.emit(op_type, x, [1, 2], **node.attrs)
         return ox.squeeze(result, 1) if node.attrs.get("keepdims", 1) else result
     return None
+
+
+def _pooled_as_row(squeeze: Node) -> Value | None:
+    """Keras pools a sequence as an image of one column."""
+    to_last = expect(made_by(squeeze.inputs[0], "Transpose"))
+    pool = expect(made_by(to_last.inputs[0], "MaxPool", "AveragePool"))
+    to_first = expect(made_by(pool.inputs[0], "Transpose"))
+    unsqueeze = expect(made_by(to_first.inputs[0], "Unsqueeze"))
+    expect((to_first.attrs["perm"], to_last.attrs["perm"]) == ((0, 3, 1, 2), (0, 2, 3, 1)))
+    expect(all(constant_ints([*node.inputs, None][1]) in _COLUMN_AXIS for node in (squeeze, unsqueeze)))
+    expect(len(pool.outputs) == 1 and pool.outputs[0].dims[3] == 1)
+    if (row := _image(unsqueeze.inputs[0])) is None:
+        return None
+    attrs = {  # each tuple has pairs of a height and a width
+        name: [item[place ^ 1] for place in range(len(item))] if isinstance(item, tuple) else item
+        for name, item in pool.attrs.items()
+    }
+    pooled = ox.emit(pool.op_type, ox.transpose(row, to_first.attrs["perm"]), **attrs)
+    return ox.squeeze(ox.transpose(pooled, to_last.attrs["perm"]), 1)
 
 
 def _on_all_inputs(node: Node, images: list[Value | None]) -> Value | None:

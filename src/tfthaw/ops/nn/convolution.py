@@ -74,7 +74,7 @@ def _convolve_patches(patches: Value, filters: Value, groups: Size) -> Value:
     width = outputs // groups if isinstance(groups, int) else outputs / groups
     columns = move_axis(ox.reshape(patches, [rows, taps, groups, depth]), 2, 0)
     weights = move_axis(ox.reshape(filters, [taps * depth, groups, width]), 1, 0)
-    products = ox.reshape(columns, [groups, rows, taps * depth]) @ weights
+    products = ox.reshape(columns, [size(columns, 0), rows, taps * depth]) @ weights
     return ox.reshape(move_axis(products, 0, 1), [*leading, outputs])
 
 

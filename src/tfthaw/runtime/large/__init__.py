@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from tfthaw.cores import usable_cores
 from tfthaw.dtypes import Array
 from tfthaw.locks import new_lock
 from tfthaw.onnx.infer.shape_values import integers
@@ -21,20 +22,27 @@ from tfthaw.onnx.passes import copy_nodes
 from tfthaw.onnx.pipeline import Pass, run_passes, switches
 
 Run = Callable[..., Sequence[Array]]
+Planner = Callable[[Block], Run]
 
 LARGE_INPUT = 2**16  # elements
+LEAST_ROWS = 2  # in a part of a batch
+PART_SIZES = Sizes(16)
 MOST_NODES = 2000
 MOST_PACKED_BYTES = 2**22
 _PACKING_OPS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU", "RNN"})
 
 
+def packed_weights(block: Block) -> list[Array]:
+    weights = {x for node in walk(block.nodes) if node.op_type in _PACKING_OPS for x in node.operands()}
+    return [value.array for value in weights if value.array is not None]
+
+
 def is_light(block: Block) -> bool:
     """Whether more sessions for it cost little. If not, its time goes to its products anyway."""
     nodes = list(walk(block.nodes))
-    weights = {value for node in nodes if node.op_type in _PACKING_OPS for value in node.operands()}
     return (
         len(nodes) <= MOST_NODES
-        and sum(value.array.nbytes for value in weights if value.array is not None) <= MOST_PACKED_BYTES
+        and sum(array.nbytes for array in packed_weights(block)) <= MOST_PACKED_BYTES
         and all(node.op_type != "TreeEnsemble" for node in nodes)
     )
 
@@ -68,25 +76,51 @@ def by_size(block: Block, plan: Callable[[Block, Sizes], Run]) -> Run:
         return plan(block, LARGE_SIZES)
     if all(integers(value.shape) is not None for value in block.inputs):
         return plan(block, USUAL_SIZES)
-    return _TwoPlans(block, plan).run
+    spare = _copy(block)
+    for_small, for_large = plan(block, USUAL_SIZES), _Later(lambda: plan(_copy(spare), LARGE_SIZES))
 
-
-class _TwoPlans:
-    def __init__(self, block: Block, plan: Callable[[Block, Sizes], Run]) -> None:
-        self._block, self._plan, self._lock = _copy(block), plan, new_lock()
-        self._for_small = plan(block, USUAL_SIZES)
-        self._for_large: Run | None = None  # made for the first large input
-
-    def run(self, *arrays: Array) -> Sequence[Array]:
+    def run(*arrays: Array) -> Sequence[Array]:
         for array in arrays:
             if array.size >= LARGE_INPUT:
-                return (self._for_large or self._plan_for_large())(*arrays)
-        return self._for_small(*arrays)
+                return for_large.run(*arrays)
+        return for_small(*arrays)
 
-    def _plan_for_large(self) -> Run:
-        with self._lock, nodes_freed_with(self):
-            self._for_large = self._for_large or self._plan(_copy(self._block), LARGE_SIZES)
-            return self._for_large
+    return run
+
+
+def by_batch(block: Block, plan: Planner, plan_part: Planner | None, threads: int | None) -> Run:
+    """The block as a function that may take a large batch in parts. With `plan_part`, threads share those."""
+    batched = [position for position, x in enumerate(block.inputs) if x.shape and isinstance(x.dims[0], str)]
+    has_products = any(node.op_type in _PACKING_OPS for node in walk(block.nodes))
+    if not batched or not has_products or "-batches" in switches():
+        return plan(block)
+    spare, first = _copy(block), batched[0]
+    whole = plan(block)
+
+    def plan_parts() -> Run:
+        from tfthaw.runtime.large.batches import in_parts
+
+        if plan_part is None:
+            return in_parts(spare, batched, whole, 1, whole)
+        for_part = _Later(lambda: plan_part(_copy(spare)))
+        return in_parts(spare, batched, whole, threads or usable_cores(), for_part.run)
+
+    for_many = _Later(plan_parts)
+    return lambda *arrays: whole(*arrays) if len(arrays[first]) < 2 * LEAST_ROWS else for_many.run(*arrays)
+
+
+class _Later:
+    """A function that is planned at its first call."""
+
+    def __init__(self, plan: Callable[[], Run]) -> None:
+        self._plan, self._lock = plan, new_lock()
+        self._planned: Run | None = None
+
+    def run(self, *arrays: Array) -> Sequence[Array]:
+        if self._planned is None:
+            with self._lock, nodes_freed_with(self):
+                self._planned = self._planned or self._plan()
+        return self._planned(*arrays)
 
 
 def _copy(block: Block) -> Block:

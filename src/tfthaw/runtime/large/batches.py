@@ -1,0 +1,68 @@
+"""Runs a large batch a few rows at a time.
+
+The tensors between the layers then stay in the cache, and take no more memory as the batch grows. A light
+model gives each core its own rows, which also puts the kernels that have one thread on all cores.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from tfthaw.dtypes import Array
+from tfthaw.errors import ExecutionError
+from tfthaw.onnx.infer.rows import row_axes
+from tfthaw.onnx.ir import Block, Value, walk
+from tfthaw.runtime.large import LEAST_ROWS, Run, packed_weights
+from tfthaw.runtime.parallel import in_parallel
+from tfthaw.runtime.segment import ends_soon
+
+PART_ELEMENTS = 2**17  # in the largest tensor of a part
+LEAST_TRAFFIC = 4  # elements computed for each that is returned, and so copied once more
+USUAL_SIDE = 64
+
+
+def in_parts(block: Block, batched: list[int], whole: Run, threads: int, on_one_thread: Run) -> Run:
+    """`whole` itself, if parts would not give the same or would not pay. `batched` are input positions."""
+    axes = row_axes(block, [block.inputs[position] for position in batched])
+    if not axes or not all(map(ends_soon, walk(block.nodes))):  # Ctrl-C would not reach the other threads
+        return whole
+
+    def sizes_of(values: Iterable[Value]) -> list[tuple[int, int]]:
+        """Of one row: the product of the sizes that are known, and how many are not."""
+        shapes = [np.delete(np.array(x.shape, object), axes[x]) for x in values if x.shape]
+        known = [[size for size in shape if isinstance(size, int)] for shape in shapes]
+        return [(math.prod(some), len(shape) - len(some)) for some, shape in zip(known, shapes, strict=True)]
+
+    made, returned = (
+        sum(count * USUAL_SIDE**unknown for count, unknown in sizes_of(values))
+        for values in (axes.keys() - block.inputs, block.outputs)
+    )
+    if made < LEAST_TRAFFIC * returned:
+        return whole
+    widest = {unknown: count for count, unknown in sorted(sizes_of(axes))}
+    # Each part reads all the weights again.
+    part_elements = max(PART_ELEMENTS, sum(array.size for array in packed_weights(block)) // 2)
+    first, joined_axes = batched[0], [axes[value] for value in block.outputs]
+
+    def run(*arrays: Array) -> Sequence[Array]:
+        rows, side = len(arrays[first]), max(arrays[first].shape[1:], default=1)
+        elements = rows * max([count * side**unknown for unknown, count in widest.items()])
+        count, most = elements // part_elements, rows // LEAST_ROWS
+        if count < 2 or any(len(arrays[position]) != rows for position in batched):
+            return whole(*arrays)
+        is_shared = 1 < threads <= most
+        count = min(count + -count % threads if is_shared else count, most)
+
+        def run_part(number: int) -> Sequence[Array]:
+            part = slice(rows * number // count, rows * (number + 1) // count)
+            inputs = (x[part] if position in batched else x for position, x in enumerate(arrays))
+            return (on_one_thread if is_shared else whole)(*inputs)
+
+        try:
+            parts = in_parallel(run_part, range(count)) if is_shared else [*map(run_part, range(count))]
+        except ExecutionError:  # its message would speak of a part
+            return whole(*arrays)
+        return [np.concatenate(results, axis) for axis, *results in zip(joined_axes, *parts, strict=True)]
+
+    return run
