@@ -132,6 +132,7 @@ def segments():
         "scatter rows": (tf.tensor_scatter_nd_add, rows, integers(50_000, 20_000, 1), normal(20_000, 32)),
         "scatter update": (tf.tensor_scatter_nd_update, MATRIX, places, then(normal(M // 4), np.ones_like)),
         "bincount": (tf.math.bincount, integers(1000, M)),
+        "scatter max": (tf.tensor_scatter_nd_max, rows, integers(50_000, 20_000, 1), normal(20_000, 32)),
         "histogram": (lambda x: tf.histogram_fixed_width(x, [-3.0, 3.0]), MATRIX),
     }
 
@@ -140,6 +141,8 @@ def arrays():
     return {
         "transpose": (tf.transpose, MATRIX),
         "transpose heads": (lambda x: tf.transpose(x, [0, 2, 1, 3]), MAPS),
+        "transpose, float64": (tf.transpose, normal(1024, 1024, dtype="float64")),
+        "shuffle channels": (lambda x: tf.transpose(tf.reshape(x, [-1, 2, 32]), [0, 2, 1]), MAPS),
         "concat": (lambda x, y: tf.concat([x, y], 1), MATRIX, MATRIX),
         "stack last": (lambda x, y: tf.stack([x, y], -1), MATRIX, MATRIX),
         "split": (lambda x: tf.split(x, 4, 1), MATRIX),
@@ -160,6 +163,7 @@ def arrays():
         "one_hot": (lambda i: tf.one_hot(i, 256), integers(256, 8192)),
         "sequence_mask": (lambda n: tf.sequence_mask(n, 512, tf.float32), integers(512, 4096)),
         "band_part": (lambda x: tf.linalg.band_part(x, -1, 0), normal(8, 512, 512)),
+        "set_diag": (tf.linalg.set_diag, normal(128, 128, 128), normal(128, 128)),
         "dynamic_partition": (lambda x, i: tf.dynamic_partition(x, i, 4), MATRIX, integers(4, 2048)),
     }
 
@@ -194,6 +198,11 @@ def layers():
         "depthwise": (lambda x: tf.nn.depthwise_conv2d(x, weights(3, 3, 64, 1), [1] * 4, "SAME"), MAPS),
         "conv2d_transpose": (doubled, maps),
         "max_pool": (lambda x: tf.nn.max_pool2d(x, 2, 2, "VALID"), MAPS),
+        "max_pool, overlapping": (lambda x: tf.nn.max_pool2d(x, 3, 2, "SAME"), MAPS),
+        "dilation2d": (
+            lambda x: tf.nn.dilation2d(x, weights(3, 3, 64), [1] * 4, "SAME", "NHWC", [1] * 4),
+            maps,
+        ),
         "avg_pool": (lambda x: tf.nn.avg_pool2d(x, 3, 2, "SAME"), MAPS),
         "lrn": (tf.nn.local_response_normalization, MAPS),
         "batch norm": (lambda x: tf.nn.batch_normalization(x, *abs(weights(4, 64)), 1e-3), MAPS),
@@ -242,10 +251,13 @@ def images():
 
     return {
         "resize": (lambda x: tf.image.resize(x, [224, 224]), PICTURES),
+        "resize maps": (lambda x: tf.image.resize(x, [128, 128]), MAPS),
         "resize, nearest": (lambda x: tf.image.resize(x, [128, 128], "nearest"), MAPS),
         "resize, bicubic": (lambda x: tf.image.resize(x, [224, 224], "bicubic"), PICTURES),
         "resize, antialias": (lambda x: tf.image.resize(x, [96, 96], antialias=True), PICTURES),
         "crop_and_resize": (crops, MAPS, boxes),
+        "adjust_contrast": (lambda x: tf.image.adjust_contrast(x, 1.5), PICTURES),
+        "rot90": (tf.image.rot90, PICTURES),
         "rgb_to_hsv": (tf.image.rgb_to_hsv, PICTURES),
         "normalize": (lambda x: (x - [0.4, 0.5, 0.6]) / [0.2, 0.3, 0.4], PICTURES),
         "scale a grey picture": (lambda x: x / 255 - 0.5, uniform(0, 255, 32, 256, 256, 1)),
@@ -293,9 +305,13 @@ def strings():
     vocabulary = tf.lookup.KeyValueTensorInitializer([b"Word%d" % i for i in range(15_000)], range(15_000))
     table, many, texts = tf.lookup.StaticHashTable(vocabulary, -1), words(100_000), sentences(5000)
     numbers = then(normal(100_000), lambda x: x.astype(bytes).astype(object))
+    ids = np.arange(15_000)
+    by_id = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(ids * 7919, ids), -1)
     hashed = tf.strings.to_hash_bucket_fast
     return {
         "hash": (lambda x: hashed(x, 1000), many),
+        "hash of integers": (lambda x: hashed(tf.strings.as_string(x), 1000), integers(M, 100_000)),
+        "lookup of integers": (lambda x: by_id.lookup(x * 7919), integers(20_000, M // 2, dtype="int64")),
         "lookup": (lambda x: table.lookup(x), many),
         "split": (tf.strings.split, texts),
         "lower, split and look up": (lambda x: table.lookup(tf.strings.split(tf.strings.lower(x))), texts),

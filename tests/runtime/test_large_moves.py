@@ -140,3 +140,11 @@ def test_dilations(padding, extremes):
         return tf.nn.dilation2d(x, sample("float32", 2, 3, 3), [1, 2, 1, 1], padding, "NHWC", [1, 3, 2, 1])
 
     check_batches(build, sample("float32", 2, 7, 12, 3, extremes=extremes), tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+def test_long_counts(dtype):
+    values = np.random.default_rng(0).integers(50, size=70_000, dtype="int32")
+    check(
+        lambda x: [tf.math.bincount(x, maxlength=n, dtype=dtype) for n in (None, 9)], values, shapes=DYNAMIC
+    )

@@ -25,7 +25,7 @@ from tfthaw.ops.context import Context
 from tfthaw.ops.ragged.ragged_export import checked_splits, rows_and_columns
 from tfthaw.ops.registry import host_op, op
 from tfthaw.ops.sparse.layout import Sparse, check_bounds, check_sparse
-from tfthaw.runtime.parallel import in_parallel, parts_of
+from tfthaw.runtime.parallel import PART_ELEMENTS, in_parallel, parts_of
 
 _BYTE_VALUES = 256
 _NAN_IN_HISTOGRAM = "its values must not be NaN"
@@ -44,15 +44,18 @@ def _count(
         raise ExecutionError(f"size must be one number that is not negative, but is {size}")
     if weights.size not in (0, values.size):
         raise ExecutionError(f"weights of shape {list(weights.shape)} do not fit {list(values.shape)}")
-    bins = values.astype(np.int64, copy=False)
+    bins = values
     places, amounts = (bins if rows is None else rows * width + bins).ravel(), weights.ravel()
-    if bins.size and np.maximum.reduce(bins.view(np.uint64), None) >= width:  # negative ones are huge
+    if (
+        bins.size and np.maximum.reduce(bins.view(f"u{bins.itemsize}"), None).item() >= width
+    ):  # negative ones are huge
         if bins.min() < 0:
             raise ExecutionError(f"its input must not be negative, but holds {bins.min()}")
         is_counted = (bins < width).ravel()
         places, amounts = places[is_counted], amounts[is_counted] if amounts.size else amounts
     is_sparse = len(places) < min(height * width // 4, 2**24)  # then casting the counts is most of the work
-    if not (weights.size or is_binary or is_sparse):
+    is_long = PART_ELEMENTS < len(places) <= 2**24  # `bincount` would cast them, and find their range again
+    if not (weights.size or is_binary or is_sparse or is_long):
         return np.bincount(places, minlength=height * width).reshape(height, width)
     counts = np.zeros(height * width, weights.dtype)
     if is_binary:

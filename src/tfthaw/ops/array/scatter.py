@@ -294,7 +294,8 @@ def dynamic_stitch(indices: list[Value], data: list[Value]) -> Value:
     ]
     rows = not_negative(concat([flat(ox.as_int64(places)) for places in indices]), "indices")
     count = ox.emit("ReduceMax", ox.vector(rows, -1), keepdims=0) + 1
-    return scatter_rows(ox.expand(ox.zero(data[0].dtype), ox.vector(count, inner)), rows, concat(parts))
+    origins = scatter_rows(ox.full([count], -1, dtypes.int64), rows, arange(ox.size_of(rows, 0)))
+    return pick(concat([*parts, ox.expand(ox.zero(data[0].dtype), ox.vector(1, inner))]), origins)
 
 
 @op("InvertPermutation")

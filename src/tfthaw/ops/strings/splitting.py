@@ -162,7 +162,11 @@ def length(strings: Strings, *, unit: str) -> Array:
         )
     if isinstance(strings, PackedStrings):
         return strings.lengths.reshape(strings.shape)
-    return rows.shaped_like(strings, map(len, rows.items(strings)), np.int32)
+    texts = rows.items(strings)
+    try:  # twice as quick, for lengths below 256
+        return np.frombuffer(bytearray(map(len, texts)), np.uint8).reshape(strings.shape)
+    except ValueError:
+        return rows.shaped_like(strings, map(len, texts), np.int32)
 
 
 def _first_bytes(text: bytes) -> bytes:
