@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from support.compiled import optimized_ops
 from support.oracle import Case, check, check_rejects, sample
 
 import tfthaw
@@ -80,3 +81,15 @@ def test_rows_of_many_lengths(combiner, height, width):
     indices = np.argwhere(np.arange(12) < rng.integers(13, size=(height, 1)))
     ids, table = rng.integers(-1, 6, len(indices)), [sample("float32", 6, width)]
     check(lookup(combiner, table), indices, ids, np.int64(height), shapes=["dynamic"])
+
+
+def test_a_plain_lookup_skips_the_distinct_ids():
+    def build(ids):
+        distinct, places = tf.unique(ids)
+        return tf.sparse.segment_sqrt_n(tf.gather(TABLE, distinct), places, INDICES[:, 0])
+
+    with optimized_ops() as ops:
+        check(build, abs(IDS), export=True)
+    assert not ops["Unique"]
+    for ids in (IDS, abs(IDS) + 1):
+        check_rejects(build, ids, match=r"must lie in \[0, 6\)")

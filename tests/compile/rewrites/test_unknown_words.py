@@ -20,3 +20,12 @@ def test_only_unknown_words_are_hashed(text):
 def test_other_ranks_and_files():
     check(ids_of, np.array([[b"a", b"b"], [b"", b"word"]], object), export=True)
     check(ids_of, np.array(b"b", object))
+
+
+@pytest.mark.parametrize("last", [b"", b"word"])
+def test_many_words_with_empty_rows_filled(last):
+    def build(texts):
+        words, _ = tf.sparse.fill_empty_rows(tf.compat.v1.string_split(texts), "a")
+        return ids_of(words.values)
+
+    check(build, np.array([b"word other a " * 400, last], object))

@@ -1,6 +1,7 @@
 """Reductions of the rows that share a segment id."""
 
 import math
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,8 @@ from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
+from tfthaw.onnx.ir import CHECK
+from tfthaw.onnx.matching import NoMatchError, expect, made_by
 from tfthaw.onnx.shortcuts import with_shortcut
 from tfthaw.ops.array.scatter import PLAIN_NUMBERS, UFUNCS, WIDE_ROW, scatter_in_order
 from tfthaw.ops.common.elementwise import rounded_once
@@ -129,6 +132,21 @@ def _row_numbers(indices: Value, limit: Value, what: str = "indices") -> Value:
     return within(ox.as_int64(require_rank(indices, what, 1)), limit, what)
 
 
+def _before_unique(data: Value, indices: Value) -> tuple[Value, Value]:
+    """`embedding_lookup_sparse` gathers the rows of the distinct ids first. The table serves as well."""
+    with suppress(NoMatchError):
+        gather, unique = expect(made_by(data, "Gather")), expect(indices.producer)
+        expect(gather.source.op in ("Gather", "GatherV2", "ResourceGather") and not gather.attrs.get("axis"))
+        table, distinct = gather.operands()
+        check = expect(distinct.producer)  # that none is negative, which `_row_numbers` sees to
+        expect(check.op_type == CHECK and check.source is gather.source and unique.op_type == "Unique")
+        (ids,) = unique.operands()
+        expect(unique.outputs == [check.inputs[1], indices] and ids.rank == 1)
+        expect(table.dtype in (dtypes.float32, dtypes.float64))  # a narrower one would be widened whole
+        return table, ids
+    return data, indices
+
+
 @op(
     *(f"SparseSegment{kind}{suffix}" for kind in _WEIGHTED for suffix in ("", "WithNumSegments")),
     ignore=["sparse_gradient"],
@@ -137,6 +155,7 @@ def sparse_segment_reduction(
     data: Value, indices: Value, segment_ids: Value, num_segments: Value | None = None, *, context: Context
 ) -> Value:
     require_min_rank(data, "data", 1)
+    data, indices = _before_unique(data, indices)
     picks = _row_numbers(indices, ox.size_of(data, 0))
     ids, count = _sorted_ids(segment_ids, picks)
     if num_segments is not None:

@@ -21,7 +21,7 @@ def sparse_shapes(indices: Value, *others: Value) -> list[PartialShape]:
 
 
 def check_sparse(indices: Array, values: Array, shape: Array) -> None:
-    if values.ndim != 1 or shape.ndim != 1 or indices.shape != (len(values), len(shape)):
+    if values.ndim != 1 or shape.ndim != 1 or indices.shape != (values.size, len(shape)):
         found = ", ".join(str(list(part.shape)) for part in (indices, values, shape))
         raise ExecutionError(f"indices, values and dense shape of shapes {found} are not a sparse tensor")
 

@@ -1,6 +1,7 @@
 """Ops that rearrange sparse tensors, or make them dense."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
+from tfthaw.onnx.ir import new_dim
 from tfthaw.ops.common.grouping import splits_of, unravel
 from tfthaw.ops.common.indices import dim_hint, shape_hint
 from tfthaw.ops.registry import host_op, op
@@ -25,6 +27,7 @@ from tfthaw.ops.sparse.layout import (
     sparse_shapes,
 )
 from tfthaw.ops.strings.rows import has_every_entry
+from tfthaw.runtime.packed import takes_packed
 
 
 @host_op(
@@ -89,10 +92,13 @@ def fill_rows(indices: Array, values: Array, height: int, default: Array) -> tup
     is_empty[rows] = False
     if (rows[1:] < rows[:-1]).any():
         order = np.argsort(rows, kind="stable")
-        *filled, moved_to = fill_rows(indices.take(order, 0), values.take(order), height, default)
+        *filled, moved_to = fill_rows(
+            indices.take(order, 0), np.take(np.asarray(values), order), height, default
+        )
         return *filled, moved_to[np.argsort(order)]
     if not len(empty := np.flatnonzero(is_empty)):
-        return indices, values, is_empty, np.arange(len(values))
+        return indices, values, is_empty, np.arange(len(rows))
+    values = np.asarray(values)  # strings may have been packed so far
     added = np.searchsorted(rows, empty) + np.arange(len(empty))
     is_old = np.ones(len(values) + len(empty), bool)
     is_old[added] = False
@@ -110,11 +116,12 @@ def fill_rows(indices: Array, values: Array, height: int, default: Array) -> tup
 
 def _filled(indices: Value, values: Value, shape: Value, default: Value) -> list[PartialShape]:
     height = (shape_hint(shape) or [None])[0]
-    return [*sparse_shapes(indices)[:2], [height], [dim_hint(values, 0)]]
+    return [[count := new_dim(), dim_hint(indices, 1)], [count], [height], [dim_hint(values, 0)]]
 
 
 @host_op("SparseFillEmptyRows", shapes=_filled, export=sparse_export.fill_empty_rows)
-def sparse_fill_empty_rows(indices: Array, values: Array, shape: Array, default: Array) -> tuple[Array, ...]:
+@takes_packed
+def sparse_fill_empty_rows(indices: Array, values: Any, shape: Array, default: Array) -> tuple[Array, ...]:
     check_sparse(indices, values, shape)
     return fill_rows(indices, values, int(shape[0]), default)
 
