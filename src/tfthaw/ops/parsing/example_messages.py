@@ -67,10 +67,9 @@ def _column(spec: FeatureSpec, features: list[Any], unit: str = "Index") -> Colu
     long_lists: list[Array] = []
     lengths = []
     for feature in features:
-        kind = None if feature is None else feature.WhichOneof("kind")
-        if kind == field:
-            listed = getattr(feature, field).value
-            lengths.append(count := len(listed))
+        listed: Any = () if feature is None else getattr(feature, field).value
+        if count := len(listed):
+            lengths.append(count)
             if count == 1:
                 values.append(listed[0])
             elif count < _LONG_LIST or numpy.hasobject:
@@ -78,8 +77,10 @@ def _column(spec: FeatureSpec, features: list[Any], unit: str = "Index") -> Colu
             else:
                 long_lists += np.array(values, numpy), np.array(listed, numpy)
                 values = []
-        elif kind is None:
+        elif feature is None or (kind := feature.WhichOneof("kind")) is None:
             lengths.append(ABSENT)
+        elif kind == field:
+            lengths.append(0)
         else:
             raise ExecutionError(
                 f"Key: {spec.name}, {unit}: {len(lengths)}. Data types don't match: "
