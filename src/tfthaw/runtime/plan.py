@@ -20,7 +20,7 @@ from tfthaw.onnx.legalize import legalize
 from tfthaw.onnx.legalize.large_tensors import Sizes
 from tfthaw.onnx.legalize.targets import CPU
 from tfthaw.onnx.passes import copy_nodes
-from tfthaw.runtime.large import LARGE_INPUT, PART_SIZES, Planner, by_batch, by_size, is_light, legalize_for
+from tfthaw.runtime.large import LARGE_INPUT, by_batch, by_size, is_light, legalize_for
 from tfthaw.runtime.packed import PackedStrings, is_marked
 from tfthaw.runtime.parallel import thread_limit
 from tfthaw.runtime.remembered import follows_from_sizes, remembering
@@ -47,11 +47,10 @@ def prepare(block: Block, settings: Settings) -> Run:
         sized = replace(settings, sizes=sizes, threads=threads)
         return Plan(_legalized(block, sized, with_numpy=has_room), sized).entry()
 
-    plan_whole: Planner = partial(by_size, plan=plan) if has_room else plan
+    plan_whole: Callable[[Block], Run] = partial(by_size, plan=plan) if has_room else plan
     if settings.recorder or settings.target is not CPU:
         return plan_whole(block)
-    plan_part = partial(plan, sizes=PART_SIZES, threads=1) if has_room else None
-    return by_batch(block, plan_whole, plan_part, settings.threads)
+    return by_batch(block, plan_whole, partial(plan, threads=1) if has_room else None, settings.threads)
 
 
 def prepare_step(block: Block, settings: Settings, is_stepwise: bool) -> Run:

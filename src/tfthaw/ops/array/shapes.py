@@ -62,9 +62,10 @@ def reshape(x: Value, sizes: Value) -> Value:
     if new.count(-1) != 1 or not any(map(_may_be_zero, new)) or empty_axes < (1 if 0 in new else 2):
         return ox.reshape(x, sizes)
     place, items = new.index(-1), elements(sizes)
-    found = None if 0 in (*new, *(x.shape or ())) else ox.reshape(x, sizes).dims[place]
-    if isinstance(found, int):  # the open sizes cancel out
-        return ox.reshape(x, sizes)
+    plain = None if 0 in (*new, *(x.shape or ())) else ox.reshape(x, sizes)
+    found = None if plain is None else plain.dims[place]
+    if plain is not None and isinstance(found, int):  # the open sizes cancel out
+        return plain
     # Beside a size of 0, TensorFlow works out the -1 from the sizes on both sides that are not 0.
     has_zero = ox.equal(ox.emit("ReduceProd", sizes), 0)
     if found in (x.shape or ()):

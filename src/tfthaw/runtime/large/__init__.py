@@ -22,11 +22,10 @@ from tfthaw.onnx.passes import copy_nodes
 from tfthaw.onnx.pipeline import Pass, run_passes, switches
 
 Run = Callable[..., Sequence[Array]]
-Planner = Callable[[Block], Run]
+Planner = Callable[[Block, Sizes], Run]
 
 LARGE_INPUT = 2**16  # elements
 LEAST_ROWS = 2  # in a part of a batch
-PART_SIZES = Sizes(16)
 MOST_NODES = 2000
 MOST_PACKED_BYTES = 2**22
 _PACKING_OPS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU", "RNN"})
@@ -70,7 +69,7 @@ def legalize_for(block: Block, target: Target, sizes: Sizes, with_numpy: bool = 
     return apply(raise_scalars) if has_slow_columns(block) else None
 
 
-def by_size(block: Block, plan: Callable[[Block, Sizes], Run]) -> Run:
+def by_size(block: Block, plan: Planner) -> Run:
     """The block as a function. If its shapes leave open how large the inputs are, each call decides."""
     if "large" in switches() or Sizes(1).of(*block.inputs) >= LARGE_INPUT:
         return plan(block, LARGE_SIZES)
@@ -88,7 +87,9 @@ def by_size(block: Block, plan: Callable[[Block, Sizes], Run]) -> Run:
     return run
 
 
-def by_batch(block: Block, plan: Planner, plan_part: Planner | None, threads: int | None) -> Run:
+def by_batch(
+    block: Block, plan: Callable[[Block], Run], plan_part: Planner | None, threads: int | None
+) -> Run:
     """The block as a function that may take a large batch in parts. With `plan_part`, threads share those."""
     batched = [position for position, x in enumerate(block.inputs) if x.shape and isinstance(x.dims[0], str)]
     has_products = any(node.op_type in _PACKING_OPS for node in walk(block.nodes))
@@ -100,10 +101,10 @@ def by_batch(block: Block, plan: Planner, plan_part: Planner | None, threads: in
     def plan_parts() -> Run:
         from tfthaw.runtime.large.batches import in_parts
 
-        if plan_part is None:
-            return in_parts(spare, batched, whole, 1, whole)
-        for_part = _Later(lambda: plan_part(_copy(spare)))
-        return in_parts(spare, batched, whole, threads or usable_cores(), for_part.run)
+        def for_part(sizes: Sizes) -> Run:
+            return _Later(lambda: plan_part(_copy(spare), sizes)).run if plan_part else whole
+
+        return in_parts(spare, batched, whole, (threads or usable_cores()) if plan_part else 1, for_part)
 
     for_many = _Later(plan_parts)
     return lambda *arrays: whole(*arrays) if len(arrays[first]) < 2 * LEAST_ROWS else for_many.run(*arrays)

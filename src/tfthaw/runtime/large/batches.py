@@ -5,7 +5,7 @@ model gives each core its own rows, which also puts the kernels that have one th
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx.infer.rows import row_axes
 from tfthaw.onnx.ir import Block, Value, walk
+from tfthaw.onnx.legalize.large_tensors import Sizes
 from tfthaw.runtime.large import LEAST_ROWS, Run, packed_weights
 from tfthaw.runtime.parallel import in_parallel
 from tfthaw.runtime.segment import ends_soon
@@ -22,8 +23,13 @@ LEAST_TRAFFIC = 4  # elements computed for each that is returned, and so copied 
 USUAL_SIDE = 64
 
 
-def in_parts(block: Block, batched: list[int], whole: Run, threads: int, on_one_thread: Run) -> Run:
-    """`whole` itself, if parts would not give the same or would not pay. `batched` are input positions."""
+def in_parts(
+    block: Block, batched: list[int], whole: Run, threads: int, plan_part: Callable[[Sizes], Run]
+) -> Run:
+    """`whole` itself, if parts would not give the same or would not pay.
+
+    `batched` are the positions of the inputs that have rows. `plan_part` gives a function of one thread.
+    """
     axes = row_axes(block, [block.inputs[position] for position in batched])
     if not axes or not all(map(ends_soon, walk(block.nodes))):  # Ctrl-C would not reach the other threads
         return whole
@@ -43,6 +49,8 @@ def in_parts(block: Block, batched: list[int], whole: Run, threads: int, on_one_
     widest = {unknown: count for count, unknown in sorted(sizes_of(axes))}
     # Each part reads all the weights again.
     part_elements = max(PART_ELEMENTS, sum(array.size for array in packed_weights(block)) // 2)
+    usual = USUAL_SIDE if max(widest) else max(part_elements // max(widest[0], 1), LEAST_ROWS)
+    on_one_thread = plan_part(Sizes(usual))
     first, joined_axes = batched[0], [axes[value] for value in block.outputs]
 
     def run(*arrays: Array) -> Sequence[Array]:
