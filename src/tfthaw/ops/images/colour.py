@@ -118,8 +118,8 @@ def _mean_colour(images: Value) -> Value:
     known = ox.static_int(count) if count.is_constant else 1
     while known > 1 and not known % 2:  # these halves need no padding
         known //= 2
-        first, second = ox.emit_many("Split", 2, pixels, [known, known], axis=-2)
-        pixels = first + second
+        halves = ox.reshape(pixels, ox.vector(front, 2, known, length(images, -1)))
+        pixels = ox.emit("ReduceSum", halves, [-3], keepdims=0)
     (total,) = ox.loop(lambda x: ox.size_of(x, -2) > 1, halve, [pixels])
     return ox.unsqueeze(ox.emit("ReduceSum", total, [-2]), -2) * (1 / real(count))
 

@@ -27,7 +27,7 @@ from tfthaw.ops.images.geometry import (
     with_size,
 )
 from tfthaw.ops.registry import host_op, op
-from tfthaw.runtime.parallel import in_parallel_if_slow, parts_of
+from tfthaw.runtime.parallel import in_parallel, parts_of
 
 Operand = TypeVar("Operand", Value, Array)
 
@@ -113,18 +113,16 @@ def _crops_on_host(filler: float, images: Array, *taps: Array) -> Array:
     pixels = images.reshape(math.prod(images.shape[:3]), depth)
     crops = np.empty((*(taps[0] + taps[3]).shape, depth), np.float32)
 
-    top, bottom, down, left, right, right_share = taps
-    places = np.stack([left, right])[:, None] + np.stack([top, bottom])
-
     def crop(boxes: slice) -> None:
-        corners = pixels.take(places[:, :, boxes], 0, mode="clip").astype(np.float32, copy=False)
-        across = right_share[boxes].repeat(depth, 2)
+        top, bottom, down, left, right, right_share = (tap[boxes] for tap in taps)
+        places, across = np.array([[left], [right]]) + np.array([top, bottom]), right_share.repeat(depth, 2)
+        corners = pixels.take(places, 0, mode="clip").astype(np.float32, copy=False)
         near, far = corners.reshape(*corners.shape[:4], across.shape[2])
         upper, lower = _between(near, far, across)
-        crops[boxes] = _between(upper, lower, down[boxes]).reshape(corners.shape[2:])
+        crops[boxes] = _between(upper, lower, down).reshape(corners.shape[2:])
+        crops[boxes][places[0, 0] >= len(pixels)] = filler
 
-    in_parallel_if_slow(crop, parts_of(len(crops), crops[:1].size))
-    crops[places[0, 0] >= len(pixels)] = filler
+    in_parallel(crop, parts_of(len(crops), crops[:1].size / 2))
     return crops
 
 
