@@ -68,6 +68,13 @@ def test_transforms_in_single_precision(length):
     )
 
 
+@pytest.mark.parametrize("first", [0, complex(-np.inf, 1), complex(0, np.nan)])
+def test_complex_exponentials(first):
+    z = sample("complex64", LARGE_INPUT)
+    z[0] = first
+    check(tf.exp, z, shapes=DYNAMIC)
+
+
 def test_batches_of_matrices(small_parts):
     def build(x, y):
         values = tf.linalg.svd(x, compute_uv=False), tf.linalg.eigvalsh(x)

@@ -72,6 +72,12 @@ def test_numpy_functions(tiled, dtype):
         check(build, given, shapes=DYNAMIC)
 
 
+def test_the_tangent_as_a_quotient(tiled, monkeypatch):
+    monkeypatch.setattr(ufuncs, "_is_vectorised", lambda ufunc, _: ufunc is np.sin)
+    x = np.append(sample("float32", 40, extremes=True), np.float32(np.pi / 2 * np.geomspace(1, 2**40, 41)))
+    check(tf.tan, x, shapes=DYNAMIC, tolerance=1e-6)
+
+
 def test_the_sign_of_the_least_number(tiled):
     for dtype in ("float32", "float64"):
         assert_same_bits(tf.sign, np.finfo(dtype).smallest_subnormal * np.array([1, -1], dtype))

@@ -13,6 +13,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.ir import Node, Value
 from tfthaw.onnx.legalize.kernels import main_dtype
 
+_MANY = 2**16  # elements
 _COMBINERS = {"add": np.add, "mul": np.multiply}
 
 
@@ -60,10 +61,24 @@ def _gemm(
     return alpha * ((a.T if transA else a) @ (b.T if transB else b)) + beta * c
 
 
+def _exp(z: Array) -> Any:
+    """NumPy has vector loops for the parts only. They serve unless one is NaN, or overflows."""
+    if z.dtype != np.complex64 or z.size < _MANY:
+        return np.exp(z)
+    size, angle = np.exp(z.real.copy()), z.imag.copy()
+    if not (np.isfinite(size).all() and np.isfinite(angle).all()):
+        return np.exp(z)
+    result = np.empty(z.shape, z.dtype)
+    np.multiply(size, np.cos(angle), result.real)
+    np.multiply(size, np.sin(angle), result.imag)
+    return result
+
+
 _NUMERIC: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name.lower()) for name in ("Add", "Equal", "MatMul", "Sqrt", "Exp", "Log")},
+    **{name: getattr(np, name.lower()) for name in ("Add", "Equal", "MatMul", "Sqrt", "Log")},
     **{name: getattr(np, name.lower()) for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
     **{f"A{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    "Exp": _exp,
     "Sub": np.subtract,
     "Mul": np.multiply,
     "Div": np.divide,

@@ -15,6 +15,7 @@ from tfthaw.onnx.passes import use_counts
 from tfthaw.runtime.large.tile_program import TileProgram
 from tfthaw.runtime.large.ufuncs import ELEMENTWISE, IN_FLOAT64, WORTH_A_HOST_STEP
 from tfthaw.runtime.parallel import SHORT_AXIS
+from tfthaw.runtime.segment import HEAVY_OPS
 
 LEAST_COST = 7  # in passes over memory
 _THREADED = """
@@ -32,6 +33,7 @@ _COSTS = {
 
 
 def _is_slow_in_its_dtype(node: Node) -> bool:
+    """That is worth a host step, but not to cut a segment with products in two."""
     own, result = next(node.operands()).dtype, node.outputs[0].dtype
     if node.op_type == "Cast":
         return dtypes.bfloat16 in (own, result)
@@ -40,7 +42,7 @@ def _is_slow_in_its_dtype(node: Node) -> bool:
 
 def _cost(node: Node) -> int:
     """ONNX Runtime starts a loop wherever an operand begins to repeat, which may be at each pixel."""
-    if node.kernel or _is_slow_in_its_dtype(node):
+    if node.kernel:
         return LEAST_COST
     last = node.outputs[0].dims[-1]
     if node.outputs[0].rank > 1 and isinstance(last, int) and 1 < last <= SHORT_AXIS:
@@ -78,14 +80,20 @@ def _in_chains(nodes: list[Node], sizes: Sizes) -> Iterator[Node | list[Node]]:
 
 
 def cut_into_tiles(sizes: Sizes, block: Block) -> None:
-    if any(node.op_type == "Conv" for node in walk(block.nodes)):  # it would lose its layout and its fusions
+    op_types = {node.op_type for node in walk(block.nodes)}
+    if "Conv" in op_types:  # it would lose its layout and its fusions
         return
+    has_products = not op_types.isdisjoint(HEAVY_OPS)
     uses, nodes, block.nodes = use_counts(block), block.nodes, []
     for item in _in_chains(nodes, sizes):
         if isinstance(item, Node):
             block.nodes.append(item)
+        elif sum(map(_cost, item)) >= LEAST_COST or (
+            not has_products and any(map(_is_slow_in_its_dtype, item))
+        ):
+            block.nodes.append(_host_step(item, uses))
         else:
-            block.nodes += item if sum(map(_cost, item)) < LEAST_COST else [_host_step(item, uses)]
+            block.nodes += item
 
 
 def _host_step(nodes: list[Node], uses: Counter[Value]) -> Node:

@@ -65,10 +65,13 @@ def use_ufuncs(sizes: Sizes, block: Block) -> None:
         (result,), inputs = node.outputs, [*node.operands()][is_shortcut:]
         dtype = dtypes.float32 if result.dtype in (dtypes.float16, dtypes.bfloat16) else result.dtype
         is_quick = _is_vectorised(kernel, dtype) if isinstance(kernel, np.ufunc) else dtype is dtypes.float32
-        if not (is_quick and dtype.is_float and node in outermost and sizes.of(result) >= WORTH_A_HOST_STEP):
+        is_quotient = kernel is np.tan and not is_quick and _is_vectorised(np.sin, dtype)
+        is_large = node in outermost and sizes.of(result) >= WORTH_A_HOST_STEP
+        if not ((is_quick or is_quotient) and dtype.is_float and is_large):
             return node.inputs[0] if is_shortcut else None
-        widened = [ox.cast(x, dtype) for x in inputs]
-        return ox.cast(ox.host(kernel, widened, [(dtype, result.shape)], name=node.op_type)[0], result.dtype)
+        widened, outputs = [ox.cast(x, dtype) for x in inputs], [(dtype, result.shape)]
+        step = partial(ox.host, inputs=widened, outputs=outputs, name=node.op_type)
+        return ox.cast(step(np.sin)[0] / step(np.cos)[0] if is_quotient else step(kernel)[0], result.dtype)
 
     rewrite(block, rule)
 
