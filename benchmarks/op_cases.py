@@ -75,6 +75,9 @@ def elementwise():
         "multiply, float16": (tf.multiply, *[normal(2048, 1024, dtype="float16")] * 2),
         "multiply, complex64": (tf.multiply, *[normal(2048, 512, dtype="complex64")] * 2),
         "exp, float64": (tf.exp, normal(2048, 1024, dtype="float64")),
+        "add, bfloat16": (tf.add, *[normal(2048, 1024, dtype=tf.bfloat16.as_numpy_dtype)] * 2),
+        "sigmoid, float64": (tf.sigmoid, normal(1024, 1024, dtype="float64")),
+        "huber": (lambda x: tf.where(abs(x) < 1, 0.5 * x * x, abs(x) - 0.5), MATRIX),
         **each(tf.math, "exp log log1p expm1 rsqrt sin tan atan asinh", SHARES),
         **each(tf.math, "tanh sigmoid erf erfc round sign", MATRIX),
     }
@@ -221,6 +224,8 @@ def linear_algebra():
         "einsum": (lambda x, y: tf.einsum("bqhd,bkhd->bhqk", x, y), *[normal(8, 128, 8, 64)] * 2),
         "inverse": (tf.linalg.inv, squares),
         "solve": (tf.linalg.solve, squares, normal(64, 64, 16)),
+        "qr": (tf.linalg.qr, squares),
+        "triangular_solve": (tf.linalg.triangular_solve, squares, normal(64, 64, 16)),
         "cholesky": (tf.linalg.cholesky, squares),
         "singular values": (lambda x: tf.linalg.svd(x, compute_uv=False), squares),
     }
@@ -231,6 +236,7 @@ def signal():
     return {
         "fft": (tf.signal.fft, normal(512, 1024, dtype="complex64")),
         "rfft": (tf.signal.rfft, normal(1024, 1024)),
+        "irfft": (tf.signal.irfft, normal(1024, 513, dtype="complex64")),
         "rfft2d": (tf.signal.rfft2d, normal(16, 256, 256)),
         "frame": (lambda x: tf.signal.frame(x, 400, 160), sound),
         "stft": (lambda x: abs(tf.signal.stft(x, 400, 160)), sound),
@@ -298,6 +304,8 @@ def random():
     return {
         "uniform": (lambda seed: tf.random.stateless_uniform([M], seed), seed),
         "normal": (lambda seed: tf.random.stateless_normal([M], seed), seed),
+        "truncated normal": (lambda seed: tf.random.stateless_truncated_normal([M], seed), seed),
+        "integers": (lambda seed: tf.random.stateless_uniform([M], seed, 0, 100, tf.int32), seed),
     }
 
 
