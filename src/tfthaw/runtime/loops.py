@@ -12,7 +12,7 @@ import numpy as np
 from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError, LimitError
 from tfthaw.onnx.builder import Evaluate, building
-from tfthaw.onnx.ir import Block, Effect, Node, Value, nodes_freed_with
+from tfthaw.onnx.ir import Block, Effect, Node, Source, Value, nodes_freed_with
 from tfthaw.onnx.pipeline import switches
 from tfthaw.runtime.parallel import in_parallel
 from tfthaw.runtime.stopping import raise_if_stopped
@@ -25,6 +25,7 @@ WORTH_BATCHING = 3  # iterations
 BATCH_ROWS = 1024
 BATCH_BYTES = 2**18  # of the rows that a batch reads, so that what it makes of them stays small
 _WORTH_THREADS = 60e-6  # seconds for each step; in shorter ones, Python holds the GIL for most of the time
+_MOST_RESERVED = 2**28  # bytes, for iterations that may yet fail
 _TRUE = np.array(True)
 
 
@@ -37,6 +38,36 @@ def is_map(node: Node) -> bool:
     """Whether it is a loop with a known number of iterations, none of which depends on another."""
     is_pure = node.op_type == "Loop" and len(node.inputs) <= 2 and node.effect is Effect.NONE
     return is_pure and _never_stops_early(node)
+
+
+class _Stack:
+    """A value of each iteration. If their number is known, each goes to its place at once, and is freed."""
+
+    def __init__(self, count: int | None, source: Source) -> None:
+        self._count, self._source = count, source
+        self._whole: Array | None = None
+        self._parts: dict[int, Array] = {}
+        self._shape: tuple[int, ...] | None = None
+
+    def put(self, start: int, rows: Array) -> None:
+        if self._shape is None:
+            self._shape = rows.shape[1:]
+            if self._count and self._count > len(rows) and self._count * rows[:1].nbytes <= _MOST_RESERVED:
+                self._whole = np.empty((self._count, *self._shape), rows.dtype)
+        if rows.shape[1:] != self._shape:
+            raise ExecutionError(f"{self._source}: the values of its iterations differ in shape")
+        if self._whole is None:
+            self._parts[start] = rows
+        else:
+            self._whole[start : start + len(rows)] = rows
+
+    def result(self, output: Value) -> Array:
+        if self._whole is not None:
+            return self._whole
+        if parts := [rows for _, rows in sorted(self._parts.items())]:
+            return np.concatenate(parts) if len(parts) > 1 else parts[0]
+        sizes = [dim if isinstance(dim, int) else 0 for dim in (output.shape or ())[1:]]
+        return np.empty((0, *sizes), output.dtype.numpy)
 
 
 class HostLoop:
@@ -52,26 +83,21 @@ class HostLoop:
         self._node, self._captures, self._planner, self._evaluate = node, captures, planner, evaluate
         (body,) = node.bodies
         self._body = planner(Block([*body.inputs, *captures], body.nodes, body.outputs))
-        self._is_map = is_map(node)
-        self._may_batch = evaluate and _never_stops_early(node) and "-batched_loops" not in switches()
+        self._is_map, self._is_counted = is_map(node), _never_stops_early(node)
+        self._may_batch = evaluate and self._is_counted and "-batched_loops" not in switches()
 
     def __call__(self, limit: Any, condition: Any, *arrays: Array) -> list[Array]:
         count = len(self._node.inputs) - 2
         carried, captured = list(arrays[:count]), arrays[count:]
-        scanned: list[list[Array]] = [[] for _ in self._node.outputs[count:]]  # parts of each output
+        numbers = range(2**63 - 1 if limit is None else limit.item())
+        outputs = self._node.outputs[count:]
+        scanned = [_Stack(len(numbers) if self._is_counted else None, self._node.source) for _ in outputs]
         if condition is None or condition:
-            numbers = range(2**63 - 1 if limit is None else limit.item())
             if len(numbers) >= WORTH_BATCHING and self._may_batch and self._split:
                 self._run_in_batches(numbers, carried, captured, scanned)
             elif numbers:
                 self._iterate(self._body(), numbers, carried, captured, (), scanned)
-        for parts, output in zip(scanned, self._node.outputs[count:], strict=True):
-            if len({part.shape[1:] for part in parts}) > 1:
-                raise ExecutionError(f"{self._node.source}: the values of its iterations differ in shape")
-            sizes = [dim if isinstance(dim, int) else 0 for dim in (output.shape or ())[1:]]
-            parts = parts or [np.empty((0, *sizes), output.dtype.numpy)]
-            carried.append(np.concatenate(parts) if len(parts) > 1 else parts[0])
-        return carried
+        return [*carried, *map(_Stack.result, scanned, outputs)]
 
     def _iterate(
         self,
@@ -80,32 +106,30 @@ class HostLoop:
         carried: list[Array],
         captured: Sequence[Array],
         pickers: Sequence[Callable[[int], Array]],
-        scanned: list[list[Array]],
+        scanned: list[_Stack],
     ) -> None:
         """If the iterations of a map prove long, the cores share the rest."""
 
-        def step(number: int) -> Sequence[Array]:
+        first = 1 + len(carried)
+
+        def step(number: int) -> Array:
             raise_if_stopped()
             picked = [pick(number - numbers.start) for pick in pickers] if pickers else ()
-            return body(np.array(number, np.int64), _TRUE, *carried, *captured, *picked)
-
-        first, rows = 1 + len(carried), []
-        due = (
-            0.0  # when the iterations so far should have ended; the first opens sessions, and does not count
-        )
-        for done, number in enumerate(numbers, 1):
-            results = step(number)
+            results = body(np.array(number, np.int64), _TRUE, *carried, *captured, *picked)
             carried[:] = results[1:first]
-            if scanned:
-                rows.append(results[first:])
-            if not results[0]:
+            for position, stack in enumerate(scanned, first):
+                stack.put(number, results[position][None])
+            return results[0]
+
+        due = 0.0  # when the iterations so far should have ended. The first may open sessions.
+        for done, number in enumerate(numbers, 1):
+            if not step(number):
                 break
-            due = (due or time.perf_counter()) + (done > 1) * _WORTH_THREADS * body.step_count
-            if self._is_map and done > 1 and time.perf_counter() > due:
-                rows += [results[1:] for results in in_parallel(step, numbers[done:])]
-                break
-        for parts, column in zip(scanned, zip(*rows, strict=True), strict=True):
-            parts += [row[None] for row in column]
+            if self._is_map:
+                due = due + _WORTH_THREADS * body.step_count if due else time.perf_counter()
+                if done > 1 and time.perf_counter() > due:
+                    in_parallel(step, numbers[done:])
+                    break
 
     @cached_property
     def _split(self) -> "tuple[Split, Callable[[], Plan], Callable[[], Plan] | None] | None":
@@ -118,7 +142,7 @@ class HostLoop:
         return split, self._planner(split.ahead), self._planner(split.rest) if split.rest else None
 
     def _run_in_batches(
-        self, numbers: range, carried: list[Array], captured: Sequence[Array], scanned: list[list[Array]]
+        self, numbers: range, carried: list[Array], captured: Sequence[Array], scanned: list[_Stack]
     ) -> None:
         assert self._split is not None
         split, ahead, rest = self._split
@@ -133,8 +157,8 @@ class HostLoop:
             if results is None:
                 self._iterate(self._body(), batch, carried, captured, (), scanned)
             elif rest is None:
-                for parts, rows in zip(scanned, results, strict=True):
-                    parts.append(rows)
+                for stack, rows in zip(scanned, results, strict=True):
+                    stack.put(batch.start, rows)
             else:
                 remaining = iter(results)
                 pickers = [picker(remaining) for picker in split.pickers]
