@@ -149,11 +149,12 @@ def test_a_single_text_is_split_without_row_splits(text):
 
 @pytest.mark.parametrize("variance", [0.0, 4.0])
 def test_a_constant_variance_is_tested_once(variance):
-    def build(x):
+    def build(rows):
+        x = rows[0]
         return tf.where(tf.cast(tf.zeros_like(x) + variance, tf.bool), x / tf.sqrt(variance), x)
 
     with optimized_ops() as ops:
-        check(build, np.float32([1, -2, np.nan]), shapes=["dynamic"], export=True)
+        check(build, np.float32([[1, -2, np.nan]]), shapes=["dynamic"], export=True)
     assert not ops["Where"]
 
 

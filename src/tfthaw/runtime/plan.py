@@ -23,8 +23,7 @@ from tfthaw.onnx.passes import copy_nodes
 from tfthaw.runtime.large import LARGE_INPUT, by_batch, by_size, is_light, legalize_for
 from tfthaw.runtime.packed import PackedStrings, is_marked
 from tfthaw.runtime.parallel import thread_limit
-from tfthaw.runtime.remembered import follows_from_sizes, remembering
-from tfthaw.runtime.schedule import constant_nodes, schedule, segment_block
+from tfthaw.runtime.schedule import constant_nodes, follows_from_sizes, schedule, segment_block
 from tfthaw.runtime.segment import HEAVY_OPS, Segment
 from tfthaw.runtime.sessions import Settings
 from tfthaw.runtime.stepwise import as_single_step
@@ -131,6 +130,8 @@ class Plan:
                 segment = segment_block(item, needed)
                 run = self._segment_step(segment, is_alone)
                 if follows_from_sizes(segment):
+                    from tfthaw.runtime.remembered import remembering
+
                     run = remembering(run)
                 else:
                     fresh.update(segment.outputs)

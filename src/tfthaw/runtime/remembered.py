@@ -5,25 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tfthaw.dtypes import Array
-from tfthaw.onnx.ir import CHECK, Block, Effect, Node, Value
 
 Run = Callable[..., Sequence[Array]]
 
 KEPT_RESULTS = 128  # of one segment
 KEPT_BYTES = 2**10  # of one result
-
-
-def holds_sizes(value: Value) -> bool:
-    return value.contents is not None and None not in value.contents
-
-
-def is_repeatable(node: Node) -> bool:
-    return not node.bodies and (node.effect is Effect.NONE or node.op_type == CHECK)
-
-
-def follows_from_sizes(segment: Block) -> bool:
-    inputs = segment.inputs
-    return bool(inputs) and all(map(holds_sizes, inputs)) and all(map(is_repeatable, segment.nodes))
 
 
 def remembering(run: Run) -> Run:

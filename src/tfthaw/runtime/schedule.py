@@ -19,7 +19,6 @@ from tfthaw.onnx.ir import (
 )
 from tfthaw.onnx.legalize.kernels import POOLED
 from tfthaw.runtime.moves import as_host_step, has_numpy_form, is_move
-from tfthaw.runtime.remembered import holds_sizes, is_repeatable
 
 CHEAPER_ON_HOST = 8  # nodes; starting a segment costs about as much
 WORTH_REMEMBERING = 6  # nodes; fewer are not worth the time to open a session
@@ -76,8 +75,8 @@ def _without_session(nodes: list[Node]) -> list[Node | list[Node]] | None:
     for node in nodes:
         operands = [value for value in node.operands() if not value.is_constant]
         groups = [group_of.get(value, before) for value in operands]
-        if is_repeatable(node) and all(
-            group is sized or (group is before and holds_sizes(value))
+        if _is_repeatable(node) and all(
+            group is sized or (group is before and _holds_sizes(value))
             for value, group in zip(operands, groups, strict=True)
         ):
             own = sized
@@ -91,6 +90,19 @@ def _without_session(nodes: list[Node]) -> list[Node | list[Node]] | None:
     if len(others) > CHEAPER_ON_HOST or not all(map(has_numpy_form, others)):
         return None
     return [*map(as_host_step, before), *_pieces(sized), *map(as_host_step, after)]
+
+
+def _holds_sizes(value: Value) -> bool:
+    return value.contents is not None and None not in value.contents
+
+
+def _is_repeatable(node: Node) -> bool:
+    return not node.bodies and (node.effect is Effect.NONE or node.op_type == CHECK)
+
+
+def follows_from_sizes(segment: Block) -> bool:
+    inputs = segment.inputs
+    return bool(inputs) and all(map(_holds_sizes, inputs)) and all(map(_is_repeatable, segment.nodes))
 
 
 class _EffectOrder:

@@ -33,7 +33,7 @@ ON_THE_BLOCK = (
     Pass(
         "python_idioms",
         each_node(on_use("onnx.optimize.python_idioms.skip_detour")),
-        ["Gather", "Min", "Transpose", "Expand", CHECK],
+        ["Gather", "Min", "Transpose", CHECK],
     ),
     Pass(
         "single_rows",
