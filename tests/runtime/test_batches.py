@@ -91,27 +91,25 @@ MIXING = [
 @pytest.fixture(params=["on all cores", "in turn"])
 def part_counts(request, monkeypatch):
     """Splits any batch, and notes into how many parts."""
-    counts, join = [], np.concatenate
+    counts = []
 
-    class Noting:
-        def __getattr__(self, name):
-            return getattr(np, name)
+    class Counting(batches._Joined):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.parts = []
+            counts.append(self.parts)
 
-        def concatenate(self, parts, axis):
-            counts.append(len(parts))
-            return join(parts, axis)
+        def add(self, part, results):
+            super().add(part, results)
+            self.parts.append(part)
 
-    for name, value in {
-        "PART_ELEMENTS": 1,
-        "LEAST_TRAFFIC": 0,
-        "packed_weights": lambda _: [],
-        "np": Noting(),
-    }.items():
+    settings = {"PART_ELEMENTS": 1, "LEAST_TRAFFIC": 0, "packed_weights": lambda _: [], "_Joined": Counting}
+    for name, value in settings.items():
         monkeypatch.setattr(batches, name, value)
     monkeypatch.setattr(large, "usable_cores", lambda: 2)
     if request.param == "in turn":
         monkeypatch.setattr(large, "MOST_NODES", 0)
-    return counts
+    return lambda: [*map(len, counts)]
 
 
 def case_of(steps, *inputs):
@@ -131,13 +129,13 @@ def check(case):
 @pytest.mark.parametrize("step", APART)
 def test_rows_that_stay_apart_run_in_parts(step, part_counts):
     check(case_of([step]))
-    assert part_counts == [3]
+    assert part_counts() == [3]
 
 
 @pytest.mark.parametrize("step", MIXING)
 def test_rows_that_meet_run_together(step, part_counts):
     check(case_of([step]))
-    assert not part_counts
+    assert not part_counts()
 
 
 @pytest.mark.parametrize("seed", range(15))
@@ -148,10 +146,15 @@ def test_random_chains(seed, part_counts):
     check(case_of(steps))
 
 
+@pytest.mark.parametrize("width", [3, 8, 72, 108])
+def test_a_reshape_that_cuts_or_joins_rows(width, part_counts):
+    check(case_of([lambda x: tf.nn.softmax(tf.reshape(x, [-1, width]))]))
+
+
 @pytest.mark.parametrize(("rows", "parts"), [(N, [3]), (1, [])])
 def test_inputs_of_unequal_length_stay_whole(rows, parts, part_counts):
     check(case_of([], X, sample("float32", rows, N, N, seed=1)))
-    assert part_counts == parts
+    assert part_counts() == parts
 
 
 @pytest.mark.parametrize("holds", [lambda x: batch(x) < 5, lambda x: tf.reduce_sum(tf.ones_like(x)) < 200])
@@ -165,7 +168,7 @@ def test_an_error_in_a_part_is_that_of_the_whole(index, part_counts, monkeypatch
     ids = np.zeros((N, 2), np.int32)
     case = Case(lambda ids: tf.gather(MATRIX, ids) @ MATRIX, [ids], "dynamic")
     check(case)
-    assert part_counts == [3]
+    assert part_counts() == [3]
     ids[-1, 1], messages = index, []
     for passes in ("", "-batches"):
         monkeypatch.setenv("TFTHAW_PASSES", passes)
@@ -181,4 +184,4 @@ def test_threads_share_a_function_that_splits(part_counts):
     with ThreadPoolExecutor(4) as pool:
         for results in pool.map(function, [case.feeds] * 8):
             assert_same(*results.values(), wanted, 1e-4)
-    assert part_counts == [20] * 8
+    assert part_counts() == [20] * 8

@@ -29,6 +29,7 @@ LEAST_ROWS = 2  # in a part of a batch
 MOST_NODES = 2000
 MOST_PACKED_BYTES = 2**22
 _PACKING_OPS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU", "RNN"})
+_LAYERS = _PACKING_OPS | {"AveragePool"}  # blocks without any have tiles
 
 
 def packed_weights(block: Block) -> list[Array]:
@@ -92,8 +93,8 @@ def by_batch(
 ) -> Run:
     """The block as a function that may take a large batch in parts. With `plan_part`, threads share those."""
     batched = [position for position, x in enumerate(block.inputs) if x.shape and isinstance(x.dims[0], str)]
-    has_products = any(node.op_type in _PACKING_OPS for node in walk(block.nodes))
-    if not batched or not has_products or "-batches" in switches():
+    has_layers = any(node.op_type in _LAYERS for node in walk(block.nodes))
+    if not batched or not has_layers or "-batches" in switches():
         return plan(block)
     spare, first = _copy(block), batched[0]
     whole = plan(block)

@@ -5,6 +5,7 @@ model gives each core its own rows, which also puts the kernels that have one th
 """
 
 import math
+import threading
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -19,7 +20,7 @@ from tfthaw.runtime.parallel import in_parallel
 from tfthaw.runtime.segment import ends_soon
 
 PART_ELEMENTS = 2**17  # in the largest tensor of a part
-LEAST_TRAFFIC = 4  # elements computed for each that is returned, and so copied once more
+LEAST_TRAFFIC = 3  # elements computed for each that is returned, and so copied once more
 USUAL_SIDE = 64
 
 
@@ -62,15 +63,36 @@ def in_parts(
         is_shared = 1 < threads <= most
         count = min(count + -count % threads if is_shared else count, most)
 
-        def run_part(number: int) -> Sequence[Array]:
+        joined = _Joined(rows, joined_axes)
+
+        def run_part(number: int) -> None:
             part = slice(rows * number // count, rows * (number + 1) // count)
             inputs = (x[part] if position in batched else x for position, x in enumerate(arrays))
-            return (on_one_thread if is_shared else whole)(*inputs)
+            joined.add(part, (on_one_thread if is_shared else whole)(*inputs))
 
         try:
-            parts = in_parallel(run_part, range(count)) if is_shared else [*map(run_part, range(count))]
+            in_parallel(run_part, range(count)) if is_shared else [*map(run_part, range(count))]
         except ExecutionError:  # its message would speak of a part
             return whole(*arrays)
-        return [np.concatenate(results, axis) for axis, *results in zip(joined_axes, *parts, strict=True)]
+        return joined.results
 
     return run
+
+
+class _Joined:
+    """The results for all rows. Each thread copies its parts in while they are in its cache."""
+
+    def __init__(self, rows: int, axes: list[int]) -> None:
+        self._rows, self._axes, self._lock = rows, axes, threading.Lock()
+        self.results: list[Array] = []
+
+    def add(self, part: slice, results: Sequence[Array]) -> None:
+        for position, (axis, result) in enumerate(zip(self._axes, results, strict=True)):
+            step, rest = divmod(result.shape[axis], part.stop - part.start)
+            if rest:
+                raise ExecutionError("a Reshape has joined rows")
+            with self._lock:
+                if position == len(self.results):
+                    shape = (*result.shape[:axis], step * self._rows, *result.shape[axis + 1 :])
+                    self.results.append(np.empty(shape, result.dtype))
+            self.results[position][*[slice(None)] * axis, part.start * step : part.stop * step] = result
