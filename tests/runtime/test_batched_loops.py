@@ -7,6 +7,7 @@ from support.examples import example, records, sequence_example
 from support.oracle import Case, assert_same, check_rejects, sample
 
 from tfthaw.runtime import loops
+from tfthaw.runtime.plan import Plan
 
 TABLE = sample("float32", 5, 2)
 
@@ -90,6 +91,36 @@ def test_rows_that_fail_only_together_take_turns(steps):
 )
 def test_the_first_bad_row_is_reported(record, message):
     check_rejects(DENSE, np.append(examples(3), records([record, b"worse"])), match=message, export=False)
+
+
+@pytest.mark.parametrize(
+    "grown",
+    [
+        lambda row, other: row[0] * np.arange(400, dtype="f"),
+        lambda row, other: row[0] * other,
+        lambda row, other: tf.concat([row, other], 0),
+        lambda row, other: row[0] * tf.range(other[-1]),
+        lambda row, other: row[:, None] * row,
+        lambda row, other: tf.gather(tf.stack([other, other]), tf.cast(row[0], tf.int32)),
+    ],
+)
+def test_rows_that_grow_do_not_fill_the_memory(grown, monkeypatch):
+    sizes, call = [], Plan.__call__
+
+    def measured(plan, *arrays):
+        results = call(plan, *arrays)
+        sizes.extend(result.size for result in results)
+        return results
+
+    def build(texts, other):
+        return mapped(lambda row: (tf.reduce_max(grown(tf.strings.to_number(row), other)),), tf.float32)(
+            texts
+        )
+
+    monkeypatch.setattr(Plan, "__call__", measured)
+    monkeypatch.setattr(loops, "BATCH_ELEMENTS", 2000)
+    check_exactly(build, np.full((30, 20), b"1", object), np.arange(400, dtype="f"))
+    assert max(sizes) <= 2000
 
 
 def test_features_of_varying_length(steps):

@@ -3,6 +3,7 @@
 A `map_fn` that parses one example at a time then parses them together. No result changes by a bit.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,11 +17,13 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import building, current
 from tfthaw.onnx.elementwise import elementwise_operands
 from tfthaw.onnx.infer.shape_values import integers
-from tfthaw.onnx.ir import CHECK, Block, Effect, Node, Value, is_precomputed, new_dim
+from tfthaw.onnx.ir import CHECK, Block, Dim, Effect, Node, Value, is_precomputed, new_dim
 from tfthaw.onnx.matching import NoMatchError, constant_ints, expect
 from tfthaw.onnx.optimize.loop_counts import Loop
 
 _EXPANDABLE = (dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64, dtypes.string)
+
+Picker = Callable[[Iterator[Array]], Callable[[int], Array]]
 
 
 class Split(NamedTuple):
@@ -29,9 +32,8 @@ class Split(NamedTuple):
     sequences: list[int]  # positions among the captures
     ahead: Block
     rest: Block | None  # None if `ahead` gives the loop's results
-    pickers: Sequence[
-        Callable[[Iterator[Array]], Callable[[int], Array]]
-    ]  # each takes the results that it needs
+    pickers: Sequence[Picker]  # each takes the results that it needs
+    width: int  # of the largest tensor that `ahead` makes for one row, in elements, as far as sizes are known
 
 
 def split_body(node: Node, captures: list[Value]) -> Split | None:
@@ -54,16 +56,17 @@ def split_body(node: Node, captures: list[Value]) -> Split | None:
     if not batch.saves_steps:
         return None
     ahead.inputs += captures
+    width = max(math.prod(size for size in x.dims if isinstance(size, int)) for x in batch.stacked)
     scanned, is_pure = loop.body.outputs[1:], all(inner.effect is Effect.NONE for inner in rest)
     if is_pure and not loop.carried and batch.stacked.keys() >= set(scanned):
         ahead.outputs = [batch.stacked[value] for value in scanned]
-        return Split(sequences, ahead, None, [])
+        return Split(sequences, ahead, None, [], width)
     body = Block([*loop.body.inputs, *captures], _needed(rest, loop.body.outputs), loop.body.outputs)
     given = [value for value in body.captures() if not value.is_constant]
     body.inputs += given
     ahead.outputs = [part for value in given for part in batch.parts(value)]
     pickers = [_row if v in batch.stacked else _stretch if v in batch.ragged else _whole for v in given]
-    return Split(sequences, ahead, body, pickers)
+    return Split(sequences, ahead, body, pickers, width)
 
 
 def _read_in_order(loop: Loop, node: Node) -> Value | None:
@@ -80,6 +83,21 @@ def _needed(nodes: list[Node], outputs: list[Value]) -> list[Node]:
             kept.append(node)
             needed.update(node.operands())
     return kept[::-1]
+
+
+def _open_sizes(dims: Sequence[Dim]) -> int:
+    return sum(not isinstance(size, int) for size in dims)
+
+
+def _has_bounded_growth(node: Node, varying: list[Value]) -> bool:
+    """Whether known sizes say how much it enlarges a row. If not, a batch might fill the memory."""
+    if node.op_type in ("Reshape", "Slice", "DecodeRaw"):
+        return True
+    shared = [value.dims for value in node.operands() if value not in varying]
+    if node.op_type == "Gather" and varying == node.inputs[1:]:
+        shared = [shared[0][1:]]  # a table may have any height
+    most = max(_open_sizes(value.dims) for value in varying)
+    return not any(map(_open_sizes, shared)) and _open_sizes(node.outputs[0].dims) <= most
 
 
 def _row(results: Iterator[Array]) -> Callable[[int], Array]:
@@ -136,6 +154,7 @@ class _Batch:
             self._copy(node, self._all_of(node), node.outputs, start=start + 1, end=end + 1)
             self.shared.update(node.outputs)
         else:
+            expect(_has_bounded_growth(node, varying))
             inputs, attrs = self._for_stacks(node, varying)
             self._copy(node, inputs, [self.add_stacked(node.outputs[0])], **attrs)
         self.saves_steps = True
@@ -223,7 +242,7 @@ class _Batch:
         expect(indices.rank == 2 and indices in self.ragged and values in self.ragged)
         expect(self._is_shared(shape) and shape.rank == 1 and self._is_shared(default))
         (flat, splits), (flat_values, own_splits) = self.ragged[indices], self.ragged[values]
-        expect(splits is own_splits)
+        expect(splits is own_splits and not _open_sizes(node.outputs[0].dims))
         inputs = [splits, flat, shape, flat_values, default]
         kernel = partial(_with_rows, expect(node.kernel))
         self._copy(replace(node, kernel=kernel), inputs, [self.add_stacked(node.outputs[0])])

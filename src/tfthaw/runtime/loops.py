@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 WORTH_BATCHING = 3  # iterations
 BATCH_ROWS = 1024
 BATCH_BYTES = 2**18  # of the rows that a batch reads, so that what it makes of them stays small
+BATCH_ELEMENTS = 2**20  # in one tensor of a batch, where a row grows on its way
 _WORTH_THREADS = 60e-6  # seconds for each step; in shorter ones, Python holds the GIL for most of the time
 _MOST_RESERVED = 2**28  # bytes, for iterations that may yet fail
 _TRUE = np.array(True)
@@ -137,7 +138,7 @@ class HostLoop:
 
         with nodes_freed_with(self), building(Block([]), self._evaluate):
             split = split_body(self._node, self._captures)
-        if split is None:
+        if split is None or split.width * WORTH_BATCHING > BATCH_ELEMENTS:
             return None
         return split, self._planner(split.ahead), self._planner(split.rest) if split.rest else None
 
@@ -147,7 +148,7 @@ class HostLoop:
         assert self._split is not None
         split, ahead, rest = self._split
         sequences = [captured[position] for position in split.sequences]
-        for batch in _batches(numbers, sequences):
+        for batch in _batches(numbers, sequences, split.width):
             raise_if_stopped()
             results = None
             if len(batch) > 1 and min(map(len, sequences)) >= batch.stop:
@@ -165,10 +166,10 @@ class HostLoop:
                 self._iterate(rest(), batch, carried, captured, pickers, scanned)
 
 
-def _batches(numbers: range, sequences: list[Array]) -> Iterator[range]:
+def _batches(numbers: range, sequences: list[Array], width: int) -> Iterator[range]:
     for start in numbers[::BATCH_ROWS]:
         parts = [rows[start : start + BATCH_ROWS] for rows in sequences]
         size = sum(sum(map(length_hint, p.flat)) if p.dtype.hasobject else p.nbytes for p in parts)
         some = numbers[start : start + BATCH_ROWS]
-        step = max(len(some) * BATCH_BYTES // max(size, BATCH_BYTES), 1)
+        step = max(min(len(some) * BATCH_BYTES // max(size, BATCH_BYTES), BATCH_ELEMENTS // (width or 1)), 1)
         yield from (some[first : first + step] for first in range(0, len(some), step))
