@@ -66,6 +66,12 @@ def test_neighbouring_pixels_fill_the_channels_of_a_narrow_convolution(seed, mon
             assert_same(*function(image).values(), wanted, 1e-4, str(image.shape))
 
 
+def test_a_convolution_without_outputs_is_not_a_narrow_one():
+    filters = np.zeros((3, 3, 2, 0), "f")
+    case = Case(lambda x: tf.nn.conv2d(x, filters, 1, "SAME"), [sample("float32", 1, 9, 9, 2)], "dynamic")
+    assert case.tfthaw()[0].shape == (1, 9, 9, 0)
+
+
 def test_an_image_of_unknown_size_is_not_copied_to_guard_its_convolutions(written):
     def build(x):
         x = tf.nn.conv2d(

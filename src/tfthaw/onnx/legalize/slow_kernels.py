@@ -66,9 +66,8 @@ def _reduce_in_runs(node: Node, x: Value) -> Value:
 def _narrow_convolution(node: Node, x: Value) -> Value:
     (_, *stored), attrs = node.operands(), node.attrs
     expect(x.rank == 4 and "pads" in attrs and attrs["group"] == 1 and set(attrs["dilations"]) == {1})
-    expect(
-        all(value.array is not None for value in stored) and ox.static_size(stored[0], 0) * 2 <= CHANNEL_BLOCK
-    )
+    expect(all(value.array is not None for value in stored))
+    expect(0 < ox.static_size(stored[0], 0) <= CHANNEL_BLOCK // 2)
     from tfthaw.onnx.legalize.narrow_convolutions import with_pixels_as_channels
 
     return with_pixels_as_channels(CHANNEL_BLOCK, node)
