@@ -68,10 +68,9 @@ def in_parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
 def in_parallel_if_slow(work: Callable[[T], object], items: Sequence[T]) -> None:
     """The first items show whether the others take longer than to hand over the GIL."""
+    trials = 2 if len(items) > _MANY_ITEMS else min(len(items), 1)  # the first may be slow by chance
     tried, is_slow = 0, True
-    while is_slow and tried < min(
-        len(items), 1 + (len(items) > _MANY_ITEMS)
-    ):  # the first may be slow by chance
+    while is_slow and tried < trials:
         start = time.perf_counter()
         work(items[tried])
         tried, is_slow = tried + 1, time.perf_counter() - start > _WORTH_SHARING

@@ -72,7 +72,8 @@ class _Roles(dict[Value | None, Role]):
         return [self[value] for value in block.outputs]
 
     def _of_bodies(self, node: Node) -> list[Role]:
-        deciding = [] if "is_usual" in node.attrs else node.inputs[:2]  # if usual, it picks only the way
+        # The branches of `ox.usually` give the same result, so its condition may differ among the parts.
+        deciding = [] if "is_usual" in node.attrs else node.inputs[:2]
         expect(not node.kernel and all(self[value] is Whole.SAME for value in deciding))
         if node.op_type == "If":
             pairs = zip(*map(self.follow, node.bodies), strict=True)

@@ -101,9 +101,8 @@ class _Guard:
         x, least = next(node.operands()), self._least_input(node)
         given = self._stand_ins.get(x)
         if given is None or any(map(int.__lt__, given.least, least)):
-            given = self._padded(
-                x, least, pads_channels=node.op_type != "Conv" and isinstance(x.dims[1], str)
-            )
+            pads_channels = node.op_type != "Conv" and isinstance(x.dims[1], str)
+            given = self._padded(x, least, pads_channels)
         key = given.sizes, _windows(node), node.attrs["strides"], id(current().nodes)
         sizes = self._steps[key] = self._steps[key] if key in self._steps else _steps(*key[:3])
         return _StandIn(again(node, given.image), sizes, self._least_output(node), given.is_real)

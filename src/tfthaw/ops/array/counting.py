@@ -44,14 +44,12 @@ def _count(
         raise ExecutionError(f"size must be one number that is not negative, but is {size}")
     if weights.size not in (0, values.size):
         raise ExecutionError(f"weights of shape {list(weights.shape)} do not fit {list(values.shape)}")
-    bins = values
-    places, amounts = (bins if rows is None else rows * width + bins).ravel(), weights.ravel()
-    if (
-        bins.size and np.maximum.reduce(bins.view(f"u{bins.itemsize}"), None).item() >= width
-    ):  # negative ones are huge
-        if bins.min() < 0:
-            raise ExecutionError(f"its input must not be negative, but holds {bins.min()}")
-        is_counted = (bins < width).ravel()
+    places, amounts = (values if rows is None else rows * width + values).ravel(), weights.ravel()
+    unsigned = values.view(f"u{values.itemsize}")  # negative ones are huge
+    if values.size and np.maximum.reduce(unsigned, None).item() >= width:
+        if values.min() < 0:
+            raise ExecutionError(f"its input must not be negative, but holds {values.min()}")
+        is_counted = (values < width).ravel()
         places, amounts = places[is_counted], amounts[is_counted] if amounts.size else amounts
     is_sparse = len(places) < min(height * width // 4, 2**24)  # then casting the counts is most of the work
     is_long = PART_ELEMENTS < len(places) <= 2**24  # `bincount` would cast them, and find their range again

@@ -51,7 +51,7 @@ class Philox:
         return cls(key, counter << 64)
 
     def __call__(self, positions: Array) -> Array:
-        """Words 0 and 2 have 64 bits each, for their products. 1 and 3 are the last products' low halves."""
+        """`even` holds words 0 and 2, widened for their products. The low halves of `odd` are 1 and 3."""
         (low, high), count = split(self.counter), len(positions)
         even, odd, products = np.empty((3, 2, count), np.uint64)
         np.add(positions, low, odd[0], dtype=np.uint64, casting="unsafe")
