@@ -151,6 +151,24 @@ def test_a_reshape_that_cuts_or_joins_rows(width, part_counts):
     check(case_of([lambda x: tf.nn.softmax(tf.reshape(x, [-1, width]))]))
 
 
+@pytest.mark.parametrize("mixes", [False, True])
+def test_a_network_behind_host_steps(mixes, part_counts):
+    def build(texts):
+        x = tf.strings.to_number(tf.ensure_shape(texts, [None, N, N]))
+        x = with_assertion(lambda x: tf.reduce_max(x) < 100)(x)
+        y = tf.nn.conv1d(x + tf.ones([N, N]), FILTERS, 1, "SAME")
+        return y - tf.reduce_mean(y, 0) if mixes else y, x, x
+
+    case = Case(build, [X.astype(bytes)], "dynamic")
+    results = case.tfthaw()
+    for got, wanted in zip(results, case.tensorflow(), strict=True):
+        assert_same(got, wanted, 1e-4)
+    assert part_counts() == ([] if mixes else [3])
+    assert not np.shares_memory(*results[1:])
+    with pytest.raises(tfthaw.ExecutionError, match="refused"):
+        case.compile()((X + 200).astype(bytes))
+
+
 @pytest.mark.parametrize(("rows", "parts"), [(N, [3]), (1, [])])
 def test_inputs_of_unequal_length_stay_whole(rows, parts, part_counts):
     check(case_of([], X, sample("float32", rows, N, N, seed=1)))

@@ -20,7 +20,9 @@ from tfthaw.onnx.legalize import legalize
 from tfthaw.onnx.legalize.large_tensors import Sizes
 from tfthaw.onnx.legalize.targets import CPU
 from tfthaw.onnx.passes import copy_nodes
+from tfthaw.onnx.pipeline import switches
 from tfthaw.runtime.large import LARGE_INPUT, by_batch, by_size, is_light, legalize_for
+from tfthaw.runtime.large.networks import cut_before_network
 from tfthaw.runtime.packed import PackedStrings, is_marked
 from tfthaw.runtime.parallel import thread_limit
 from tfthaw.runtime.schedule import constant_nodes, follows_from_sizes, schedule, segment_block
@@ -40,6 +42,10 @@ _PRODUCTS = HEAVY_OPS - {"Resize"}
 def prepare(block: Block, settings: Settings) -> Run:
     """The block as a function from input arrays to output arrays that the caller owns."""
     _fold(block)
+    may_split = not settings.recorder and settings.target is CPU and "-batches" not in switches()
+    if may_split and (halves := cut_before_network(block)):
+        head, network = (prepare(half, settings) for half in halves)
+        return lambda *arrays: network(*head(*arrays))
     has_room = not settings.int8 and is_light(block)  # for more plans than one
 
     def plan(block: Block, sizes: Sizes = settings.sizes, threads: int | None = settings.threads) -> Run:
@@ -47,7 +53,7 @@ def prepare(block: Block, settings: Settings) -> Run:
         return Plan(_legalized(block, sized, with_numpy=has_room), sized).entry()
 
     plan_whole: Callable[[Block], Run] = partial(by_size, plan=plan) if has_room else plan
-    if settings.recorder or settings.target is not CPU:
+    if not may_split:
         return plan_whole(block)
     return by_batch(block, plan_whole, partial(plan, threads=1) if has_room else None, settings.threads)
 

@@ -94,7 +94,7 @@ def by_batch(
     """The block as a function that may take a large batch in parts. With `plan_part`, threads share those."""
     batched = [position for position, x in enumerate(block.inputs) if x.shape and isinstance(x.dims[0], str)]
     has_layers = any(node.op_type in _LAYERS for node in walk(block.nodes))
-    if not batched or not has_layers or "-batches" in switches():
+    if not batched or not has_layers:
         return plan(block)
     spare, first = _copy(block), batched[0]
     whole = plan(block)

@@ -1,0 +1,32 @@
+"""Cuts a network off from the host steps that prepare its inputs, so that it can take a batch in parts."""
+
+from tfthaw.onnx.ir import Block, Effect, Node, Value, is_precomputed, producers, walk
+from tfthaw.onnx.passes import copy_nodes
+from tfthaw.runtime.schedule import runs_on_host
+
+_SLOW_LAYERS = frozenset({"Conv", "ConvTranspose", "LSTM", "GRU", "RNN"})  # beside these, a cut costs nothing
+
+
+def cut_before_network(block: Block) -> tuple[Block, Block] | None:
+    """Two blocks, of which the second takes the first one's results, and has no host steps or effects."""
+    varying = [node for node in block.nodes if not is_precomputed(node)]
+    held = [node for node in varying if runs_on_host(node) or node.effect is not Effect.NONE]
+    if not any(map(runs_on_host, held)):
+        return None
+    operands = [value for node in held for value in node.operands()]
+    early = {*held, *producers(operands, lambda value: value.array is not None)}
+    ready = {*block.inputs, *(x for node in early for x in node.outputs if not x.is_constant)}
+    late = producers(block.outputs, lambda value: value.array is not None or value in ready)
+    handed = [x for x in Block([], late, block.outputs).captures() if x.array is None]
+    if _SLOW_LAYERS.isdisjoint(node.op_type for node in walk(late)) or any(
+        x.dtype.kind == "opaque" for x in handed
+    ):
+        return None
+    inputs = {x: Value(x.dtype, x.shape) for x in handed}
+    head = _copied({x: x for x in block.inputs}, [node for node in block.nodes if node in early], handed)
+    return head, _copied(inputs, late, block.outputs)
+
+
+def _copied(inputs: dict[Value, Value], nodes: list[Node], outputs: list[Value]) -> Block:
+    copies = dict(inputs)
+    return Block([*inputs.values()], copy_nodes(nodes, copies), [copies.get(x, x) for x in outputs])
