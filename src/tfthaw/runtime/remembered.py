@@ -8,7 +8,7 @@ from tfthaw.dtypes import Array
 
 Run = Callable[..., Sequence[Array]]
 
-KEPT_RESULTS = 128  # of one segment
+KEPT_SIZES = 128  # for one segment
 KEPT_BYTES = 2**10  # of one result
 
 
@@ -20,7 +20,7 @@ def remembering(run: Run) -> Run:
         if (results := known.get(key)) is None:
             results = run(*sizes)
             if sum(result.nbytes for result in results) <= KEPT_BYTES:
-                if len(known) >= KEPT_RESULTS:
+                if len(known) >= KEPT_SIZES:
                     known.clear()
                 known[key] = results
         return results
