@@ -169,6 +169,15 @@ def test_a_network_behind_host_steps(mixes, part_counts):
         case.compile()((X + 200).astype(bytes))
 
 
+def test_a_zero_keeps_its_sign_between_host_steps_and_a_network():
+    def build(x):
+        chosen = tf.where(x < 1, x, 1.0)
+        return tf.nn.conv1d(x, FILTERS, 1, "SAME"), 1 / chosen, tf.as_string(chosen > 0)
+
+    case = Case(build, [X * 0], "static")
+    assert_same(case.tfthaw()[1], case.tensorflow()[1])
+
+
 @pytest.mark.parametrize(("rows", "parts"), [(N, [3]), (1, [])])
 def test_inputs_of_unequal_length_stay_whole(rows, parts, part_counts):
     check(case_of([], X, sample("float32", rows, N, N, seed=1)))
