@@ -18,7 +18,7 @@ from tfthaw.runtime.parallel import in_parallel
 from tfthaw.runtime.stopping import raise_if_stopped
 
 if TYPE_CHECKING:
-    from tfthaw.runtime.batched import Split
+    from tfthaw.runtime.loop_bodies import Split
     from tfthaw.runtime.plan import Plan
 
 WORTH_BATCHING = 3  # iterations
@@ -134,7 +134,7 @@ class HostLoop:
 
     @cached_property
     def _split(self) -> "tuple[Split, Callable[[], Plan], Callable[[], Plan] | None] | None":
-        from tfthaw.runtime.batched import split_body
+        from tfthaw.runtime.loop_bodies import split_body
 
         with nodes_freed_with(self), building(Block([]), self._evaluate):
             split = split_body(self._node, self._captures)

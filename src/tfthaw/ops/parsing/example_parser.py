@@ -75,7 +75,7 @@ class ExampleParser:
 
     @property
     def for_each(self) -> Callable[..., Any] | None:
-        """A kernel that gives for a vector of examples what this one gives for each (`runtime/batched.py`).
+        """A kernel that does for a vector of examples what this one does for each (`runtime/loop_bodies.py`).
 
         A result of fixed shape is stacked. Any other is joined along its first axis; its row splits follow.
         """
