@@ -153,3 +153,16 @@ def test_sequences_in_a_loop_that_carries_a_value(steps):
     batch = records([*(sequence_example({}, pairs=lists(2), bags=lists(0, 1, 3)) for _ in range(11)), b""])
     check_exactly(lambda x: tf.scan(add, x, tf.zeros([2, 3, 3], tf.int64)), batch)
     assert max(steps) <= 2
+
+
+def test_a_map_over_large_records_can_share_all_its_rows_among_the_cores(monkeypatch):
+    def picture(record):
+        data = tf.io.parse_single_example(record, {"png": tf.io.FixedLenFeature([], tf.string)})["png"]
+        return (tf.io.decode_png(data, 3),)
+
+    runs, iterate = [], loops.HostLoop._iterate
+    monkeypatch.setattr(loops.HostLoop, "_iterate", lambda *given: runs.append(given[2]) or iterate(*given))
+    pictures = np.random.default_rng(0).integers(256, size=(6, 200, 200, 3), dtype=np.uint8)
+    files = [tf.io.encode_png(pixels).numpy() for pixels in pictures]
+    check_exactly(mapped(picture, tf.uint8), records(example(png=[file]) for file in files))
+    assert runs == [range(6)]

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from operator import length_hint
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,7 @@ WORTH_BATCHING = 3  # iterations
 BATCH_ROWS = 1024
 BATCH_BYTES = 2**18  # of the rows that a batch reads, so that what it makes of them stays small
 BATCH_ELEMENTS = 2**20  # in one tensor of a batch, where a row grows on its way
+_WORTH_SHARING = 32  # rows; threads share one batch at a time, so larger rows of a map go without batches
 _WORTH_THREADS = 60e-6  # seconds for each step; in shorter ones, Python holds the GIL for most of the time
 _MOST_RESERVED = 2**28  # bytes, for iterations that may yet fail
 _TRUE = np.array(True)
@@ -148,7 +150,11 @@ class HostLoop:
         assert self._split is not None
         split, ahead, rest = self._split
         sequences = [captured[position] for position in split.sequences]
-        for batch in _batches(numbers, sequences, split.width):
+        batches = _batches(numbers, sequences, split.width)
+        first = next(batches)
+        if rest and self._is_map and len(first) < min(len(numbers), BATCH_ROWS, _WORTH_SHARING):
+            return self._iterate(self._body(), numbers, carried, captured, (), scanned)
+        for batch in chain([first], batches):
             raise_if_stopped()
             results = None
             if len(batch) > 1 and min(map(len, sequences)) >= batch.stop:
@@ -164,6 +170,7 @@ class HostLoop:
                 remaining = iter(results)
                 pickers = [picker(remaining) for picker in split.pickers]
                 self._iterate(rest(), batch, carried, captured, pickers, scanned)
+        return None
 
 
 def _batches(numbers: range, sequences: list[Array], width: int) -> Iterator[range]:

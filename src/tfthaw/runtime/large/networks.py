@@ -19,9 +19,8 @@ def cut_before_network(block: Block) -> tuple[Block, Block] | None:
     ready = {*block.inputs, *(x for node in early for x in node.outputs if not x.is_constant)}
     late = producers(block.outputs, lambda value: value.array is not None or value in ready)
     handed = [x for x in Block([], late, block.outputs).captures() if x.array is None]
-    if _SLOW_LAYERS.isdisjoint(node.op_type for node in walk(late)) or any(
-        x.dtype.kind == "opaque" for x in handed
-    ):
+    is_network = any(node.op_type in _SLOW_LAYERS for node in walk(late))
+    if not is_network or any(x.dtype.kind == "opaque" for x in handed):
         return None
     chosen = {node.outputs[0] for node in walk([*early]) if node.op_type == "Where"}
     if chosen & (signed := signed_values(block)) and not signed.isdisjoint(handed):
