@@ -51,11 +51,13 @@ def in_parts(
     # Each part reads all the weights again.
     part_elements = max(PART_ELEMENTS, sum(array.size for array in packed_weights(block)) // 2)
     usual = USUAL_SIDE if max(widest) else max(part_elements // max(widest[0], 1), LEAST_ROWS)
-    on_one_thread = plan_part(Sizes(usual))
+    on_one_thread, least_rows = plan_part(Sizes(usual)), 0 if max(widest) else 2 * usual
     first, joined_axes = batched[0], [axes[value] for value in block.outputs]
 
     def run(*arrays: Array) -> Sequence[Array]:
-        rows, side = len(arrays[first]), max(arrays[first].shape[1:], default=1)
+        if (rows := len(arrays[first])) < least_rows:
+            return whole(*arrays)
+        side = max(arrays[first].shape[1:], default=1)
         elements = rows * max([count * side**unknown for unknown, count in widest.items()])
         count, most = elements // part_elements, rows // LEAST_ROWS
         if count < 2 or any(len(arrays[position]) != rows for position in batched):
