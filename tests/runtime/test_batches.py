@@ -103,7 +103,13 @@ def part_counts(request, monkeypatch):
             super().add(part, results)
             self.parts.append(part)
 
-    settings = {"PART_ELEMENTS": 1, "LEAST_TRAFFIC": 0, "packed_weights": lambda _: [], "_Joined": Counting}
+    settings = {
+        "PART_ELEMENTS": 1,
+        "LEAST_TRAFFIC": 0,
+        "LEAST_WORK": 0,
+        "packed_weights": lambda _: [],
+        "_Joined": Counting,
+    }
     for name, value in settings.items():
         monkeypatch.setattr(batches, name, value)
     monkeypatch.setattr(large, "usable_cores", lambda: 2)

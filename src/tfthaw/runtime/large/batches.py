@@ -15,12 +15,14 @@ from tfthaw.errors import ExecutionError
 from tfthaw.onnx.infer.rows import row_axes
 from tfthaw.onnx.ir import Block, Value, walk
 from tfthaw.onnx.legalize.large_tensors import Sizes
+from tfthaw.onnx.legalize.recurrent import STATE_COUNTS
 from tfthaw.runtime.large import LEAST_ROWS, Run, packed_weights
 from tfthaw.runtime.parallel import in_parallel
 from tfthaw.runtime.segment import ends_soon
 
 PART_ELEMENTS = 2**17  # in the largest tensor of a part
 LEAST_TRAFFIC = 3  # elements computed for each that is returned, and so copied once more
+LEAST_WORK = 2**22  # elements computed; with fewer, waking a thread costs more than it gains, bar in loops
 USUAL_SIDE = 64
 
 
@@ -51,7 +53,9 @@ def in_parts(
     # Each part reads all the weights again.
     part_elements = max(PART_ELEMENTS, sum(array.size for array in packed_weights(block)) // 2)
     usual = USUAL_SIDE if max(widest) else max(part_elements // max(widest[0], 1), LEAST_ROWS)
-    on_one_thread, least_rows = plan_part(Sizes(usual)), 0 if max(widest) else 2 * usual
+    on_one_thread = plan_part(Sizes(usual))
+    is_serial = any(node.op_type in ("Loop", *STATE_COUNTS) for node in walk(block.nodes))
+    least_rows = 0 if max(widest) else max(2 * usual, 0 if is_serial else LEAST_WORK // max(made, 1))
     first, joined_axes = batched[0], [axes[value] for value in block.outputs]
 
     def run(*arrays: Array) -> Sequence[Array]:
