@@ -62,6 +62,8 @@ def main():
     parser.add_argument("--pattern", help="one function of patterns.py; by default, all")
     parser.add_argument("--folder", type=Path, help="keeps the last graph and its export")
     arguments = parser.parse_args()
+    if arguments.folder:
+        arguments.folder.mkdir(parents=True, exist_ok=True)
     start, seed, tally = time.monotonic(), arguments.seed, Counter()
 
     def has_time():
