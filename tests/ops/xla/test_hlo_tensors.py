@@ -302,3 +302,13 @@ def test_decompositions():
         return values, abs(vectors), jnp.linalg.qr(x), jnp.linalg.pinv(x), jnp.linalg.svdvals(x)
 
     check(function, floats(2, 4, 3), shapes=["b, _, _"], tolerance=1e-3, export=False)
+
+
+def test_a_combining_function_whose_ops_have_forms_for_large_tensors():
+    def build(x):
+        def combine(a, b):
+            return lax.max(lax.max(a, b), lax.min(lax.expm1(-abs(a)), lax.atan2(-abs(b), abs(a))) - 99)
+
+        return lax.cumlogsumexp(x, 1), lax.reduce(x, np.float32(-50), combine, [0])
+
+    check(build, sample("float32", 4, 9))

@@ -27,7 +27,11 @@ _RANDOM_ALGORITHMS = {1: "PHILOX", 2: "THREE_FRY", 3: "DEFAULT"}  # by TensorFlo
 op("XlaIf")(if_)
 op("XlaWhile")(while_)
 op("XlaReducePrecision")(reduce_precision)
-op("XlaPad")(moves.dynamic_pad)
+
+
+@op("XlaPad")
+def pad(x: Value, fill: Value, *amounts: Value) -> Value:
+    return moves.dynamic_pad(x, fill, *(require_shape(each, "padding", x.rank) for each in amounts))
 
 
 def _starts(starts: Value, x: Value) -> list[Value]:

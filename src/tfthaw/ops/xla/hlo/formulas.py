@@ -10,7 +10,8 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.builder import add_node, building, parameter
 from tfthaw.onnx.emitter import Value
 from tfthaw.onnx.ir import ERFC, Block, is_precomputed
-from tfthaw.onnx.passes import remove_unused
+from tfthaw.onnx.passes import remove_unused, rewrite
+from tfthaw.onnx.shortcuts import SHORTCUT
 from tfthaw.ops.xla.hlo.table import Body
 
 _SYMMETRIC = {
@@ -44,6 +45,7 @@ class Formula:
     def __init__(self, body: Body, dtypes: Sequence[DType]) -> None:
         with building(Block([parameter(dtype, ()) for dtype in dtypes])) as self._block:
             self._block.outputs = list(body(*self._block.inputs))
+        rewrite(self._block, lambda node: node.inputs[0] if node.op_type == SHORTCUT else None)
         remove_unused(self._block)
         for node in self._block.nodes:
             for value in node.outputs if is_precomputed(node) else ():
