@@ -1,11 +1,15 @@
 """Duplicates are merged and detours are skipped, but not their near misses."""
 
+import itertools
+
 import numpy as np
 import pytest
 import tensorflow as tf
 from support.compiled import optimized_ops
 from support.examples import example, records
 from support.oracle import Case, check, check_rejects, sample
+
+from tfthaw.graph.importer import Importer
 
 X, WORDS = sample("float32", 3, 4), sample("string", 5)
 
@@ -169,3 +173,17 @@ def test_a_scan_without_an_initializer_needs_no_list(rows):
     assert not ops["ListSet"] or rows == 1  # one known row makes no loop
     check(build, sample("float32", rows, 3), shapes=["dynamic"], export=True)
     check_rejects(build, sample("float32", 0, 3), match="(?i)index|indices")
+
+
+def test_the_order_in_which_attributes_were_read_does_not_matter(monkeypatch):
+    decode, count = Importer.decode, itertools.count()
+
+    def in_either_order(importer, node_def):
+        node = decode(importer, node_def)
+        if node.op == "StaticRegexReplace":
+            node.attrs = dict(sorted(node.attrs.items(), reverse=next(count) % 2 == 1))
+        return node
+
+    monkeypatch.setattr(Importer, "decode", in_either_order)
+    counts = ops_of(lambda words: [tf.strings.regex_replace(words, "o", "a") for _ in range(2)], WORDS)
+    assert counts["StaticRegexReplace"] == 1

@@ -51,7 +51,8 @@ def _identity(node: Node) -> Hashable:
         value if value is None or value.array is None else _constant(value) for value in node.inputs
     )
     outputs = tuple(value.dtype for value in node.outputs)
-    return node.op_type, inputs, outputs, _frozen(node.attrs) if node.attrs else None, _frozen(node.kernel)
+    attrs = dict(sorted(node.attrs.items()))  # protobuf gives a map's keys in any order
+    return node.op_type, inputs, outputs, _frozen(attrs) if attrs else None, _frozen(node.kernel)
 
 
 def _constant(value: Value) -> Hashable:
