@@ -113,6 +113,14 @@ def _sweep(block: Block, live: set[Value | Node]) -> None:
             _sweep(body, live)
 
 
+def copy_block(block: Block, copies: dict[Value, Value] | None = None) -> Block:
+    """A copy that a pass may change. It shares the inputs that have no stand-in among the `copies`."""
+    copies = {} if copies is None else copies
+    inputs = [copies.get(value, value) for value in block.inputs]
+    nodes = copy_nodes(block.nodes, copies)
+    return Block(inputs, nodes, [copies.get(value, value) for value in block.outputs])
+
+
 def copy_nodes(nodes: Sequence[Node], copies: dict[Value, Value]) -> list[Node]:
     """Copies that a pass may change. `copies` maps values to their stand-ins, and gains the new ones."""
 
@@ -121,14 +129,15 @@ def copy_nodes(nodes: Sequence[Node], copies: dict[Value, Value]) -> list[Node]:
         copy.is_constant, copy.contents, copy.note = value.is_constant, value.contents, value.note
         return copy
 
-    def copy_block(block: Block) -> Block:
-        inputs = [fresh(value) for value in block.inputs]
-        return Block(inputs, copy_nodes(block.nodes, copies), [copies.get(v, v) for v in block.outputs])
+    def copy_body(body: Block) -> Block:
+        for value in body.inputs:
+            fresh(value)
+        return copy_block(body, copies)
 
     result = []
     for node in nodes:
         inputs = [None if value is None else copies.get(value, value) for value in node.inputs]
-        bodies = tuple(map(copy_block, node.bodies))
+        bodies = tuple(map(copy_body, node.bodies))
         outputs = [fresh(value) for value in node.outputs]
         copy = Node(
             node.op_type,

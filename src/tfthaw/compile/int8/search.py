@@ -24,8 +24,8 @@ from tfthaw.onnx.folding import fold_constants
 from tfthaw.onnx.int8.layers import Key, Layer, find_layers, stored_bytes
 from tfthaw.onnx.int8.qdq import Recipe, quantize, saturates
 from tfthaw.onnx.int8.rounding import LARGEST_SAFE_WEIGHT, LARGEST_WEIGHT, Statistics
-from tfthaw.onnx.ir import Block, Value, nodes_freed_with
-from tfthaw.onnx.passes import copy_nodes
+from tfthaw.onnx.ir import Block, nodes_freed_with
+from tfthaw.onnx.passes import copy_block
 from tfthaw.runtime.plan import Run, evaluate, prepare
 from tfthaw.runtime.sessions import Settings
 
@@ -124,15 +124,12 @@ class _Search:
 
     def _built(self, edit: Callable[[Block], object], settings: Settings) -> tuple[Run, int]:
         """An edited copy of the block, ready to run, and the size of its weights."""
-        block, copies = self._lowered.block, dict[Value, Value]()
-        copy = Block([*block.inputs])
 
         def run(*arrays: Array) -> Sequence[Array]:
             return prepared(*arrays)
 
         with nodes_freed_with(run), building(Block([]), evaluate):
-            copy.nodes = copy_nodes(block.nodes, copies)
-            copy.outputs = [copies.get(value, value) for value in block.outputs]
+            copy = copy_block(self._lowered.block)
             edit(copy)
             size, prepared = stored_bytes(copy), prepare(copy, settings)
         return run, size

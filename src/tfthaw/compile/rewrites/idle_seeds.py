@@ -3,7 +3,7 @@
 from tfthaw.graph.importer import SEEDING_OP
 from tfthaw.graph.variables import Variable
 from tfthaw.onnx.ir import ROUTINE, Block, producers, walk
-from tfthaw.onnx.passes import copy_nodes, remove_unused
+from tfthaw.onnx.passes import copy_block, remove_unused
 from tfthaw.ops.state.variables import ASSIGN, READ
 
 
@@ -16,9 +16,7 @@ def random_seeds(block: Block) -> set[Variable]:
 
 def needed(block: Block, variables: set[Variable]) -> set[Variable]:
     """Those of the variables that the block reads for anything but their own next values."""
-    copies = {value: value for value in block.inputs}
-    nodes = copy_nodes(block.nodes, copies)
-    trial = Block(block.inputs, nodes, [copies.get(value, value) for value in block.outputs])
+    trial = copy_block(block)
     drop_assignments(trial, variables)
     found = variables & {node.attrs["variable"] for node in walk(trial.nodes) if node.op_type == READ}
     found |= variables & {r for n in walk(trial.nodes) if n.op_type == ROUTINE for r in n.attrs["resources"]}

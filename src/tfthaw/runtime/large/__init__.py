@@ -7,7 +7,7 @@ from tfthaw.cores import usable_cores
 from tfthaw.dtypes import Array
 from tfthaw.locks import new_lock
 from tfthaw.onnx.infer.shape_values import integers
-from tfthaw.onnx.ir import Block, Value, nodes_freed_with, walk
+from tfthaw.onnx.ir import Block, nodes_freed_with, walk
 from tfthaw.onnx.legalize import legalize
 from tfthaw.onnx.legalize.columns import has_slow_columns, raise_scalars
 from tfthaw.onnx.legalize.large_tensors import (
@@ -18,7 +18,7 @@ from tfthaw.onnx.legalize.large_tensors import (
     with_quicker_mends,
 )
 from tfthaw.onnx.legalize.targets import Target
-from tfthaw.onnx.passes import copy_nodes
+from tfthaw.onnx.passes import copy_block
 from tfthaw.onnx.pipeline import Pass, run_passes, switches
 
 Run = Callable[..., Sequence[Array]]
@@ -76,8 +76,8 @@ def by_size(block: Block, plan: Planner) -> Run:
         return plan(block, LARGE_SIZES)
     if all(integers(value.shape) is not None for value in block.inputs):
         return plan(block, USUAL_SIZES)
-    spare = _copy(block)
-    for_small, for_large = plan(block, USUAL_SIZES), _Later(lambda: plan(_copy(spare), LARGE_SIZES))
+    spare = copy_block(block)
+    for_small, for_large = plan(block, USUAL_SIZES), _Later(lambda: plan(copy_block(spare), LARGE_SIZES))
 
     def run(*arrays: Array) -> Sequence[Array]:
         for array in arrays:
@@ -96,14 +96,14 @@ def by_batch(
     has_layers = any(node.op_type in _LAYERS for node in walk(block.nodes))
     if not batched or not has_layers:
         return plan(block)
-    spare, first = _copy(block), batched[0]
+    spare, first = copy_block(block), batched[0]
     whole = plan(block)
 
     def plan_parts() -> Run:
         from tfthaw.runtime.large.batches import in_parts
 
         def for_part(sizes: Sizes) -> Run:
-            return _Later(lambda: plan_part(_copy(spare), sizes)).run if plan_part else whole
+            return _Later(lambda: plan_part(copy_block(spare), sizes)).run if plan_part else whole
 
         return in_parts(spare, batched, whole, (threads or usable_cores()) if plan_part else 1, for_part)
 
@@ -123,9 +123,3 @@ class _Later:
             with self._lock, nodes_freed_with(self):
                 self._planned = self._planned or self._plan()
         return self._planned(*arrays)
-
-
-def _copy(block: Block) -> Block:
-    copies: dict[Value, Value] = {}
-    nodes = copy_nodes(block.nodes, copies)
-    return Block([*block.inputs], nodes, [copies.get(value, value) for value in block.outputs])

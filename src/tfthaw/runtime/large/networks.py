@@ -1,8 +1,8 @@
 """Cuts a network off from the host steps that prepare its inputs, so that it can take a batch in parts."""
 
-from tfthaw.onnx.ir import Block, Effect, Node, Value, is_precomputed, producers, walk
+from tfthaw.onnx.ir import Block, Effect, Value, is_precomputed, producers, walk
 from tfthaw.onnx.legalize.signed_zeros import signed_values
-from tfthaw.onnx.passes import copy_nodes
+from tfthaw.onnx.passes import copy_block
 from tfthaw.runtime.schedule import runs_on_host
 
 _SLOW_LAYERS = frozenset({"Conv", "ConvTranspose", "LSTM", "GRU", "RNN"})  # beside these, a cut costs nothing
@@ -25,11 +25,6 @@ def cut_before_network(block: Block) -> tuple[Block, Block] | None:
     chosen = {node.outputs[0] for node in walk([*early]) if node.op_type == "Where"}
     if chosen & (signed := signed_values(block)) and not signed.isdisjoint(handed):
         return None  # by itself, the first block would not know that a -0 must stay one
-    inputs = {x: Value(x.dtype, x.shape) for x in handed}
-    head = _copied({x: x for x in block.inputs}, [node for node in block.nodes if node in early], handed)
-    return head, _copied(inputs, late, block.outputs)
-
-
-def _copied(inputs: dict[Value, Value], nodes: list[Node], outputs: list[Value]) -> Block:
-    copies = dict(inputs)
-    return Block([*inputs.values()], copy_nodes(nodes, copies), [copies.get(x, x) for x in outputs])
+    head = Block(block.inputs, [node for node in block.nodes if node in early], handed)
+    network = Block(handed, late, block.outputs)
+    return copy_block(head), copy_block(network, {x: Value(x.dtype, x.shape) for x in handed})
