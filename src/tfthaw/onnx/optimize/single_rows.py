@@ -3,6 +3,7 @@
 TensorFlow splits a single text, and makes its n-grams, by way of such a tensor. That takes some twenty steps.
 """
 
+from tfthaw.onnx.helpers import END
 from tfthaw.onnx.ir import Node, Value
 from tfthaw.onnx.matching import constant_ints, expect, made_by
 
@@ -34,7 +35,7 @@ def _source(value: Value, op_type: str, *constants: list[int]) -> Value:
 def _splits_at(bound: Value, position: int) -> Value:
     """The vector `splits`, if the bound is `[splits[:-1][0]]` for position 0, or `[splits[1:][0]]` for 1."""
     part = _source(_source(bound, "Reshape"), "Gather", [0])
-    return _source(part, "Slice", [position], [2**63 - 1 if position else -1], [0])
+    return _source(part, "Slice", [position], [END if position else -1], [0])
 
 
 def _counted_indices(splits: Value) -> Value:
