@@ -9,15 +9,7 @@ from support.unusual import check_unusual
 from tfthaw.runtime import large, parallel, sessions
 
 DYNAMIC = ["dynamic"]
-
-
-@pytest.fixture(params=["with host steps", "in ONNX alone"])
-def forms(request, monkeypatch):
-    monkeypatch.setenv("TFTHAW_PASSES", "check,large")
-    monkeypatch.setattr(parallel, "PART_ELEMENTS", 10)
-    if request.param == "in ONNX alone":
-        legalize_for = large.legalize_for
-        monkeypatch.setattr("tfthaw.runtime.plan.legalize_for", lambda *given: legalize_for(*given[:3]))
+PART_ELEMENTS = 10  # for `forms`
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int64", "uint8", "bool"])

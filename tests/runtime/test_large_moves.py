@@ -8,18 +8,10 @@ import tensorflow as tf
 from support.oracle import check, check_rejects, sample
 from support.unusual import check_unusual
 
-from tfthaw.runtime import large, parallel
-
 DYNAMIC = ["dynamic"]
+PART_ELEMENTS = 40  # for `forms`
 
-
-@pytest.fixture(autouse=True, params=["with host steps", "in ONNX alone"])
-def forms(request, monkeypatch):
-    monkeypatch.setenv("TFTHAW_PASSES", "check,large")
-    monkeypatch.setattr(parallel, "PART_ELEMENTS", 40)
-    if request.param == "in ONNX alone":
-        legalize_for = large.legalize_for
-        monkeypatch.setattr("tfthaw.runtime.plan.legalize_for", lambda *given: legalize_for(*given[:3]))
+pytestmark = pytest.mark.usefixtures("forms")
 
 
 def check_batches(build, *arrays, **options):
