@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support.examples import example, records, sequence_example
-from support.oracle import Case, assert_same, check_rejects, sample
+from support.oracle import check, check_rejects, sample
 
 from tfthaw.runtime import loops
 from tfthaw.runtime.plan import Plan
@@ -27,9 +27,7 @@ def steps(monkeypatch):
 
 
 def check_exactly(build, *inputs):
-    case = Case(build, inputs, "dynamic")
-    for got, want in zip(case.tfthaw(), case.tensorflow(), strict=True):
-        assert_same(got, want, tolerance=0)
+    check(build, *inputs, shapes=["dynamic"], tolerance=0)
 
 
 def mapped(function, *dtypes):
