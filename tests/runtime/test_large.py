@@ -130,6 +130,23 @@ def test_large_results_of_host_steps_belong_to_the_caller():
     assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_reshaped_results_belong_to_the_caller(forms, order):
+    def build(x):
+        made = x + 1
+        row = tf.reshape(made, [1, -1])
+        return [tf.reshape(x, [-1]), made, row, tf.squeeze(row, 0), tf.reshape(x * 2, [-1])][::order]
+
+    x = sample("float32", 3, 4)
+    check(build, x, shapes=DYNAMIC)
+    case = Case(build, [x], "dynamic")
+    predict = case.compile()
+    arrays = [x, *predict(x).values(), *predict(x).values()]
+    assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
+    assert all(array.flags.carray for array in arrays)
+    check_rejects(lambda x: tf.reshape(x + 1, [5, -1]), x, export=False)
+
+
 @pytest.mark.parametrize("width", [(), (2,), (3, 4)])
 @pytest.mark.parametrize("kind", ["sum", "prod", "max", "min"])
 def test_segments(forms, monkeypatch, kind, width):
@@ -193,14 +210,30 @@ def test_moves_and_arithmetic_along_a_short_axis(forms):
 
 @pytest.mark.parametrize(("taps", "strides"), [(2, 2), (3, 1), ((5, 2), (3, 4)), ((1, 3), (1, 2))])
 @pytest.mark.parametrize("padding", ["SAME", "VALID"])
-def test_a_lone_max_pool(monkeypatch, taps, strides, padding):
+@pytest.mark.parametrize("channels", [3, 9])
+def test_lone_pools(monkeypatch, taps, strides, padding, channels):
+    def build(x):
+        x = with_last(x, 5, 7, channels)
+        return [pool(x, taps, strides, padding) for pool in (tf.nn.max_pool2d, tf.nn.avg_pool2d)]
+
     monkeypatch.setenv("TFTHAW_PASSES", "check,large")
-    x = sample("float32", 2, 5, 7, 9, extremes=True)
+    x = sample("float32", 2, 5, 7, channels, extremes=True)
     x[1, :, :, :2] = np.nan, -np.inf
     for batch in (x, x[:0]):
-        check(
-            lambda x: tf.nn.max_pool2d(with_last(x, 5, 7, 9), taps, strides, padding), batch, shapes=DYNAMIC
-        )
+        check(build, batch, shapes=DYNAMIC)
+
+
+@pytest.mark.parametrize("sizes", [(11,), (4, 7, 5)])
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+@pytest.mark.parametrize("channels", [1, 16])
+def test_lone_pools_of_sequences_and_volumes(monkeypatch, sizes, padding, channels):
+    def build(x):
+        x = with_last(x, *sizes, channels)
+        return [pool(x, *window, padding) for pool in (tf.nn.max_pool, tf.nn.avg_pool) for window in windows]
+
+    monkeypatch.setenv("TFTHAW_PASSES", "check,large")
+    windows = (2, 2), (3, 2), (4, 1), (1, 3)
+    check(build, sample("float32", 3, *sizes, channels), shapes=DYNAMIC)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int32"])
@@ -214,6 +247,8 @@ def test_sorting_is_stable(monkeypatch, dtype):
     for rows, k in ((x, 100), (x, 40), (x, 3), (x[:0], 100)):
         check(build, rows, np.int32(k), shapes=DYNAMIC)
     check_rejects(build, x, np.int32(101), export=False)
+    for shape in ((900,), (2, 3, 300)):
+        check(lambda x: tf.math.top_k(x, 70), sample(dtype, *shape).round(), shapes=DYNAMIC)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int64"])

@@ -140,3 +140,61 @@ def test_long_counts(dtype):
     check(
         lambda x: [tf.math.bincount(x, maxlength=n, dtype=dtype) for n in (None, 9)], values, shapes=DYNAMIC
     )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64", "uint8"])
+@pytest.mark.parametrize("shape", [(3, 2), (3001, 3), (50, 41, 2, 5), (70, 128)])
+def test_reductions_down_short_rows(dtype, shape):
+    def build(x):
+        axes = [*range(max(len(shape) - 2, 1))]
+        ways = tf.reduce_sum, tf.reduce_mean, tf.reduce_max, tf.reduce_min
+        return [reduce(x, axes, keepdims) for reduce in ways for keepdims in (False, True)]
+
+    x = sample(dtype, *shape, extremes=True)
+    check_batches(build, x.round() if x.dtype.kind == "f" else x)  # whole numbers add up alike in any order
+
+
+def test_extremes_of_long_integers():
+    def build(x):
+        return [reduce(x, axis) for reduce in (tf.reduce_max, tf.reduce_min) for axis in (None, 1)]
+
+    check_batches(build, sample("int64", 9, 11, extremes=True))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "bool"])
+@pytest.mark.parametrize("shape", [(4, 1), (3, 20, 3), (2, 5, 0)])
+def test_padded_channels(dtype, shape):
+    def build(x):
+        inner = [[2, 1]] * (len(shape) - 1)
+        return tf.pad(x, [*inner, [1, 2]]), tf.pad(x, [*inner, [0, 1]], constant_values=tf.ones([], dtype))
+
+    check_batches(build, sample(dtype, *shape), tolerance=0)
+
+
+def test_gathers_of_short_rows():
+    def build(table, places):
+        return tf.gather(tf.ensure_shape(table, [None, 3]), places), tf.one_hot(places - 2, 4)
+
+    table, places = sample("float32", 10, 3), abs(sample("int32", 30, 7))
+    for given in (places, places[:0], places[:, :0]):
+        check(build, table, given, shapes=DYNAMIC)
+    for bad in (-1, 10):
+        places[20, 2] = bad
+        check_rejects(build, table, places, export=False)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_inverse_permutations(dtype):
+    x = np.random.default_rng(0).permutation(150).astype(dtype)
+    check_batches(tf.math.invert_permutation, x)
+    for bad in (-1, 150, x[0]):
+        x[100] = bad
+        check_rejects(tf.math.invert_permutation, x, export=False)
+
+
+def test_colours():
+    def build(x):
+        turned = [tf.image.adjust_hue(x, delta) for delta in (-0.7, 0.0, 0.3)]
+        return tf.image.rgb_to_hsv(x), tf.image.hsv_to_rgb(x), tf.image.adjust_saturation(x, 1.4), *turned
+
+    check_batches(build, np.random.default_rng(0).integers(9, size=(2, 9, 11, 3)).astype("float32") / 8)

@@ -78,6 +78,14 @@ def test_the_tangent_as_a_quotient(tiled, monkeypatch):
     check(tf.tan, x, shapes=DYNAMIC, tolerance=1e-6)
 
 
+def test_rows_that_repeat_differ_between_tiles(tiled):
+    def build(x, each, row):
+        return (x + each) * row - each
+
+    arrays = sample("float32", 3, 30, 3), sample("float32", 3, 1, 3), sample("float32", 3)
+    check(build, *arrays, shapes=DYNAMIC, tolerance=0)
+
+
 def test_the_sign_of_the_least_number(tiled):
     for dtype in ("float32", "float64"):
         assert_same_bits(tf.sign, np.finfo(dtype).smallest_subnormal * np.array([1, -1], dtype))

@@ -66,7 +66,7 @@ def sliced(
     return x[*index, ...]
 
 
-def _gather(x: Array, indices: Array, axis: int = 0) -> Any:
+def gathered(x: Array, indices: Array, axis: int = 0) -> Any:
     try:  # NumPy checks the range of the indices as it goes, which spares a pass over them
         return x.take(indices, axis) if x.ndim > 1 or indices.ndim else x[indices.item(), ...]
     except IndexError as error:
@@ -107,10 +107,11 @@ def _extreme(pick: np.ufunc, x: Array, axes: Array | None = None, keepdims: int 
     return pick.reduce(x, chosen, keepdims=bool(keepdims), initial=empty)
 
 
+VIEWS = frozenset({"Reshape", "Squeeze", "Unsqueeze"})  # their results hold the whole of their first operand
 _MOVES: dict[str, Callable[..., Any]] = {
     "Concat": _concat,
     "Expand": _expand,
-    "Gather": _gather,
+    "Gather": gathered,
     "GatherND": _gather_nd,
     "Reshape": _reshape,
     "Shape": lambda x, start=0, end=None: np.array(x.shape[start:end], np.int64),

@@ -132,12 +132,17 @@ def contiguous(view: Array) -> Array:
     """`np.asarray(view, order="C")`, several times faster for a large one."""
     if view.size < PART_ELEMENTS // 8 or view.flags.c_contiguous or view.dtype == object:
         return np.asarray(view, order="C")
-    target = result = np.empty(view.shape, view.dtype)
-    if view.strides[-1] == view.itemsize and view.shape[-1] <= SHORT_AXIS:  # a pixel moves as one element
-        target, view = (x.view(f"V{view.shape[-1] * view.itemsize}")[..., 0] for x in (result, view))
-    weight = 1 / 4 if target is result else 1  # copying is so quick that only large parts are worth sharing
-    by_tiles(lambda results, tiles: _copy(*results, *tiles), [target], [view], weight)
+    copy_into(result := np.empty(view.shape, view.dtype), view)
     return result
+
+
+def copy_into(target: Array, source: Array) -> None:
+    """`target[...] = source`, for numbers of one shape and dtype."""
+    weight = 1 / 4  # copying is so quick that only large parts are worth sharing
+    if source.strides[-1] == target.strides[-1] == source.itemsize and 0 < source.shape[-1] <= SHORT_AXIS:
+        pixel, weight = f"V{source.shape[-1] * source.itemsize}", 1  # it moves as one element
+        target, source = (x.view(pixel)[..., 0] for x in (target, source))
+    by_tiles(lambda results, tiles: _copy(*results, *tiles), [target], [source], weight)
 
 
 def _copy(target: Array, source: Array) -> None:

@@ -23,6 +23,7 @@ from tfthaw.onnx.passes import copy_nodes
 from tfthaw.onnx.pipeline import switches
 from tfthaw.runtime.large import LARGE_INPUT, by_batch, by_size, is_light, legalize_for
 from tfthaw.runtime.large.networks import cut_before_network
+from tfthaw.runtime.moves import VIEWS
 from tfthaw.runtime.packed import PackedStrings, is_marked
 from tfthaw.runtime.parallel import thread_limit
 from tfthaw.runtime.schedule import constant_nodes, follows_from_sizes, schedule, segment_block
@@ -125,6 +126,7 @@ class Plan:
         self._as_arrays = _read_as_arrays(block, items)
         needed = set(block.outputs)
         fresh: set[Value] = set()  # all else may be a view of an input, a variable or a constant
+        viewed: dict[Value, Value] = {}
         parts: list[tuple[Run, Sequence[Value | None], list[Value]]] = []
         for item in reversed(items):
             if isinstance(item, Node):
@@ -132,6 +134,8 @@ class Plan:
                 run = self._host_step(item)
                 run = settings.recorder.timed_host_step(run, item.source) if settings.recorder else run
                 parts.append((run, inputs, item.outputs))
+                if item.op_type in VIEWS:
+                    viewed[item.outputs[0]] = next(item.operands())
             else:
                 segment = segment_block(item, needed)
                 run = self._segment_step(segment, is_alone)
@@ -163,6 +167,8 @@ class Plan:
             last_user[slot].finished.append(slot)
         self._is_owned = []
         for value in block.outputs:
+            while value in viewed:
+                value = viewed[value]
             self._is_owned.append(value in fresh)
             fresh.discard(value)  # it may be returned twice
         self._is_one_call = len(parts) == 1 and parts[0][1:] == (block.inputs, block.outputs)

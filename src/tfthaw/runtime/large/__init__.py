@@ -7,7 +7,7 @@ from tfthaw.cores import usable_cores
 from tfthaw.dtypes import Array
 from tfthaw.locks import new_lock
 from tfthaw.onnx.infer.shape_values import integers
-from tfthaw.onnx.ir import Block, nodes_freed_with, walk
+from tfthaw.onnx.ir import Block, Node, nodes_freed_with, walk
 from tfthaw.onnx.legalize import legalize
 from tfthaw.onnx.legalize.columns import has_slow_columns, raise_scalars
 from tfthaw.onnx.legalize.large_tensors import (
@@ -29,7 +29,6 @@ LEAST_ROWS = 2  # in a part of a batch
 MOST_NODES = 2000
 MOST_PACKED_BYTES = 2**22
 _PACKING_OPS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU", "RNN"})
-_LAYERS = _PACKING_OPS | {"AveragePool"}  # blocks without any have tiles
 
 
 def packed_weights(block: Block) -> list[Array]:
@@ -60,6 +59,7 @@ def legalize_for(block: Block, target: Target, sizes: Sizes, with_numpy: bool = 
         from tfthaw.runtime.large.numpy_kernels import BEFORE_LEGALIZING, OUTSIDE_TILES, use_numpy_kernels
         from tfthaw.runtime.large.tiles import cut_into_tiles
         from tfthaw.runtime.large.ufuncs import use_ufuncs
+        from tfthaw.runtime.large.views import reshape_on_host
 
         apply(partial(use_ufuncs, sizes), partial(use_numpy_kernels, BEFORE_LEGALIZING, sizes))
     legalize(block, with_quicker_mends(target, sizes))
@@ -67,7 +67,9 @@ def legalize_for(block: Block, target: Target, sizes: Sizes, with_numpy: bool = 
         apply(partial(cut_into_tiles, sizes), partial(use_numpy_kernels, OUTSIDE_TILES, sizes))
     if is_large:
         run_passes(block, quicker_forms(sizes))
-    return apply(raise_scalars) if has_slow_columns(block) else None
+    if has_slow_columns(block):
+        apply(raise_scalars)
+    return apply(partial(reshape_on_host, sizes)) if is_large and with_numpy else None
 
 
 def by_size(block: Block, plan: Planner) -> Run:
@@ -88,13 +90,18 @@ def by_size(block: Block, plan: Planner) -> Run:
     return run
 
 
+def _is_layer(node: Node) -> bool:
+    """Blocks without any are quicker in tiles and host steps."""
+    is_of_areas = node.op_type == "AveragePool" and 1 not in node.attrs["kernel_shape"]
+    return is_of_areas or node.op_type in _PACKING_OPS
+
+
 def by_batch(
     block: Block, plan: Callable[[Block], Run], plan_part: Planner | None, threads: int | None
 ) -> Run:
     """The block as a function that may take a large batch in parts. With `plan_part`, threads share those."""
     batched = [position for position, x in enumerate(block.inputs) if x.shape and isinstance(x.dims[0], str)]
-    has_layers = any(node.op_type in _LAYERS for node in walk(block.nodes))
-    if not batched or not has_layers:
+    if not batched or not any(map(_is_layer, walk(block.nodes))):
         return plan(block)
     spare, first = copy_block(block), batched[0]
     whole = plan(block)

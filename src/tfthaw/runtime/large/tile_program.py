@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,23 @@ from tfthaw.runtime.stepwise import as_single_step
 
 _HUGE = 2**20  # elements
 _CACHE_LINE = 64  # bytes; a vector that straddles two is slower to load
+
+
+class _Scratch(NamedTuple):
+    """What the tiles of one call leave to those that follow."""
+
+    buffers: dict[int, list[list[Array]]]  # by size
+    repeated: dict[int, tuple[object, Array]]  # by position: the last tile that repeats a row, spelt out
+
+    def vector(self, position: int, tile: Array) -> Array:
+        if not tile.ndim:
+            return tile
+        if tile.strides[0]:
+            return contiguous(tile).ravel()
+        key, last = (tile.__array_interface__["data"], tile.shape), self.repeated.get(position)
+        if last is None or last[0] != key:
+            last = self.repeated[position] = key, contiguous(tile).ravel()
+        return last[1]
 
 
 class TileProgram:
@@ -54,7 +71,8 @@ class TileProgram:
         else:
             results = [np.empty(shape, x.dtype.numpy) for x in self._chain.outputs]
             # A thread that finds the GIL taken sleeps for longer than a call on a small tile lasts.
-            by_tiles(partial(self._fill, {}), results, arrays, 1 / 4 if results[0].size > _HUGE else 1 / 2)
+            weight = 1 / 4 if results[0].size > _HUGE else 1 / 2
+            by_tiles(partial(self._fill, _Scratch({}, {})), results, arrays, weight)
         return results[0] if len(results) == 1 else results
 
     def _common_shape(self, arrays: Sequence[Array]) -> tuple[int, ...] | None:
@@ -64,18 +82,17 @@ class TileProgram:
             return None if 0 in shape else shape
         return None
 
-    def _fill(self, spare: dict[int, list[list[Array]]], results: list[Array], tiles: list[Array]) -> None:
-        """`spare` holds the buffers that earlier tiles have left, by size."""
+    def _fill(self, scratch: _Scratch, results: list[Array], tiles: list[Array]) -> None:
         size = results[0].size
         try:
-            buffers = spare[size].pop()
+            buffers = scratch.buffers[size].pop()
         except LookupError:
             buffers = _allocate(size, self._buffers)
-        vectors = [contiguous(tile).ravel() if tile.ndim else tile for tile in (*tiles, *results)]
+        vectors = [scratch.vector(*placed) for placed in enumerate((*tiles, *results))]
         fetch = [*vectors, *self._constants, *buffers].__getitem__
         for kernel, slots in self._steps:
             kernel(*map(fetch, slots))
-        spare.setdefault(size, []).append(buffers)
+        scratch.buffers.setdefault(size, []).append(buffers)
 
     def _node_by_node(self, arrays: Sequence[Array]) -> list[Array]:
         values: dict[Value, Any] = dict(zip(self._chain.inputs, arrays, strict=True))
