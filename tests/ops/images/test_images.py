@@ -272,6 +272,30 @@ def test_combined_suppression(sets, count):
     check(build, sample("float32", 3, count, sets, 4), sample("float32", 3, count, 3), export=True)
 
 
+@pytest.mark.parametrize("side", [0.02, 0.3, 5], ids=["apart", "touching", "heaped"])
+@pytest.mark.parametrize("sets", [1, 4])
+def test_combined_suppression_among_many_boxes(side, sets):
+    """The best scores give enough picks only where the boxes lie apart."""
+
+    def build(boxes, scores):
+        limits = [(50, 10, -np.inf), (2, 7, 0.1), (50, 20, 0.99), (3, 13, 0.0)]
+        return [tf.image.combined_non_max_suppression(boxes, scores, *n, 0.2, least) for *n, least in limits]
+
+    rng = np.random.default_rng(0)
+    corners, scores = rng.random((2, 400, sets, 2), "float32"), rng.random((2, 400, 4), "float32")
+    boxes = np.concatenate([corners, corners + side], -1)
+    check(build, boxes, scores, export=True)
+    scores[1] /= 2
+    scores[0, 0, 0] = np.nan
+    check(build, boxes, scores, shapes=["dynamic"])
+
+
+@pytest.mark.parametrize(("images", "count"), [(0, 5), (2, 0)])
+def test_combined_suppression_of_nothing(images, count):
+    boxes, scores = sample("float32", images, count, 1, 4), sample("float32", images, count, 3)
+    check(lambda *x: tf.image.combined_non_max_suppression(*x, 4, 6), boxes, scores, export=True)
+
+
 def test_a_pick_that_is_not_finite_is_an_error():
     boxes = np.float32([[0, 0, 1, 1], [0, 0, np.nan, 1]])
     case = Case(tf.image.non_max_suppression, [boxes, np.float32([2, 1]), np.int32(2)], "static")

@@ -10,8 +10,6 @@ from tfthaw.ops.common.operands import length, matched, require_min_rank, requir
 from tfthaw.ops.images.geometry import clamped, columns, last_axis_of, real, source_size
 from tfthaw.ops.registry import op
 
-# For red, green and blue in each sixth of the colour circle: 0 if it is the least, 2 if it is the most.
-_PLACES_BY_SIXTH = np.array([[2, 1, 0, 0, 1, 2], [1, 2, 2, 1, 0, 0], [0, 0, 1, 2, 2, 1]], np.int64)
 # Yellow, blue, red, lime, purple, olive, maroon, navy, aqua and fuchsia, in halves of full intensity.
 _OUTLINE_HALVES = ("220", "002", "200", "020", "101", "110", "100", "001", "022", "202")
 _OUTLINE_COLOURS = np.array([[*map(int, halves), 2] for halves in _OUTLINE_HALVES], np.float32) / 2
@@ -20,15 +18,11 @@ _OUTLINE_COLOURS = np.array([[*map(int, halves), 2] for halves in _OUTLINE_HALVE
 def _planes(images: Value) -> list[Value]:
     """Each channel as one vector, since an axis of 3 is too short to vectorise."""
     pixels = ox.reshape(last_axis_of(widened(images), 3, "images"), [-1, 3])
-    return [ox.squeeze(row, 0) for row in ox.emit_many("Split", 3, ox.transpose(pixels, (1, 0)), [1, 1, 1])]
+    return [ox.squeeze(column, 1) for column in ox.emit_many("Split", 3, pixels, [1, 1, 1], axis=1)]
 
 
-def _stacked(*planes: Value) -> Value:
-    return ox.emit("Concat", *(ox.unsqueeze(plane, 0) for plane in planes), axis=0)
-
-
-def _like(images: Value, planes: Value) -> Value:
-    pixels = ox.transpose(ox.cast(planes, images.dtype), (1, 0))
+def _like(images: Value, *planes: Value) -> Value:
+    pixels = ox.emit("Concat", *(ox.unsqueeze(ox.cast(plane, images.dtype), 1) for plane in planes), axis=1)
     return ox.reshape(pixels, ox.shape_of(images))
 
 
@@ -49,10 +43,10 @@ def _hue_and_saturation(planes: list[Value], least: Value, value: Value) -> tupl
     return hue + ox.cast(hue < 0, hue.dtype), ox.where(value > 0, spread / value, 0)
 
 
-def _pure_colour(hue: Value) -> Value:
+def _pure_colour(hue: Value) -> list[Value]:
     red = ox.emit("Max", 2 - hue, hue - 4)
     green, blue = ox.emit("Min", hue, 4 - hue), ox.emit("Min", hue - 2, 6 - hue)
-    return clamped(_stacked(red, green, blue), 0, 1)
+    return [clamped(plane, 0, 1) for plane in (red, green, blue)]
 
 
 @op("RGBToHSV")
@@ -60,13 +54,14 @@ def rgb_to_hsv(images: Value) -> Value:
     red, green, blue = planes = _planes(images)
     least, value = _smaller(blue, _smaller(green, red)), _larger(blue, _larger(green, red))
     hue, saturation = _hue_and_saturation(planes, least, value)
-    return _like(images, _stacked(ox.where(value - least > 0, hue, 0), saturation, value))
+    return _like(images, ox.where(value - least > 0, hue, 0), saturation, value)
 
 
 @op("HSVToRGB")
 def hsv_to_rgb(images: Value) -> Value:
     hue, saturation, value = _planes(images)
-    return _like(images, (1 - saturation + saturation * _pure_colour(hue * 6)) * value)
+    grey = 1 - saturation
+    return _like(images, *((grey + saturation * pure) * value for pure in _pure_colour(hue * 6)))
 
 
 def _adjustable(images: Value, amount: Value) -> Value:
@@ -88,10 +83,14 @@ def adjust_hue(images: Value, delta: Value) -> Value:
     more_red = ox.where(blue < green, rising, ox.where(blue > red, 4 + rising, 5 + falling))
     turned = ox.where(ox.equal(most, least), 0, ox.where(red < green, more_green, more_red)) + delta * 6
     hue = turned - 6 * ox.emit("Floor", turned / 6)
-    share = 1 - ox.emit("Abs", ox.emit("Mod", hue, 2, fmod=1) - 1)
-    places = ox.emit("Gather", _PLACES_BY_SIXTH, ox.as_int64(ox.where(hue < 5, hue, 5)), axis=1)
-    by_size = _stacked(least, least + share * (most - least), most)
-    return _like(images, ox.emit("GatherElements", by_size, places))
+    share = 1 - ox.emit("Abs", hue - 2 * ox.emit("Floor", hue / 2) - 1)
+    between, below = least + share * (most - least), {end: hue < end for end in range(1, 6)}
+    return _like(
+        images,
+        ox.where(below[1] | ~below[5], most, ox.where(below[2] | ~below[4], between, least)),
+        ox.where(~below[1] & below[3], most, ox.where(below[4], between, least)),
+        ox.where(~below[3] & below[5], most, ox.where(below[2], least, between)),
+    )
 
 
 @op("AdjustSaturation")
@@ -100,8 +99,8 @@ def adjust_saturation(images: Value, scale: Value) -> Value:
     value = _larger(red, _larger(green, blue))
     hue, saturation = _hue_and_saturation(planes, _smaller(red, _smaller(green, blue)), value)
     spread = ox.where(saturation * scale > 0, ox.emit("Min", saturation * scale, 1), 0) * value
-    shares = ox.where(hue * 6 < 6, _pure_colour(hue * 6) * spread, 0)
-    return _like(images, shares + (value - spread))
+    shares = [ox.where(hue * 6 < 6, pure * spread, 0) for pure in _pure_colour(hue * 6)]
+    return _like(images, *(share + (value - spread) for share in shares))
 
 
 def _mean_colour(images: Value) -> Value:

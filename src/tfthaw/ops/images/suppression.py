@@ -7,11 +7,15 @@ import numpy as np
 from tfthaw import dtypes
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
+from tfthaw.ops.array.scatter import occurrences
 from tfthaw.ops.common.indices import arange
 from tfthaw.ops.common.operands import length, matched, require_rank
 from tfthaw.ops.context import Context
 from tfthaw.ops.images.geometry import clamped, last_axis_of, real
 from tfthaw.ops.registry import op
+
+_SAMPLE_STEP = 29  # a prime, so that it meets every class
+_CANDIDATES_PER_PICK = 16
 
 
 def _count(x: Value, name: str, least: int = 0) -> Value:
@@ -125,8 +129,8 @@ def with_overlaps(overlaps: Value, scores: Value, count: Value, limit: Value, le
     return ox.cast(picks, dtypes.int32)
 
 
-def _picks_by_class(boxes: Value, scores: Value, *limits: Value) -> tuple[Value, Value]:
-    """The image of each pick, and a row of its box, score and class."""
+def _picks_by_class(boxes: Value, scores: Value, *limits: Value) -> list[Value]:
+    """The number of picks in each image, and for each pick a row of its box, score and class."""
     batch, count, classes = (length(scores, axis) for axis in range(3))
     sets = length(boxes, 2)
     fits = ox.equal(sets, 1) | ox.equal(sets, classes)
@@ -138,7 +142,30 @@ def _picks_by_class(boxes: Value, scores: Value, *limits: Value) -> tuple[Value,
     corners = ox.emit("GatherND", boxes, ox.emit("Concat", group, box, axis=1))
     score = ox.unsqueeze(ox.emit("GatherND", scores, ox.emit("Concat", group, kind, box, axis=1)), 1)
     label = real(kind + ox.emit("Mod", group, sets))
-    return ox.squeeze(group / sets, 1), ox.emit("Concat", corners, score, label, axis=1)
+    counts = occurrences(ox.squeeze(group / sets, 1), batch)
+    return [counts, ox.emit("Concat", corners, score, label, axis=1)]
+
+
+def _enough_picks(
+    boxes: Value, scores: Value, total: Value, per_class: Value, limit: Value, least: Value
+) -> list[Value]:
+    """No box affects one with a higher score. So if the better boxes give `total` picks, the rest can go.
+
+    A sample of the scores suggests where to cut.
+    """
+    size = length(scores, 1) * length(scores, 2)
+    by_image = ox.reshape(scores, [length(scores, 0), size])
+    sample = ox.emit("Slice", by_image, [0], [ox.END], [1], [_SAMPLE_STEP])
+    lowest = ox.full([length(scores, 0), 1], -np.inf, scores.dtype)  # TopK takes no empty rows
+    sample = ox.emit("Concat", sample, lowest, axis=1)
+    rank = ox.emit("Min", total * _CANDIDATES_PER_PICK / _SAMPLE_STEP + 1, ox.size_of(sample, 1))
+    cut = ox.emit("ReduceMin", ox.emit_many("TopK", 2, sample, ox.vector(rank))[0], keepdims=0)
+    is_higher = (cut > least) & (cut < np.inf)
+    found = _picks_by_class(boxes, scores, per_class, limit, ox.where(is_higher, cut, least))
+    are_enough = ~is_higher | (ox.emit("ReduceMin", found[0], keepdims=0) >= total)
+    return ox.branch(
+        are_enough, lambda: found, lambda: _picks_by_class(boxes, scores, per_class, limit, least)
+    )
 
 
 @op("CombinedNonMaxSuppression")
@@ -159,12 +186,10 @@ def combined(
     per_class, total = _count(per_class, "max_output_size_per_class", 1), _count(total, "max_total_size", 1)
     if pad_per_class:
         total = ox.emit("Min", total, per_class * length(scores, 2))
-    image, rows = _picks_by_class(boxes, scores, per_class, _fraction(limit), least)
+    counts, rows = _enough_picks(boxes, scores, total, per_class, _fraction(limit), least)
 
     # The picks come image by image. Lay them out in a row for each, and keep the best of each row.
-    batch, picked = length(scores, 0), ox.size_of(image, 0)
-    zeros, ones = ox.full([batch], 0, dtypes.int64), ox.full([picked], 1, dtypes.int64)
-    counts = ox.emit("ScatterElements", zeros, image, ones, reduction="add")
+    picked = ox.size_of(rows, 0)
     starts = ox.unsqueeze(ox.emit("CumSum", counts, 0, exclusive=1), 1)
     slots = ox.emit("Range", 0, ox.emit("ReduceMax", ox.vector(counts, total), keepdims=0), 1)
     table = ox.where(slots < ox.unsqueeze(counts, 1), starts + slots, picked)

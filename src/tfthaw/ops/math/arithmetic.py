@@ -130,12 +130,8 @@ def cross(a: Value, b: Value) -> Value:
     if a.rank == 0:
         raise ExecutionError("its inputs must have at least one axis")
     a = ox.checked(a, ox.equal(ox.size_of(a, -1), 3), "the last axis of its inputs must have size 3")
-    b = same_shaped(b, a)
-
-    def rolled(x: Value, steps: int) -> Value:
-        return ox.emit("Gather", x, [(axis + steps) % 3 for axis in range(3)], axis=-1)
-
-    return rolled(a, 1) * rolled(b, 2) - rolled(a, 2) * rolled(b, 1)
+    u, v = (ox.emit_many("Split", 3, x, [1, 1, 1], axis=-1) for x in (a, same_shaped(b, a)))
+    return ox.emit("Concat", *(u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))), axis=-1)
 
 
 def _broadcast_axes_in_onnx(first: Value, second: Value) -> list[Value]:
