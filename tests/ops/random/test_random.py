@@ -130,6 +130,14 @@ def test_stateless(seed):
     check(build, SHAPE, seed)
 
 
+@pytest.mark.parametrize("count", [2, 3, 17, 70_000])
+def test_stateless_shuffles(count):
+    def build(x):
+        return [tf.random.experimental.stateless_shuffle(x, [seed, 1]) for seed in range(8)]
+
+    check(build, np.arange(count), shapes=["dynamic"])
+
+
 def test_generator_variables_move_on():
     setup = []
 

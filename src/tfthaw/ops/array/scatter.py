@@ -36,10 +36,11 @@ from tfthaw.ops.common.operands import require_min_rank, require_rank
 from tfthaw.ops.context import Context
 from tfthaw.ops.registry import op
 from tfthaw.ops.state.variables import LOCKING, read_to_change, update_in_place
-from tfthaw.runtime.parallel import PART_ELEMENTS, in_parallel_if_slow
+from tfthaw.runtime.parallel import PART_ELEMENTS, in_parallel, in_parallel_if_slow, parts_of
 
 PLAIN_NUMBERS = (dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64)
 WIDE_ROW = 8  # from here on, sorting the rows costs less than finding each element
+_NO_PERMUTATION = "{} is not a permutation"
 _ND_KINDS = ("Update", "Add", "Sub", "Min", "Max")
 _KINDS = (*_ND_KINDS, "Mul", "Div")
 UFUNCS: dict[str, np.ufunc] = {
@@ -302,4 +303,18 @@ def dynamic_stitch(indices: list[Value], data: list[Value]) -> Value:
 def invert_permutation(x: Value) -> Value:
     places = not_negative(ox.as_int64(require_rank(x, "x", 1)), "x")
     inverse = scatter_rows(ox.full(ox.shape_of(x), -1, dtypes.int64), places, arange(ox.size_of(x, 0)))
-    return ox.cast(ox.checked(inverse, inverse >= 0, "{} is not a permutation", x), x.dtype)
+    result = ox.cast(ox.checked(inverse, inverse >= 0, _NO_PERMUTATION, x), x.dtype)
+    return with_shortcut(result, _inverted, x)
+
+
+def _inverted(x: Array) -> Array:
+    inverse = np.full_like(x, -1)
+
+    def fill(part: slice) -> None:
+        inverse[x[part].astype(np.intp)] = np.arange(*part.indices(len(x)), dtype=x.dtype)
+
+    if x.min(initial=0) >= 0 and x.max(initial=-1) < len(x):
+        in_parallel(fill, parts_of(len(x)))
+    if inverse.min(initial=0) < 0:
+        raise ExecutionError(_NO_PERMUTATION.format(x))
+    return inverse

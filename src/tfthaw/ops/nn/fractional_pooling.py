@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from tfthaw.ops.context import Context
 from tfthaw.ops.random import philox
 from tfthaw.ops.random.philox import Bits, Philox
 from tfthaw.ops.registry import op
+from tfthaw.runtime.parallel import by_rows
 
 
 @op("FractionalMaxPool", "FractionalAvgPool")
@@ -45,11 +47,10 @@ def fractional_pool(
             bits = Philox(philox.join(seed), counter) if is_seeded else philox.fresh_bits
             edges.append((_even_edges if pseudo_random else _shuffled_edges)(bits, length, count))
             counter += 1 if pseudo_random else -(-count // 4)
+        pool = partial(_pooled, np.fmax if is_max else np.add, edges, overlapping)
         if is_max:
-            return [_pooled(np.fmax, image, edges, overlapping), *edges]
-        total, area = (
-            _pooled(np.add, a, edges, overlapping) for a in (image, np.ones_like(image[:1, ..., :1]))
-        )
+            return [by_rows(pool, image), *edges]
+        total, area = by_rows(pool, image), pool(np.ones_like(image[:1, ..., :1]))
         mean = total / area if x.dtype.is_float else np.sign(total) * (np.abs(total) // area)
         return [mean, *edges]
 
@@ -71,11 +72,15 @@ def _shuffled_edges(bits: Bits, length: int, count: int) -> Array:
     return np.cumulative_sum(philox.shuffled(bits, widths), dtype=np.int64, include_initial=True)
 
 
-def _pooled(combine: np.ufunc, x: Array, edges: list[Array], overlapping: bool) -> Array:
+def _pooled(combine: np.ufunc, edges: list[Array], overlapping: bool, x: Array) -> Array:
+    """Line by line, which is far quicker than `reduceat`. An overlap is the first line of the next region."""
     for axis, bounds in enumerate(edges, 1):
-        result = combine.reduceat(x, bounds[:-1], axis, x.dtype)
-        if overlapping:  # each region but the last also takes the first line of the next
-            inner = result.swapaxes(0, axis)[:-1]
-            combine(inner, x.swapaxes(0, axis)[bounds[1:-1]], out=inner)
+        starts, ends = bounds[:-1], np.minimum(bounds[1:] + overlapping, bounds[-1])
+        result = x.take(starts, axis)
+        for offset in range(1, (ends - starts).max()):
+            lines = x.take(np.minimum(starts + offset, ends - 1), axis)
+            if combine is np.add:
+                lines.swapaxes(0, axis)[starts + offset >= ends] = 0
+            combine(result, lines, out=result)
         x = result
     return x

@@ -13,6 +13,7 @@ import numpy as np
 from tfthaw import dtypes
 from tfthaw.dtypes import Array, DType
 from tfthaw.errors import ExecutionError
+from tfthaw.ops.common.grouping import stable_order
 from tfthaw.ops.common.searching import count_before
 from tfthaw.runtime.parallel import by_rows, in_parallel, parts_of
 
@@ -171,10 +172,25 @@ def shuffled(bits: Bits, value: Array) -> Array:
     count = len(value)
     if bits is fresh_bits and count > _CHEAPER_THAN_SEEDING:
         return value.take(np.random.default_rng().permutation(count), 0)
-    order, words = list(range(count)), full_integers(bits, count - 1, dtypes.uint32)
-    for position, step in enumerate((words % np.arange(count, 1, -1)).tolist()):
-        order[position], order[position + step] = order[position + step], order[position]
-    return value[order]
+    steps = np.append(full_integers(bits, count - 1, dtypes.uint32) % np.arange(count, 1, -1), 0)
+    return value.take(_after_swaps(np.arange(count) + steps), 0)
+
+
+def _after_swaps(targets: Array) -> Array:
+    """What is at each place once each in turn is swapped with its target, which never lies before it.
+
+    A swap fetches what the last swap with that target has left there: what was then at that swap's place.
+    """
+    order = stable_order(targets, len(targets))
+    repeats = np.flatnonzero(np.diff(targets.take(order)) == 0)
+    origins, moved = np.arange(len(targets)), np.flatnonzero(targets != np.arange(len(targets)))
+    origins[targets.take(moved)] = 0
+    np.maximum.at(origins, targets.take(moved), moved)
+    while not np.array_equal(farther := origins.take(origins), origins):
+        origins = farther
+    result = targets.copy()
+    result[order.take(repeats + 1)] = origins.take(order.take(repeats))
+    return result
 
 
 def categorical(bits: Bits, logits: Array, count: int, dtype: DType) -> Array:

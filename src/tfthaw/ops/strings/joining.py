@@ -15,7 +15,7 @@ from tfthaw.errors import ExecutionError
 from tfthaw.formats.strings import object_array
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import PartialShape, Value
-from tfthaw.ops.common.grouping import ranges, row_lengths, splits_of
+from tfthaw.ops.common.grouping import ranges, row_lengths, splits_of, stable_order
 from tfthaw.ops.registry import host_op
 from tfthaw.ops.strings import rows
 from tfthaw.ops.strings.export import joins
@@ -109,7 +109,7 @@ def segment_join(x: Array, ids: Array, num_segments: Array, *, separator: bytes)
     if count < 0 or (ids.size and not 0 <= ids.min() <= ids.max() < count):
         raise ExecutionError(f"segment_ids must be at least 0 and less than num_segments, which is {count}")
     rows.check_size(8 * count * max(1, math.prod(inner)), "the segments")
-    ordered = x.reshape(ids.size, math.prod(inner))[np.argsort(ids.ravel(), kind="stable")]
+    ordered = x.reshape(ids.size, math.prod(inner))[stable_order(ids.ravel(), count)]
     splits = splits_of(np.bincount(ids.ravel(), minlength=count)).tolist()
     result = np.empty((count, ordered.shape[1]), object)
     for position, column in enumerate(ordered.T.tolist()):
