@@ -77,6 +77,10 @@ def elementwise():
         "exp, float64": (tf.exp, normal(2048, 1024, dtype="float64")),
         "add, bfloat16": (tf.add, *[normal(2048, 1024, dtype=tf.bfloat16.as_numpy_dtype)] * 2),
         "sigmoid, float64": (tf.sigmoid, normal(1024, 1024, dtype="float64")),
+        "erf, float64": (tf.math.erf, normal(1024, 1024, dtype="float64")),
+        "divide, complex64": (tf.divide, *[normal(2048, 512, dtype="complex64")] * 2),
+        "fake quantization": (tf.quantization.fake_quant_with_min_max_args, MATRIX),
+        "cross": (tf.linalg.cross, *[normal(M // 4, 3)] * 2),
         "huber": (lambda x: tf.where(abs(x) < 1, 0.5 * x * x, abs(x) - 0.5), MATRIX),
         **each(tf.math, "exp log log1p expm1 rsqrt sin tan atan asinh", SHARES),
         **each(tf.math, "tanh sigmoid erf erfc round sign", MATRIX),
@@ -103,6 +107,9 @@ def reductions():
         "sum of columns": (lambda x: tf.reduce_sum(x, 0), MATRIX),
         "sum, int32": (lambda x: tf.reduce_sum(x, 1), INTEGERS),
         "mean of maps": (lambda x: tf.reduce_mean(x, [1, 2]), MAPS),
+        "mean of colours": (lambda x: tf.reduce_mean(x, [0, 1, 2]), PICTURES),
+        "min, int64": (lambda x: tf.reduce_min(x, 1), integers(M, 1024, 1024, dtype="int64")),
+        "l2_loss": (tf.nn.l2_loss, MATRIX),
         "max": (tf.reduce_max, MATRIX),
         "max of rows": (lambda x: tf.reduce_max(x, 1), MATRIX),
         "min of columns": (lambda x: tf.reduce_min(x, 0), MATRIX),
@@ -155,6 +162,8 @@ def arrays():
         "tile": (lambda x: tf.tile(x, [2, 4]), normal(1024, 256)),
         "repeat": (lambda x: tf.repeat(x, 4, 0), normal(2048, 256)),
         "pad": (lambda x: tf.pad(x, [[0, 0], [2, 2], [2, 2], [0, 0]]), MAPS),
+        "pad colours": (lambda x: tf.pad(x, [[0, 0], [0, 0], [0, 0], [0, 1]]), PICTURES),
+        "space_to_batch": (lambda x: tf.space_to_batch(x, [2, 2], [[0, 0], [0, 0]]), MAPS),
         "mirror pad": (lambda x: tf.pad(x, [[0, 0], [2, 2], [2, 2], [0, 0]], "REFLECT"), PICTURES),
         "depth_to_space": (lambda x: tf.nn.depth_to_space(x, 2), MAPS),
         "gather rows": (tf.gather, normal(50_000, 64), integers(50_000, 256, 128)),
@@ -181,6 +190,8 @@ def ordering():
         "searchsorted in rows": (tf.searchsorted, then(normal(1024, 256), np.sort), normal(1024, 256)),
         "bucketize": (lambda x: tf.raw_ops.Bucketize(input=x, boundaries=edges), normal(M)),
         "unique": (tf.unique, integers(50_000, M // 2, dtype="int64")),
+        "median": (lambda x: tf.raw_ops.NthElement(input=x, n=512), MATRIX),
+        "invert_permutation": (tf.math.invert_permutation, lambda rng: rng.permutation(M)),
         "in_top_k": (lambda i, x: tf.math.in_top_k(i, x, 5), integers(1024, 2048), MATRIX),
     }
 
@@ -207,6 +218,9 @@ def layers():
             maps,
         ),
         "avg_pool": (lambda x: tf.nn.avg_pool2d(x, 3, 2, "SAME"), MAPS),
+        "avg_pool1d": (lambda x: tf.nn.avg_pool1d(x, 4, 2, "SAME"), normal(32, 1024, 64)),
+        "avg_pool3d": (lambda x: tf.nn.avg_pool3d(x, 2, 2, "VALID"), normal(4, 32, 32, 32, 16)),
+        "batch norm, training": (lambda x: tf.compat.v1.nn.fused_batch_norm(x, *weights(2, 64))[0], MAPS),
         "lrn": (tf.nn.local_response_normalization, MAPS),
         "batch norm": (lambda x: tf.nn.batch_normalization(x, *abs(weights(4, 64)), 1e-3), MAPS),
         "attention": (attention, *[normal(32, 128, 64)] * 3),
@@ -220,6 +234,8 @@ def linear_algebra():
     return {
         "matmul": (tf.matmul, *[normal(512, 512)] * 2),
         "matmul, float64": (tf.matmul, *[normal(512, 512, dtype="float64")] * 2),
+        "matmul, int32": (tf.matmul, *[integers(100, 256, 256)] * 2),
+        "lu": (tf.linalg.lu, squares),
         "small matmuls": (tf.matmul, *[normal(8192, 8, 8)] * 2),
         "einsum": (lambda x, y: tf.einsum("bqhd,bkhd->bhqk", x, y), *[normal(8, 128, 8, 64)] * 2),
         "inverse": (tf.linalg.inv, squares),
@@ -265,6 +281,8 @@ def images():
         "adjust_contrast": (lambda x: tf.image.adjust_contrast(x, 1.5), PICTURES),
         "rot90": (tf.image.rot90, PICTURES),
         "rgb_to_hsv": (tf.image.rgb_to_hsv, PICTURES),
+        "hsv_to_rgb": (tf.image.hsv_to_rgb, PICTURES),
+        "adjust_hue": (lambda x: tf.image.adjust_hue(x, 0.1), PICTURES),
         "normalize": (lambda x: (x - [0.4, 0.5, 0.6]) / [0.2, 0.3, 0.4], PICTURES),
         "scale a grey picture": (lambda x: x / 255 - 0.5, uniform(0, 255, 32, 256, 256, 1)),
         "unstack colours": (lambda x: tf.unstack(x, axis=-1), PICTURES),
@@ -273,6 +291,10 @@ def images():
         "flip": (tf.image.flip_left_right, PICTURES),
         "patches": (lambda x: tf.image.extract_patches(x, *[[1, 8, 8, 1]] * 2, [1] * 4, "VALID"), PICTURES),
         "suppression": (lambda b, s: tf.image.non_max_suppression(b, s, 200), boxes, uniform(0, 1, 2000)),
+        "combined suppression": (
+            lambda b, s: tf.image.combined_non_max_suppression(b[None, :, None], s[None], 100, 100),
+            *(boxes, uniform(0, 1, 2000, 80)),
+        ),
         "map over JPEGs": (decoded(tf.io.decode_jpeg), encoded(tf.io.encode_jpeg, 32)),
         "map over PNGs": (decoded(tf.io.decode_png), encoded(tf.io.encode_png, 16)),
     }
@@ -294,6 +316,7 @@ def sparse_and_ragged():
         "to_dense": (lambda *x: tf.sparse.to_dense(sparse(*x)), *entries),
         "sparse matmul": (lambda *x: tf.sparse.sparse_dense_matmul(sparse(*x), weights(1024, 32)), *entries),
         "sparse transpose": (lambda *x: tf.sparse.transpose(sparse(*x)), *entries),
+        "sparse add": (lambda *x: tf.sparse.add(sparse(*x), sparse(*x)), *entries),
         "to_tensor": (lambda *x: ragged(*x).to_tensor(), *rows),
         "ragged mean": (lambda *x: tf.reduce_mean(ragged(*x), 1), *rows),
     }
@@ -332,6 +355,7 @@ def strings():
         "substr": (lambda x: tf.strings.substr(x, 1, 4), many),
         "length": (tf.strings.length, many),
         "to_number": (tf.strings.to_number, numbers),
+        "base64": (tf.io.decode_base64, then(texts, lambda x: tf.io.encode_base64(x).numpy())),
         "as_string": (tf.strings.as_string, integers(M, 100_000)),
         "unicode_decode": (lambda x: tf.strings.unicode_decode(x, "UTF-8"), texts),
     }
@@ -368,10 +392,71 @@ def parsing():
     }
 
 
+def pipelines():
+    """Steps that models put before and after their networks."""
+    tokens = normal(16, 256, 512)
+
+    def boxes(deltas, anchors):
+        centres = deltas[..., :2] * 0.1 * anchors[..., 2:] + anchors[..., :2]
+        halves = tf.exp(deltas[..., 2:] * 0.2) * anchors[..., 2:] / 2
+        return tf.clip_by_value(tf.concat([centres - halves, centres + halves], -1), 0, 1)
+
+    def detections(x):
+        scores = tf.sigmoid(x[..., 4:5]) * tf.sigmoid(x[..., 5:])
+        return tf.reduce_max(scores, -1), tf.argmax(x[..., 5:], -1)
+
+    def rotary(x):
+        (even, odd), angles = tf.split(x, 2, -1), weights(256, 256)
+        cos, sin = np.cos(angles), np.sin(angles)
+        return tf.concat([even * cos - odd * sin, odd * cos + even * sin], -1)
+
+    def group_norm(x):
+        groups = tf.reshape(x, [-1, 64, 64, 8, 8])
+        mean, variance = tf.nn.moments(groups, [1, 2, 4], keepdims=True)
+        return tf.reshape((groups - mean) * tf.math.rsqrt(variance + 1e-5), tf.shape(x))
+
+    def log_mel(x):
+        power = abs(tf.signal.stft(x, 400, 160)) ** 2
+        return tf.math.log(power @ tf.signal.linear_to_mel_weight_matrix(64, 257, 16_000) + 1e-6)
+
+    def masked_mean(x, kept):
+        kept = tf.cast(kept, tf.float32)[..., None]
+        return tf.reduce_sum(x * kept, 1) / tf.maximum(tf.reduce_sum(kept, 1), 1)
+
+    def overlaps(a, b):
+        sides = tf.minimum(a[:, None, 2:], b[:, 2:]) - tf.maximum(a[:, None, :2], b[:, :2])
+        return tf.reduce_prod(tf.nn.relu(sides), -1)
+
+    def neighbours(x, y):
+        scores = tf.matmul(tf.math.l2_normalize(x, 1), tf.math.l2_normalize(y, 1), transpose_b=True)
+        return tf.math.top_k(scores, 10).values
+
+    return {
+        "decode boxes": (boxes, normal(16, 20_000, 4), uniform(0, 1, 16, 20_000, 4)),
+        "best class of each box": (detections, normal(2, 10_000, 85)),
+        "overlaps of boxes": (overlaps, *[uniform(0, 1, 1000, 4)] * 2),
+        "rotary positions": (rotary, tokens),
+        "rms norm": (lambda x: x * tf.math.rsqrt(tf.reduce_mean(x * x, -1, True) + 1e-6), tokens),
+        "group norm": (group_norm, MAPS),
+        "log mel": (log_mel, normal(16, 32_000)),
+        "masked mean": (masked_mean, tokens, mask(16, 256)),
+        "embedding bag": (
+            lambda ids: tf.reduce_mean(tf.gather(weights(20_000, 64), ids), 1),
+            integers(20_000, 1024, 32),
+        ),
+        "nearest neighbours": (neighbours, normal(64, 64), normal(20_000, 64)),
+        "nucleus": (
+            lambda x: tf.cumsum(tf.nn.softmax(tf.sort(x, direction="DESCENDING")), 1),
+            normal(8, 32_000),
+        ),
+        "masked softmax": (lambda x, kept: tf.nn.softmax(tf.where(kept, x, -1e9)), MATRIX, MASK),
+    }
+
+
 FAMILIES = {
     cases.__name__: cases
     for cases in (
         *(elementwise, special, reductions, segments, arrays, ordering, layers, linear_algebra),
-        *(signal, images, sparse_and_ragged, random, strings, parsing),
+        *(signal, images, sparse_and_ragged, random, strings, parsing, pipelines),
     )
 }
