@@ -1,5 +1,7 @@
 """The forms for large tensors give TensorFlow's answers. The switch `large` puts small ones through them."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -279,3 +281,32 @@ def test_a_last_axis_of_one(forms):
 
 def test_counts(forms):
     check_unusual(lambda x: tf.histogram_fixed_width(x, [-2.0, 3.0], 7), sample("float32", 5, 7))
+
+
+@pytest.mark.parametrize(
+    "bounds", [(-0.5, 0.25), (0.5, -0.25), (0.0, 1.0), (-1.0, 0.0), (np.nan, 1.0), (-np.inf, np.inf)]
+)
+def test_bounds(forms, bounds):
+    def build(x):
+        mixed = tf.nn.conv2d(x[None, ..., None], tf.ones([1, 1, 1, 16]), 1, "VALID")
+        clipped = [tf.clip_by_value(y, *bounds) for y in (x, tf.nn.relu(x), mixed, tf.nn.relu(mixed))]
+        return *clipped, tf.minimum(bounds[1], tf.maximum(x, bounds[0]))
+
+    x = sample("float32", 5, 7)
+    x[0, :3] = np.nan, np.inf, -np.inf
+    check(build, x, shapes=DYNAMIC)
+
+
+def test_a_bound_of_zero_gives_its_sign(forms):
+    check(lambda x: 1 / tf.clip_by_value(x, 0, 1), np.full((4, 16), -0.0, "float32"), shapes=DYNAMIC)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32", "float16"])
+@pytest.mark.parametrize("shape", [(5, 7), (3, 1, 4), (2, 3, 4), (0, 4), (4, 0), (4, 300), (3, 2, 300)])
+def test_running_sums_and_products_keep_their_order(forms, dtype, shape):
+    def build(x):
+        ways = product((tf.cumsum, tf.math.cumprod), (0, 1, -1), (False, True), (False, True))
+        return [scan(x, axis, exclusive, reverse) for scan, axis, exclusive, reverse in ways]
+
+    x = sample(dtype, *shape)
+    check(build, x.clip(-2, 2) if dtype == "int32" else x, shapes=DYNAMIC, tolerance=1e-6)

@@ -19,7 +19,7 @@ from tfthaw.onnx.legalize.columns import BINARY, with_long_rows
 from tfthaw.onnx.legalize.kernels import POOLED
 from tfthaw.onnx.legalize.reduction import Reduction, again
 from tfthaw.onnx.legalize.targets import Target
-from tfthaw.onnx.matching import expect, made_by, scalar
+from tfthaw.onnx.matching import expect, made_by, scalar, with_constant
 from tfthaw.onnx.passes import each_node
 from tfthaw.onnx.pipeline import Pass, on_use
 
@@ -142,6 +142,28 @@ def _product_in_lanes(node: Node) -> Value:
     return ox.branch(is_moderate(lanes), lambda: [again(node, lanes)], lambda: [again(node)])[0]
 
 
+def _sums_down_columns(node: Node) -> Value:
+    """Along the last axis, each addition waits for the one before."""
+    x, axis = node.operands()
+    expect(scalar(axis) in (-1, x.rank - 1) and set(x.dims[:-1]) - {1} and x.dtype.itemsize == 4)
+    rows = ox.reshape(x, ox.vector(ox.emit("ReduceProd", ox.shape_of(x, 0, -1)), ox.shape_of(x, -1)))
+    sums = ox.emit("CumSum", ox.transpose(rows, (1, 0)), 0, **node.attrs)
+    return ox.reshape(ox.transpose(sums, (1, 0)), ox.shape_of(x))
+
+
+def _bounded(node: Node) -> Value:
+    """Clip has threads, and takes both bounds in one pass. A bound of 0 would let -0 through."""
+    x, bound = expect(with_constant(node) if len(node.inputs) == 2 else None)
+    expect(x.dtype is dtypes.float32 and bound.shape == () and 0 < abs(expect(scalar(bound))) < math.inf)
+    if node.op_type == "Min":
+        return ox.emit("Clip", x, -math.inf, bound)
+    if (clip := made_by(x, "Clip")) and len(operands := [*clip.operands()]) == 3:
+        inner, low, high = operands
+        if scalar(low) == -math.inf and high.is_constant and ox.static(bound) <= ox.static(high):
+            return ox.emit("Clip", inner, bound, high)
+    return ox.emit("Clip", x, bound, math.inf)
+
+
 _FORMS: dict[str, Callable[[Node], Value]] = {
     "Where": _choice,
     "Gather": _gather_of_elements,
@@ -149,6 +171,7 @@ _FORMS: dict[str, Callable[[Node], Value]] = {
     "Mod": _integer_mod,
     "Transpose": on_use("onnx.legalize.transposes.quicker_transpose"),
     "ReduceProd": _product_in_lanes,
+    "CumSum": _sums_down_columns,
 }
 
 
@@ -167,7 +190,7 @@ def quicker_forms(sizes: Sizes) -> Pass:
 def with_quicker_mends(target: Target, sizes: Sizes) -> Target:
     """The mends of maxima and minima write a copy of the input. A sum rules out NaN without one.
 
-    Rows of pixels are lengthened here too, since that must come before a chain is cut into tiles.
+    Rows of pixels are lengthened here too, and bounds joined, before a chain is cut into tiles.
     """
 
     def mend_if_needed(node: Node) -> Value | None:
@@ -182,6 +205,14 @@ def with_quicker_mends(target: Target, sizes: Sizes) -> Target:
         if node.op_type in BINARY and sizes.are_many(*node.outputs):
             node.inputs = [*with_long_rows(node)]
 
-    speedups = (*target.speedups, Pass("large_tensors", each_node(lengthen), [*BINARY]))
+    def bound(node: Node) -> Value:
+        expect(node.op_type in ("Min", "Max") and not node.kernel and sizes.are_many(*node.outputs))
+        return _bounded(node)
+
+    speedups = (
+        *target.speedups,
+        Pass("large_tensors", each_node(lengthen), [*BINARY]),
+        Pass("large_tensors", each_node(bound), ["Min", "Max"]),
+    )
     quicker = dict.fromkeys(("ReduceMax", "ReduceMin", "ArgMax", "ArgMin"), mend_if_needed)
     return replace(target, speedups=speedups, mends={**target.mends, **quicker})

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from tfthaw.onnx.ir import Node, Value
 from tfthaw.onnx.legalize.kernels import main_dtype
 
 _MANY = 2**16  # elements
+_MANY_LANES = 256
 _COMBINERS = {"add": np.add, "mul": np.multiply}
 
 
@@ -37,7 +39,12 @@ def scan(combine: np.ufunc, x: Array, axis: Array | int, exclusive: int = 0, rev
     rows = np.moveaxis(x, int(axis), 0)[order]
     if exclusive:
         rows = np.concatenate([np.full_like(rows[:1], combine.identity), rows[:-1]])
-    return np.moveaxis(combine.accumulate(rows, dtype=x.dtype)[order], 0, int(axis))
+    if x.dtype.kind == "c" or rows[:1].size < _MANY_LANES or rows.strides[-1] != x.itemsize:
+        return np.moveaxis(combine.accumulate(rows, dtype=x.dtype)[order], 0, int(axis))
+    rows = rows.copy("K")
+    for earlier, row in pairwise(rows):  # `accumulate` would finish each column before the next
+        combine(earlier, row, row)
+    return np.moveaxis(rows[order], 0, int(axis))
 
 
 def _scatter_nd(data: Array, indices: Array, updates: Array, reduction: str) -> Array:

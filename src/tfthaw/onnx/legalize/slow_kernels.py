@@ -48,7 +48,7 @@ def _softplus(node: Node, x: Value) -> Value:
 
 
 def _elu(node: Node, x: Value) -> Value:
-    below = exp(ox.emit("Min", x, 0)) - 1
+    below = exp(ox.emit("Clip", x, -math.inf, 0)) - 1
     alpha, gamma = (float(node.attrs.get(name, 1)) for name in ("alpha", "gamma"))
     return (ox.emit("Max", x, 0) + below * alpha) * gamma
 

@@ -94,8 +94,7 @@ def sparse_softmax_cross_entropy(logits: Value, labels: Value) -> list[Value]:
         return f"the label {found[np.argmax((found < 0) | (found >= count))]} is outside [0, {count})"
 
     column = ox.unsqueeze(ox.checked(labels, (labels >= 0) & (labels < classes), explain, labels, classes), 1)
-    is_label = ox.equal(column, arange(classes))
     log_probabilities = ox.emit("LogSoftmax", widened(logits), axis=-1)
-    loss = reduced("ReduceSum", ox.where(is_label, -log_probabilities, 0), [1])
-    gradients = ox.emit("Exp", log_probabilities) - ox.cast(is_label, loss.dtype)
+    loss = 0 - ox.squeeze(ox.emit("GatherElements", log_probabilities, column, axis=1), 1)
+    gradients = ox.emit("Exp", log_probabilities) - ox.cast(ox.equal(column, arange(classes)), loss.dtype)
     return [ox.cast(result, logits.dtype) for result in (loss, gradients)]
