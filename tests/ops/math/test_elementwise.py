@@ -1,7 +1,18 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from support.oracle import COMPLEX, FLOATS, SHAPES, SIGNED, UNSIGNED, check, check_rejects, sample
+from support.oracle import (
+    COMPLEX,
+    FLOATS,
+    SHAPES,
+    SIGNED,
+    UNSIGNED,
+    Case,
+    assert_same,
+    check,
+    check_rejects,
+    sample,
+)
 from support.unusual import check_unusual
 
 raw = tf.raw_ops
@@ -117,6 +128,16 @@ def test_integer_powers_are_exact(dtype):
     x, y = sample(dtype, 9, 1, extremes=True), np.array([0, 1, 2, 5, 39, 127], dtype)
     check(lambda x, y: [x**y, x**0, x**1, x**2, x**39], x, y, export=True)
     check_rejects(each("Pow"), x, -y, match="negative integer powers")
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_half_as_exponent_takes_a_root_as_in_an_optimised_graph(dtype):
+    def build(x):
+        return [x**0.5, x**-0.5]
+
+    x = np.array([-np.inf, -1, -0.0, 0, 0.3, 7, np.inf, np.nan], dtype)
+    for got, want in zip(Case(build, [x], "dynamic").tfthaw(), tf.function(build)(x), strict=True):
+        assert_same(got, want.numpy(), 4 * np.finfo(dtype).eps)
 
 
 def test_strings_are_joined_and_compared():

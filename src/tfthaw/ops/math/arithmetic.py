@@ -10,8 +10,9 @@ from tfthaw.dtypes import Array
 from tfthaw.errors import ExecutionError
 from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
-from tfthaw.onnx.functions import has_sign_bit
+from tfthaw.onnx.functions import has_sign_bit, sqrt
 from tfthaw.onnx.helpers import has_only_sizes
+from tfthaw.onnx.matching import scalar
 from tfthaw.ops.common.elementwise import Formula, conjugate, log1p, onnx_op, or_ufunc, register, rounded_once
 from tfthaw.ops.common.operands import same_shaped
 from tfthaw.ops.registry import host_op, op
@@ -47,6 +48,9 @@ def floor_mod(x: Value, y: Value) -> Value:
 
 
 def power(x: Value, y: Value) -> Value:
+    """TensorFlow's graph optimiser takes a root for a half, which differs at -inf and -0."""
+    if x.dtype.is_float and not x.is_constant and y.shape == () and scalar(y) in (0.5, -0.5):
+        return rounded_once(sqrt if scalar(y) == 0.5 else lambda x: 1 / sqrt(x))(x)
     if y.dtype.kind == "int":
         y = ox.checked(y, y >= 0, "Integers to negative integer powers are not allowed")
     return ox.emit("Pow", x, y)

@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from tfthaw.runtime.parallel import in_parallel_if_slow
 _SCATTERS = {"Sum": "add", "Mean": "add", "SqrtN": "add", "Prod": "mul", "Max": "max", "Min": "min"}
 _PLAIN = ("Sum", "Prod", "Max", "Min")
 _WEIGHTED = ("Sum", "Mean", "SqrtN")
+_LONG_SEGMENT = 2**13  # elements; to copy so many takes longer than a call
 
 
 def _kind(context: Context) -> str:
@@ -98,6 +100,9 @@ def _sorted_on_host(kind: str, data: Array, ids: Array) -> Array:
 
     if width < WIDE_ROW:
         result[found] = combine.reduceat(data, starts, 0, data.dtype)
+    elif data.size > len(starts) * _LONG_SEGMENT:
+        for start, end in pairwise([*starts.tolist(), len(ids)]):
+            combine.reduce(data[start:end], 0, data.dtype, result[ids[start]])
     else:
         in_parallel_if_slow(reduce_runs, runs_by_length(ids, width))
     if kind == "Mean":

@@ -23,7 +23,7 @@ def _short_rows(table: Array, indices: Array) -> Array:
 def _gather(node: Node) -> Value:
     """Of rows that are short, or of one column. ONNX Runtime calls memcpy for each."""
     x, index = node.operands()
-    if index.rank and x.rank == 2 and not node.attrs.get("axis") and is_short(x.dims[1]):
+    if index.rank and (x.rank == 1 or (x.rank == 2 and not node.attrs.get("axis") and is_short(x.dims[1]))):
         return host_step(node, _short_rows, x, index)
     expect(node.attrs.get("axis", 0) in (-1, x.rank - 1) and not index.rank and index.is_constant)
     width, place = x.dims[-1], ox.static_int(index)
