@@ -168,7 +168,8 @@ def test_segments(forms, monkeypatch, kind, width):
 @pytest.mark.parametrize("kind", ["sum", "mean", "max", "prod"])
 def test_long_segments(forms, kind):
     ids = np.repeat(np.int32([1, 2, 5]), [400, 1, 700])
-    check(getattr(tf.math, f"segment_{kind}"), sample("float32", len(ids), 4, 8), ids, shapes=DYNAMIC)
+    near_one = 1 + sample("float32", len(ids), 4, 8) / 100
+    check(getattr(tf.math, f"segment_{kind}"), near_one, ids, shapes=DYNAMIC)
 
 
 def test_positions_and_partitions(forms):

@@ -70,7 +70,10 @@ def gathered(x: Array, indices: Array, axis: int = 0) -> Any:
     try:  # NumPy checks the range of the indices as it goes, which spares a pass over them
         return x.take(indices, axis) if x.ndim > 1 or indices.ndim else x[indices.item(), ...]
     except IndexError as error:
-        raise ExecutionError(str(error)) from None
+        if not -x.ndim <= axis < x.ndim:
+            raise ExecutionError(str(error)) from None
+        worst = indices.max() if indices.max() >= x.shape[axis] else indices.min()
+        raise ExecutionError(f"index {worst} is not in [0, {x.shape[axis]})") from None
 
 
 def _gather_nd(x: Array, indices: Array) -> Any:
