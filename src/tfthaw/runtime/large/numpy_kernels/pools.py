@@ -18,7 +18,7 @@ from tfthaw.onnx.legalize.slow_kernels import CHANNEL_BLOCK
 from tfthaw.onnx.matching import expect, made_by
 from tfthaw.runtime.parallel import SHORT_AXIS, in_parallel, parts_of
 
-_FEW_TAPS = 49
+_FEW_TAPS, _SHORT_WINDOW = 49, 7
 _LOWEST = np.finfo(np.float32).min
 
 
@@ -41,8 +41,8 @@ def lone_pool(to_last: Node, pool: Node) -> tuple[Callable[[Array], Array], Valu
     expect(math.prod(taps) <= _FEW_TAPS)
     expect(all((slide.steps - 1) * slide.stride < n for slide, n in zip(slides, lengths, strict=True)))
     if not is_max:
-        is_blocked = len(taps) == 2 and min(taps) > 1 and not channels % CHANNEL_BLOCK  # and then as quick
-        expect(not is_blocked)
+        is_blocked = len(taps) == 2 and not channels % CHANNEL_BLOCK  # which beats many passes
+        expect(not is_blocked or (min(taps) == 1 and max(taps) <= _SHORT_WINDOW))
         counts = (_along(np.add, s, 0, np.ones(n, np.float32)) for s, n in zip(slides, lengths, strict=True))
         divisors = reduce(np.multiply.outer, [*counts, np.ones(channels, np.float32)])
 
