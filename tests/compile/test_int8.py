@@ -16,6 +16,8 @@ import tfthaw
 from tfthaw.compile.int8 import search
 from tfthaw.onnx.int8 import qdq
 from tfthaw.onnx.int8.rounding import Grid, round_layer
+from tfthaw.runtime.large import batches
+from tfthaw.runtime.parallel import in_parallel
 
 WIDTH = 96
 
@@ -125,6 +127,17 @@ def test_unseen_inputs_stay_within_the_tolerance(name, tmp_path):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(function))(x)["y"], got)
     np.testing.assert_allclose(function(x[:1])["y"], got[:1], atol=1e-5)  # rows do not affect each other
     assert function(x[:0])["y"].shape == (0, got.shape[1])
+
+
+@pytest.mark.parametrize("name", ["convolutional", "any size", "colours"])
+def test_threads_share_the_rows_of_a_large_batch(name, tmp_path, monkeypatch):
+    compute, shape, dtype, draw, _ = MODELS[name]
+    function = int8(saved(tmp_path, compute, shape, dtype), draw(64, 0), tolerance=0.06, threads=2)
+    x, shared = draw(1024, 1), []
+    monkeypatch.setattr(batches, "in_parallel", lambda *job: shared.append(in_parallel(*job)))
+    alone = np.concatenate([function(row[None])["y"] for row in x])
+    np.testing.assert_allclose(function(x)["y"], alone, atol=1e-5)
+    assert len(shared) == 1
 
 
 def test_a_layer_that_costs_too_much_stays_in_float32(tmp_path):

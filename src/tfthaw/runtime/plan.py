@@ -21,7 +21,7 @@ from tfthaw.onnx.legalize.large_tensors import Sizes
 from tfthaw.onnx.legalize.targets import CPU
 from tfthaw.onnx.passes import copy_nodes
 from tfthaw.onnx.pipeline import switches
-from tfthaw.runtime.large import LARGE_INPUT, by_batch, by_size, is_light, legalize_for
+from tfthaw.runtime.large import LARGE_INPUT, MOST_INT8_BYTES, by_batch, by_size, is_light, legalize_for
 from tfthaw.runtime.large.networks import cut_before_network
 from tfthaw.runtime.moves import VIEWS
 from tfthaw.runtime.packed import PackedStrings, is_marked
@@ -56,7 +56,8 @@ def prepare(block: Block, settings: Settings) -> Run:
     plan_whole: Callable[[Block], Run] = partial(by_size, plan=plan) if has_room else plan
     if not may_split:
         return plan_whole(block)
-    return by_batch(block, plan_whole, partial(plan, threads=1) if has_room else None, settings.threads)
+    may_share = has_room or (settings.int8 and is_light(block, MOST_INT8_BYTES, "DequantizeLinear"))
+    return by_batch(block, plan_whole, partial(plan, threads=1) if may_share else None, settings.threads)
 
 
 def prepare_step(block: Block, settings: Settings, is_stepwise: bool) -> Run:

@@ -28,20 +28,22 @@ LARGE_INPUT = 2**16  # elements
 LEAST_ROWS = 2  # in a part of a batch
 MOST_NODES = 2000
 MOST_PACKED_BYTES = 2**22
+MOST_INT8_BYTES = 2**26  # its kernels are so short that threads gain little within them, and much by rows
 _PACKING_OPS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU", "RNN"})
 
 
-def packed_weights(block: Block) -> list[Array]:
-    weights = {x for node in walk(block.nodes) if node.op_type in _PACKING_OPS for x in node.operands()}
+def packed_weights(block: Block, *other_ops: str) -> list[Array]:
+    op_types = _PACKING_OPS.union(other_ops)
+    weights = {x for node in walk(block.nodes) if node.op_type in op_types for x in node.operands()}
     return [value.array for value in weights if value.array is not None]
 
 
-def is_light(block: Block) -> bool:
+def is_light(block: Block, most_bytes: int = MOST_PACKED_BYTES, *other_ops: str) -> bool:
     """Whether more sessions for it cost little. If not, its time goes to its products anyway."""
     nodes = list(walk(block.nodes))
     return (
         len(nodes) <= MOST_NODES
-        and sum(array.nbytes for array in packed_weights(block)) <= MOST_PACKED_BYTES
+        and sum(array.nbytes for array in packed_weights(block, *other_ops)) <= most_bytes
         and all(node.op_type != "TreeEnsemble" for node in nodes)
     )
 
