@@ -192,6 +192,18 @@ def test_convolutions_that_gain_little_on_one_thread_stay_in_float32(tmp_path, m
     assert not function.report.int8_layers
 
 
+@pytest.mark.parametrize(("on_threads", "layers"), [(0.4, 5), (0.6, 0)])
+def test_a_modest_gain_must_hold_on_the_functions_threads(on_threads, layers, tmp_path, monkeypatch):
+    lone = iter([0.5, on_threads, 1.0])  # float32 and int8, and float32 for the report
+
+    def seconds(runs, *_, repeats=None):
+        return [1.0 if repeats else next(lone)] if len(runs) == 1 else [1.0, *[0.8] * (len(runs) - 1)]
+
+    monkeypatch.setattr(search, "_seconds", seconds)
+    function = int8(saved(tmp_path, convolutional, [None, 12, 12, 3]), normal(16, 12, 12, 3), tolerance=1)
+    assert len(function.report.int8_layers) == layers
+
+
 @pytest.mark.parametrize("saturates", [None, True], ids=["this processor", "one without VNNI"])
 @pytest.mark.parametrize("limit", [64, 127])
 def test_the_largest_products_do_not_saturate(limit, saturates, tmp_path, monkeypatch):

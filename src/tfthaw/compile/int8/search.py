@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +39,7 @@ TIMED_SECONDS = 0.05  # for a call; a longer batch is cut
 # The share of float32's time that int8 may take. Past it, the first kind stays in float32, and so on.
 # Timings are on one thread, and the conversions between convolutions gain nothing from more.
 _TIME_LIMITS = {"convolution": 0.9, "dense": 1.05, "embedding": 1.05}
+_CLEAR_GAIN = 0.6  # above this share, convolutions are timed on the function's own threads too
 
 
 class _Trial(NamedTuple):
@@ -101,7 +102,8 @@ class _Search:
                 break
             before, *times = _seconds([exact.run, *(trial.run for trial in trials)], arrays)
             after, trial = min(zip(times, trials, strict=True), key=lambda pair: pair[0])
-            if after < before * time_limit:
+            is_in_doubt = kind == "convolution" and after > before * _CLEAR_GAIN
+            if after < before * time_limit and not (is_in_doubt and self._loses_on_threads(trial, arrays)):
                 best = trial
                 break
             left |= {key: "speed" for key in keys if self._layers[key].kind == kind}
@@ -184,6 +186,13 @@ class _Search:
         deviations = _deviations(results, self._expected)
         is_close = all(found.likely_at_most <= self._tolerance for found in _bounded(deviations))
         return _Trial(recipe, run, size, deviations) if is_close else None
+
+    def _loses_on_threads(self, trial: _Trial, arrays: Sequence[Array]) -> bool:
+        """One session at a time, since the idle threads of another would spin."""
+        settings = self._function.origin.settings
+        (before,) = _seconds([self._built(lambda block: None, settings)[0]], arrays)
+        run, _ = self._built(partial(quantize, recipe=trial.recipe), replace(settings, int8=trial.recipe))
+        return _seconds([run], arrays)[0] > before
 
     def _trials(self, keys: list[Key]) -> list[_Trial]:
         """For each limit on the weights, the most layers that stay within the tolerance."""
