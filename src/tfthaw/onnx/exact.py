@@ -14,7 +14,7 @@ from tfthaw import dtypes
 from tfthaw.cores import usable_cores
 from tfthaw.dtypes import Array
 from tfthaw.onnx.infer.shape_values import integers
-from tfthaw.onnx.ir import Node, Value, producers
+from tfthaw.onnx.ir import VIEWS, Node, Value, producers
 from tfthaw.threads import side_by_side
 
 ARITHMETIC: dict[str, np.ufunc] = {  # IEEE 754 says how these round
@@ -26,14 +26,13 @@ ARITHMETIC: dict[str, np.ufunc] = {  # IEEE 754 says how these round
     "Sqrt": np.sqrt,
     "Reciprocal": np.reciprocal,
 }
-_RESHAPING = ("Reshape", "Squeeze", "Unsqueeze")
 _TILE_ROWS, _MARGIN = 128, 16
 _ELEMENTS_PER_THREAD, _MOST_THREADS = 2**22, 4
 
 
 def has_exact_form(node: Node) -> bool:
     return (
-        (node.op_type in ARITHMETIC or node.op_type in _RESHAPING or node.op_type == "Transpose")
+        (node.op_type in ARITHMETIC or node.op_type in VIEWS or node.op_type == "Transpose")
         and node.kernel is None
         and node.outputs[0].dtype is dtypes.float32
         and all(integers(value.shape) is not None for value in (*node.operands(), *node.outputs))
@@ -43,7 +42,7 @@ def has_exact_form(node: Node) -> bool:
 def computed(node: Node, arrays: Sequence[Array]) -> Array:
     if node.op_type == "Transpose":
         return _transposed(arrays[0], node.attrs["perm"])
-    if node.op_type in _RESHAPING:
+    if node.op_type in VIEWS:
         return arrays[0].reshape(integers(node.outputs[0].shape) or ())
     with np.errstate(all="ignore"):
         return np.asarray(ARITHMETIC[node.op_type](*arrays, order="C"))

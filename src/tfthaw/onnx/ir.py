@@ -31,6 +31,7 @@ ROUTINE = "Routine"  # gives a function for host steps to call; attrs["resources
 TILES = "Tiles"  # a chain of elementwise nodes, with a plan of its own
 UNSUPPORTED = "Unsupported"  # an op that cannot run; attrs["reason"] says why
 UPDATE = "UpdateVariable"  # changes attrs["variable"] in place, unless a value read from it is still needed
+VIEWS = frozenset({"Reshape", "Squeeze", "Unsqueeze"})  # their results hold the whole of their first operand
 
 ERFC = "Erfc"  # has no kernel: legalisation spells it out, unless it has become part of a Gelu
 

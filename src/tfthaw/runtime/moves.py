@@ -110,7 +110,6 @@ def _extreme(pick: np.ufunc, x: Array, axes: Array | None = None, keepdims: int 
     return pick.reduce(x, chosen, keepdims=bool(keepdims), initial=empty)
 
 
-VIEWS = frozenset({"Reshape", "Squeeze", "Unsqueeze"})  # their results hold the whole of their first operand
 _MOVES: dict[str, Callable[..., Any]] = {
     "Concat": _concat,
     "Expand": _expand,

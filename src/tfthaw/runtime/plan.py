@@ -15,15 +15,14 @@ from tfthaw.errors import ExecutionError, TfthawError
 from tfthaw.formats.storage import release_mapped_pages
 from tfthaw.onnx.builder import building
 from tfthaw.onnx.folding import fold_constants
-from tfthaw.onnx.ir import DEFERRED, TILES, Block, Node, Value, nodes_freed_with, producers, walk
+from tfthaw.onnx.ir import DEFERRED, TILES, VIEWS, Block, Node, Value, nodes_freed_with, producers, walk
 from tfthaw.onnx.legalize import legalize
 from tfthaw.onnx.legalize.large_tensors import Sizes
 from tfthaw.onnx.legalize.targets import CPU
 from tfthaw.onnx.passes import copy_nodes
 from tfthaw.onnx.pipeline import switches
-from tfthaw.runtime.large import LARGE_INPUT, MOST_INT8_BYTES, by_batch, by_size, is_light, legalize_for
+from tfthaw.runtime.large import LARGE_INPUT, by_batch, by_size, is_light, legalize_for
 from tfthaw.runtime.large.networks import cut_before_network
-from tfthaw.runtime.moves import VIEWS
 from tfthaw.runtime.packed import PackedStrings, is_marked
 from tfthaw.runtime.parallel import thread_limit
 from tfthaw.runtime.schedule import constant_nodes, follows_from_sizes, schedule, segment_block
@@ -56,7 +55,7 @@ def prepare(block: Block, settings: Settings) -> Run:
     plan_whole: Callable[[Block], Run] = partial(by_size, plan=plan) if has_room else plan
     if not may_split:
         return plan_whole(block)
-    may_share = has_room or (settings.int8 and is_light(block, MOST_INT8_BYTES, "DequantizeLinear"))
+    may_share = has_room or (settings.int8 and is_light(block, in_int8=True))
     return by_batch(block, plan_whole, partial(plan, threads=1) if may_share else None, settings.threads)
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -136,6 +136,9 @@ class _Search:
             size, prepared = stored_bytes(copy), prepare(copy, settings)
         return run, size
 
+    def _quantized(self, recipe: Recipe, settings: Settings) -> tuple[Run, int]:
+        return self._built(lambda block: quantize(block, recipe), replace(settings, int8=recipe))
+
     def _observe(self) -> Recipe:
         """Run the calibration samples, and note the range of each tensor that may be rounded."""
         has_convolutions = any(layer.kind == "convolution" for layer in self._layers.values())
@@ -180,7 +183,7 @@ class _Search:
     def _try(self, chosen: Sequence[Key], largest_weight: int) -> _Trial | None:
         """None if these layers cost too much accuracy."""
         recipe = replace(self._recipe, chosen=tuple(chosen), largest_weight=largest_weight)
-        run, size = self._built(lambda block: quantize(block, recipe), replace(self._settings, int8=recipe))
+        run, size = self._quantized(recipe, self._settings)
         if (results := _results(run, self._samples.held_out)) is None:
             return None
         deviations = _deviations(results, self._expected)
@@ -189,10 +192,11 @@ class _Search:
 
     def _loses_on_threads(self, trial: _Trial, arrays: Sequence[Array]) -> bool:
         """One session at a time, since the idle threads of another would spin."""
-        settings = self._function.origin.settings
+        if (settings := self._function.origin.settings).threads == 1:  # as it has been timed
+            return False
         (before,) = _seconds([self._built(lambda block: None, settings)[0]], arrays)
-        run, _ = self._built(partial(quantize, recipe=trial.recipe), replace(settings, int8=trial.recipe))
-        return _seconds([run], arrays)[0] > before
+        (after,) = _seconds([self._quantized(trial.recipe, settings)[0]], arrays)
+        return after > before
 
     def _trials(self, keys: list[Key]) -> list[_Trial]:
         """For each limit on the weights, the most layers that stay within the tolerance."""

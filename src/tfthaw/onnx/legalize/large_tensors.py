@@ -7,6 +7,7 @@ twenty times as long as its Div. All are on one thread. The forms use only kerne
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -146,13 +147,14 @@ def _sums_down_columns(node: Node) -> Value:
     """Along the last axis, each addition waits for the one before."""
     x, axis = node.operands()
     expect(scalar(axis) in (-1, x.rank - 1) and set(x.dims[:-1]) - {1} and x.dtype.itemsize == 4)
-    rows = ox.reshape(x, ox.vector(ox.emit("ReduceProd", ox.shape_of(x, 0, -1)), ox.shape_of(x, -1)))
+    rows = x if x.rank == 2 else ox.emit("Flatten", x, axis=x.rank - 1)
     sums = ox.emit("CumSum", ox.transpose(rows, (1, 0)), 0, **node.attrs)
     return ox.reshape(ox.transpose(sums, (1, 0)), ox.shape_of(x))
 
 
-def _bounded(node: Node) -> Value:
+def _bounded(sizes: Sizes, node: Node) -> Value:
     """Clip has threads, and takes both bounds in one pass. A bound of 0 would let -0 through."""
+    expect(node.op_type in ("Min", "Max") and not node.kernel and sizes.are_many(*node.outputs))
     x, bound = expect(with_constant(node) if len(node.inputs) == 2 else None)
     expect(x.dtype is dtypes.float32 and bound.shape == () and 0 < abs(expect(scalar(bound))) < math.inf)
     if node.op_type == "Min":
@@ -205,14 +207,10 @@ def with_quicker_mends(target: Target, sizes: Sizes) -> Target:
         if node.op_type in BINARY and sizes.are_many(*node.outputs):
             node.inputs = [*with_long_rows(node)]
 
-    def bound(node: Node) -> Value:
-        expect(node.op_type in ("Min", "Max") and not node.kernel and sizes.are_many(*node.outputs))
-        return _bounded(node)
-
     speedups = (
         *target.speedups,
         Pass("large_tensors", each_node(lengthen), [*BINARY]),
-        Pass("large_tensors", each_node(bound), ["Min", "Max"]),
+        Pass("large_tensors", each_node(partial(_bounded, sizes)), ["Min", "Max"]),
     )
     quicker = dict.fromkeys(("ReduceMax", "ReduceMin", "ArgMax", "ArgMin"), mend_if_needed)
     return replace(target, speedups=speedups, mends={**target.mends, **quicker})

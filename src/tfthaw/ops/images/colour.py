@@ -7,7 +7,7 @@ from tfthaw.onnx import emitter as ox
 from tfthaw.onnx.emitter import Value
 from tfthaw.ops.common.indices import arange
 from tfthaw.ops.common.operands import length, matched, require_min_rank, require_rank, widened
-from tfthaw.ops.images.geometry import clamped, columns, last_axis_of, real, source_size
+from tfthaw.ops.images.geometry import clamped, columns, real, source_size
 from tfthaw.ops.registry import op
 
 # Yellow, blue, red, lime, purple, olive, maroon, navy, aqua and fuchsia, in halves of full intensity.
@@ -17,8 +17,7 @@ _OUTLINE_COLOURS = np.array([[*map(int, halves), 2] for halves in _OUTLINE_HALVE
 
 def _planes(images: Value) -> list[Value]:
     """Each channel as one vector, since an axis of 3 is too short to vectorise."""
-    pixels = ox.reshape(last_axis_of(widened(images), 3, "images"), [-1, 3])
-    return [ox.squeeze(column, 1) for column in ox.emit_many("Split", 3, pixels, [1, 1, 1], axis=1)]
+    return [ox.reshape(column, [-1]) for column in columns(widened(images), 3, "images")]
 
 
 def _like(images: Value, *planes: Value) -> Value:

@@ -32,18 +32,18 @@ MOST_INT8_BYTES = 2**26  # its kernels are so short that threads gain little wit
 _PACKING_OPS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU", "RNN"})
 
 
-def packed_weights(block: Block, *other_ops: str) -> list[Array]:
-    op_types = _PACKING_OPS.union(other_ops)
+def packed_weights(block: Block, in_int8: bool = False) -> list[Array]:
+    op_types = _PACKING_OPS | {"DequantizeLinear"} if in_int8 else _PACKING_OPS
     weights = {x for node in walk(block.nodes) if node.op_type in op_types for x in node.operands()}
     return [value.array for value in weights if value.array is not None]
 
 
-def is_light(block: Block, most_bytes: int = MOST_PACKED_BYTES, *other_ops: str) -> bool:
+def is_light(block: Block, in_int8: bool = False) -> bool:
     """Whether more sessions for it cost little. If not, its time goes to its products anyway."""
-    nodes = list(walk(block.nodes))
+    nodes, most_bytes = list(walk(block.nodes)), MOST_INT8_BYTES if in_int8 else MOST_PACKED_BYTES
     return (
         len(nodes) <= MOST_NODES
-        and sum(array.nbytes for array in packed_weights(block, *other_ops)) <= most_bytes
+        and sum(array.nbytes for array in packed_weights(block, in_int8)) <= most_bytes
         and all(node.op_type != "TreeEnsemble" for node in nodes)
     )
 

@@ -1,10 +1,10 @@
 """A session copies a tensor to return it in another shape. The host only makes a view."""
 
-from tfthaw.onnx.ir import Block, Value
+from tfthaw.onnx.ir import VIEWS, Block, Value
 from tfthaw.onnx.legalize.kernels import POOLED
 from tfthaw.onnx.legalize.large_tensors import Sizes
 from tfthaw.runtime.large.ufuncs import WORTH_A_HOST_STEP
-from tfthaw.runtime.moves import VIEWS, as_host_step
+from tfthaw.runtime.moves import as_host_step
 from tfthaw.runtime.schedule import runs_on_host
 
 
